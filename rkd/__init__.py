@@ -1,0 +1,39 @@
+"""Distil a graph neural network into an MLP that answers in microseconds.
+
+Importing this package, loading a student and predicting never import torch.
+"""
+
+from __future__ import annotations
+
+import importlib
+import os
+from typing import TYPE_CHECKING
+
+from .errors import RkdError
+
+if TYPE_CHECKING:
+    from .predictor import Predictor
+    from .student import Student
+
+__all__ = ["RkdError", "__version__", "connect", "load"]
+__version__ = "0.1.0"
+
+
+def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Student:
+    """Open a run folder or its `student/` folder. Large batches use `threads` cores, or all."""
+    from .student import Student
+
+    return Student.load(path, threads=threads)
+
+
+def connect(
+    url: str, name: str, *, protocol: str | None = None, timeout: float = 30.0
+) -> Predictor:
+    """A student that Triton serves, with the methods of a local one.
+
+    `url` is `host:port`, with `http://`, `https://`, `grpc://` or `grpcs://` before it, or
+    `protocol`, to choose other than HTTP. `timeout` is in seconds, for each request.
+    """
+    client = importlib.import_module("rkd.serving.client")
+    remote: Predictor = client.RemoteStudent(url, name, protocol=protocol, timeout=timeout)
+    return remote

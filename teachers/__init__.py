@@ -1,0 +1,1 @@
+"""GNN encoders, their training, the samplers and the self-supervised initialisers."""

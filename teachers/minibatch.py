@@ -1,0 +1,144 @@
+"""Teachers that train on samples of the graph: neighbour sampling, ClusterGCN and GraphSAINT."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from .arrays import Array, Csr
+from .encoder import Encoder
+from .inference import infer
+from .loop import Objective
+from .operators import averaging, random_neighbors, reweighted
+from .sampling import Sampler
+from .sparse import Sparse, as_features
+from .supervised import Task, Teacher
+
+_MOST_NODES_TO_SCORE = 50_000
+_BATCH_NODES = 12_000
+_BATCH_TARGETS = 512
+
+
+class Sampled(Objective):
+    """A SAGE stack on batches. Large graphs are scored once, at the end, not every epoch."""
+
+    steps_per_epoch = 10
+
+    def __init__(self, model: Encoder, task: Task, teacher: Teacher, seed: int) -> None:
+        super().__init__()
+        self.model, self.task, self.seed = model, task, seed
+        self.sampler = Sampler(task.adjacency)
+        self.labels = np.full(len(task.y), -1)
+        self.labels[task.train] = task.y[task.train]
+        self.prepare(teacher.schedule.epochs * self.steps_per_epoch)
+
+    def prepare(self, total_steps: int) -> None:
+        pass
+
+    def loss(self, nodes: Array, blocks: list[Csr], weights: Array | None = None) -> Tensor:
+        """Cross-entropy of the last block's labelled targets: the mean, or a weighted sum."""
+        device = self.model.device
+        hops = {id(block): Sparse.of(block, device) for block in blocks}
+        logits = self.model(
+            as_features(self.model.prepared(self.task.x[nodes]), device),
+            [hops[id(b)] for b in blocks],
+        )
+        labels = self.labels[nodes[: len(logits)]]
+        if weights is None:
+            weights = np.full(len(labels), 1 / max(1, (labels >= 0).sum()))
+        losses = functional.cross_entropy(
+            logits, torch.from_numpy(labels).to(device), ignore_index=-1, reduction="none"
+        )
+        return losses @ torch.from_numpy(weights).to(device, torch.float32)
+
+    def score(self) -> float | None:
+        task = self.task
+        if len(task.y) > _MOST_NODES_TO_SCORE or not len(task.val):
+            return None
+        return task.measure(infer(self.model, task.x, task.adjacency)[task.val], task.y[task.val])
+
+
+def fanouts_for(num_hops: int) -> list[int | None]:
+    return [25, 10] if num_hops == 2 else [10, *[5] * (num_hops - 1)]
+
+
+class NeighborSampled(Sampled):
+    """Hamilton et al. (2017), algorithm 2."""
+
+    def forward(self, step: int, rng: np.random.Generator) -> Tensor:
+        train = self.task.train
+        targets = rng.choice(train, min(_BATCH_TARGETS, len(train)), replace=False)
+        nodes, blocks = self.sampler.neighborhood(targets, fanouts_for(self.model.num_hops), rng)
+        return self.loss(nodes, [averaging(block) for block in blocks])
+
+
+class ClusterGcn(Sampled):
+    """Each batch is a few random METIS clusters with the edges between them (Chiang et al. 2019)."""
+
+    def prepare(self, total_steps: int) -> None:
+        from .partition import partition
+
+        count = len(self.labels)
+        batch_nodes = min(_BATCH_NODES, count // 2)
+        clusters = partition(
+            self.task.adjacency, max(2, min(count // 8, 16 * count // batch_nodes)), self.seed
+        )
+        self.clusters = [nodes for nodes in clusters if (self.labels[nodes] >= 0).any()]
+        self.per_batch = min(len(self.clusters), max(1, len(clusters) * batch_nodes // count))
+
+    def forward(self, step: int, rng: np.random.Generator) -> Tensor:
+        chosen = rng.choice(len(self.clusters), self.per_batch, replace=False)
+        nodes = np.concatenate([self.clusters[index] for index in chosen])
+        block = averaging(self.sampler.induced(nodes)[0])
+        return self.loss(nodes, [block] * self.model.num_hops)
+
+
+class GraphSaint(Sampled):
+    """Random-walk subgraphs, normalised as in Zeng et al. (2020), eq. 2 and 3.
+
+    Training draws from the very subgraphs that were counted, so over them the loss and each
+    node's mean of its sampled neighbours are exactly unbiased.
+    """
+
+    def prepare(self, total_steps: int) -> None:
+        adjacency = self.task.adjacency
+        self.pool_size = min(max(total_steps, 100), np.iinfo(np.uint16).max)
+        self.node_counts = np.zeros(len(self.labels), np.float32)
+        self.edge_counts = np.zeros(adjacency.nnz, np.uint16)
+        self.sampled_degree = np.zeros(len(self.labels), np.float32)
+        for index in range(self.pool_size):
+            nodes = self._walked(index)
+            block, edges = self.sampler.induced(nodes)
+            self.node_counts[nodes] += 1
+            self.sampled_degree[nodes] += reweighted(block, self.edge_counts[edges] == 0).sum(
+                axis=1
+            )
+            self.edge_counts[edges] += 1
+
+    def _walked(self, index: int) -> Array:
+        rng, length = np.random.default_rng([self.seed, index]), self.model.num_hops
+        roots = min(_BATCH_NODES, len(self.labels)) // (length + 1)
+        steps = [rng.choice(self.task.train, roots)]
+        for _ in range(length):
+            steps.append(random_neighbors(self.task.adjacency, steps[-1], rng))
+        return np.unique(steps)
+
+    def subgraph(self, index: int) -> tuple[Array, Csr, Array]:
+        """Its nodes, its aggregation matrix, and each node's weight in the loss."""
+        nodes = self._walked(index)
+        block, edges = self.sampler.induced(nodes)
+        per_node = self.node_counts[nodes] / np.maximum(self.sampled_degree[nodes], 1)
+        values = np.repeat(per_node, np.diff(block.indptr)) / self.edge_counts[edges]
+        weights = self.pool_size / (self.node_counts[nodes] * len(self.task.train))
+        return nodes, reweighted(block, values), weights
+
+    def forward(self, step: int, rng: np.random.Generator) -> Tensor:
+        nodes, block, weights = self.subgraph(int(rng.integers(self.pool_size)))
+        return self.loss(nodes, [block] * self.model.num_hops, weights)
+
+
+SAMPLERS: dict[str, type[Sampled]] = {
+    "neighbors": NeighborSampled,
+    "clusters": ClusterGcn,
+    "walks": GraphSaint,
+}

@@ -1,0 +1,84 @@
+"""Training a teacher on labels."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from .arrays import Array, Csr, Matrix
+from .encoder import Architecture, Encoder
+from .loop import Objective, Schedule
+from .sparse import as_features
+
+_SHARPEN = 0.4
+
+
+@dataclass(frozen=True)
+class Task:
+    """A graph and the labels that may be used: `y` is read at `train` and `val` alone."""
+
+    x: Matrix
+    adjacency: Csr
+    y: Array
+    num_classes: int
+    train: Array
+    val: Array
+    measure: Callable[[Array, Array], float]
+
+
+@dataclass(frozen=True)
+class Teacher:
+    """How to build and train one teacher."""
+
+    architecture: Architecture
+    schedule: Schedule = field(default_factory=Schedule)
+    consistency: float = 0.0
+    """Weight of the loss that pulls noisy predictions towards sharpened clean ones."""
+    sampler: str | None = None
+    pretrained: Encoder | None = None
+
+
+class FullBatch(Objective):
+    """Cross-entropy over the whole graph, plus GRAND's consistency (Feng et al. 2020, eq. 3).
+
+    The consistency target is the last clean pass, which scoring has paid for already.
+    """
+
+    targets: Tensor
+
+    def __init__(self, model: Encoder, task: Task, teacher: Teacher) -> None:
+        super().__init__()
+        self.model, self.task, self.teacher = model, task, teacher
+        self.x = as_features(model.prepared(task.x), model.device)
+        self.hops = model.hops(task.adjacency)
+        self.nodes = torch.from_numpy(task.train).to(model.device)
+        self.labels = torch.from_numpy(task.y[task.train]).to(model.device)
+        rows = task.x.shape[0] if teacher.consistency else 0
+        self.register_buffer("targets", torch.zeros(rows, task.num_classes))
+        self.weight = 0.0
+
+    def begin_epoch(self, epoch: int, rng: np.random.Generator) -> None:
+        schedule = self.teacher.schedule
+        ramp = min(1.0, max(0, epoch - schedule.score_every) / (schedule.epochs / 4))
+        self.weight = self.teacher.consistency * ramp
+
+    def forward(self, step: int, rng: np.random.Generator) -> Tensor:
+        logits = self.model(self.x, self.hops)
+        loss = functional.cross_entropy(logits[self.nodes], self.labels)
+        if self.weight:
+            # Softmax along the long axis vectorises; along a few classes it does not.
+            gap = logits.T.contiguous().softmax(0) - self.targets.T
+            loss = loss + self.weight * gap.square().sum() / len(logits)
+        return loss
+
+    def score(self) -> float | None:
+        val = self.task.val
+        if not len(val) and not self.teacher.consistency:
+            return None
+        logits = self.model(self.x, self.hops)
+        if self.teacher.consistency:
+            self.targets.copy_((logits.T.contiguous() / _SHARPEN).softmax(0).T)
+        return self.task.measure(logits.cpu().numpy()[val], self.task.y[val]) if len(val) else None
