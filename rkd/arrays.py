@@ -1,0 +1,46 @@
+"""Array types and the few array operations that every part shares."""
+
+import sys
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+Csr: TypeAlias = Any  # scipy.sparse.csr_array
+Matrix: TypeAlias = Any  # a NumPy array or a Csr, one row per node
+
+
+def is_sparse(x: object) -> bool:
+    """Like `scipy.sparse.issparse`, without paying for the import when nobody uses SciPy."""
+    sparse = sys.modules.get("scipy.sparse")
+    return sparse is not None and bool(sparse.issparse(x))
+
+
+def to_dense(x: Matrix) -> Array:
+    return np.ascontiguousarray(x.toarray() if is_sparse(x) else x, np.float32)
+
+
+def softmax(logits: Array) -> Array:
+    """`[rows, classes]` to probabilities."""
+    # NumPy reduces along a short last axis slowly, so work class by class.
+    by_class = np.array(logits.T, order="C")
+    by_class -= by_class.max(axis=0)
+    np.exp(by_class, out=by_class)
+    by_class /= by_class.sum(axis=0)
+    return by_class.T
+
+
+def padded(rows: Csr, width: int = 1) -> tuple[Array, Array]:
+    """CSR rows as `indices` and `values`, `[rows, K]` with K >= `width`, padded with zeros."""
+    stored = slice(rows.indptr[0], rows.indptr[-1])
+    return pad_cells(
+        rows.indptr[1:] - rows.indptr[:-1], rows.indices[stored], rows.data[stored], width
+    )
+
+
+def pad_cells(lengths: Array, columns: Array, cells: Array, width: int) -> tuple[Array, Array]:
+    """`padded`, from each row's number of non-zeros and all of those in row order."""
+    used = np.arange(max(width, lengths.max(initial=0))) < lengths[:, None]
+    indices, values = np.zeros(used.shape, np.int32), np.zeros(used.shape, np.float32)
+    indices[used], values[used] = columns, cells
+    return indices, values

@@ -1,0 +1,30 @@
+"""Sharing a large batch among cores."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One per process id, because a forked child inherits a pool but not its threads."""
+    return ThreadPoolExecutor(usable_cores(), "rkd")
+
+
+def in_parts(run: Callable[[int, int], int], rows: int, threads: int, part_rows: int) -> int:
+    """Call `run(start, stop)` over all rows on `threads` threads; return the largest result.
+
+    Threads take parts as they come free, so a busy core never holds the call up for long.
+    """
+    starts = iter(range(0, rows, part_rows))
+
+    def work() -> int:
+        return max((run(start, min(start + part_rows, rows)) for start in starts), default=0)
+
+    helpers = [_pool(os.getpid()).submit(work) for _ in range(threads - 1)]
+    return max([work(), *(helper.result() for helper in helpers if not helper.cancel())])
