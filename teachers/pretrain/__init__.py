@@ -1,0 +1,1 @@
+"""Self-supervised initialisers: each is an objective over the shared encoder and loop."""
