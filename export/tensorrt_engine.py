@@ -1,0 +1,117 @@
+"""Building and running TensorRT plans, strongly typed, for versions 10 and 11. Not yet run.
+
+TensorRT reports most failures by returning False or None, so every result is checked.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from platformdirs import user_cache_path
+from torch import Tensor
+
+from rkd.errors import RkdError, require
+from rkd.files import atomic_file
+from rkd.runner import Inputs
+from rkd.samples import Sample
+from rkd.student import Student
+
+from .cuda_graphs import CudaGraphRunner, require_gpu
+from .onnx_export import unchecked_onnx
+from .onnx_graph import Precision
+from .parity import Parity, check_parity
+from .profiles import MAX_BATCH, shape_profile
+
+
+def _tensorrt() -> Any:
+    require_gpu("TensorRT")
+    return require("tensorrt", "gpu")
+
+
+def _checked(result: Any, action: str) -> Any:
+    if result is None or result is False:
+        raise RkdError(f"TensorRT could not {action}; its log above gives the reason.")
+    return result
+
+
+def plan_origin() -> dict[str, str]:
+    """A plan loads only under this TensorRT, to the fourth number, on this GPU architecture."""
+    version = _tensorrt().__version__
+    capability = ".".join(map(str, torch.cuda.get_device_capability()))
+    return {
+        "tensorrt": version,
+        "gpu": torch.cuda.get_device_name(),
+        "compute_capability": capability,
+    }
+
+
+def build_plan(model: bytes, profile: dict[str, Any]) -> bytes:
+    trt = _tensorrt()
+    logger = trt.Logger(trt.Logger.WARNING)
+    builder = trt.Builder(logger)
+    # The flag's value differs between versions. The graph alone sets the precision.
+    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
+    parser = trt.OnnxParser(network, logger)
+    if not parser.parse(model):
+        errors = "; ".join(str(parser.get_error(n)) for n in range(parser.num_errors))
+        raise RkdError(f"TensorRT could not parse the model: {errors}")
+    config, shapes = builder.create_builder_config(), builder.create_optimization_profile()
+    config.clear_flag(trt.BuilderFlag.TF32)
+    for name, (smallest, usual, largest) in profile.items():
+        shapes.set_shape(name, smallest, usual, largest)
+    config.add_optimization_profile(shapes)
+    cache_file = (
+        user_cache_path("rkd") / "timing" / "-".join(plan_origin().values()).replace("/", "_")
+    )
+    cache = config.create_timing_cache(cache_file.read_bytes() if cache_file.exists() else b"")
+    if cache is None or not config.set_timing_cache(cache, False):  # made on another device
+        cache = config.create_timing_cache(b"")
+        _checked(config.set_timing_cache(cache, False), "set a timing cache")
+    plan = bytes(_checked(builder.build_serialized_network(network, config), "build the plan"))
+    with atomic_file(cache_file) as partial:
+        partial.write_bytes(bytes(config.get_timing_cache().serialize()))
+    return plan
+
+
+class TensorRtRunner(CudaGraphRunner):
+    def __init__(self, plan: bytes, inputs: Inputs, num_classes: int) -> None:
+        trt = _tensorrt()
+        super().__init__(inputs, num_classes)
+        self.logger = trt.Logger(trt.Logger.WARNING)
+        self.runtime = trt.Runtime(self.logger)
+        self.engine = _checked(self.runtime.deserialize_cuda_engine(plan), "load the plan")
+
+    def bind(self, tensors: dict[str, Tensor], logits: Tensor) -> Callable[[], None]:
+        # A captured graph is tied to its context's state, so each shape gets its own context.
+        context = _checked(self.engine.create_execution_context(), "create a context")
+        for name, tensor in tensors.items():
+            _checked(
+                context.set_input_shape(name, tuple(tensor.shape)),
+                f"take {name} of shape {list(tensor.shape)}",
+            )
+        for name, tensor in (tensors | {"logits": logits}).items():
+            _checked(context.set_tensor_address(name, tensor.data_ptr()), f"bind {name}")
+
+        def enqueue() -> None:
+            _checked(context.execute_async_v3(self.stream.cuda_stream), "run the plan")
+
+        return enqueue
+
+
+def checked_plan(
+    student: Student,
+    sample: Sample,
+    inputs: Inputs,
+    precision: Precision,
+    max_batch: int = MAX_BATCH,
+) -> tuple[bytes, Parity]:
+    _tensorrt()
+    plan = build_plan(
+        unchecked_onnx(student, sample, inputs, precision),
+        shape_profile(student, inputs, max_batch),
+    )
+    with TensorRtRunner(plan, inputs, len(student.classes)) as runner:
+        what = f"The {precision} TensorRT plan"
+        return plan, check_parity(
+            runner, student.network, sample, precision == "fp32", what, min(256, max_batch)
+        )

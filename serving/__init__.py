@@ -1,0 +1,1 @@
+"""Triton repositories, starting the server, and the client."""

@@ -1,0 +1,83 @@
+"""An rkd student on Triton's Python backend. `rkd repo` copies this file as model.py."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import triton_python_backend_utils as triton
+
+import rkd
+from rkd.arrays import Array
+from rkd.runtime.links import NO_LINKS, links_of_keys
+
+Tensors = dict[str, Array]
+_FORMS = {"features"}, {"indices", "values"}
+
+
+def _merged(arrays: list[Array], padding: int) -> Array:
+    if len(arrays) == 1:
+        return arrays[0]
+    shape = sum(map(len, arrays)), max(array.shape[1] for array in arrays)
+    merged, done = np.full(shape, padding, arrays[0].dtype), 0
+    for array in arrays:
+        merged[done : done + len(array), : array.shape[1]] = array
+        done += len(array)
+    return merged
+
+
+class TritonPythonModel:
+    def initialize(self, arguments: dict[str, str]) -> None:
+        folder = Path(arguments["model_repository"]) / arguments["model_version"]
+        self.runtime = rkd.load(folder, threads=1).runtime
+
+    def execute(self, requests: list[Any]) -> list[Any]:
+        """Requests with the same inputs are scored in one call."""
+        tensors = [{t.name(): t.as_numpy() for t in request.inputs()} for request in requests]
+        if len(tensors) == 1:
+            return self._answer(tensors)
+        groups = defaultdict(list)
+        for place, request in enumerate(tensors):
+            groups[frozenset(request)].append(place)
+        responses: dict[int, Any] = {}
+        for places in groups.values():
+            responses |= zip(
+                places, self._answer([tensors[place] for place in places]), strict=True
+            )
+        return [responses[place] for place in range(len(tensors))]
+
+    def _answer(self, requests: list[Tensors]) -> list[Any]:
+        try:
+            logits = self._logits(requests)
+        except ValueError as error:
+            if len(requests) > 1:  # find the bad one, so that it fails alone
+                return [self._answer([request])[0] for request in requests]
+            return [
+                triton.InferenceResponse(
+                    error=triton.TritonError(str(error), triton.TritonError.INVALID_ARG)
+                )
+            ]
+        responses, done = [], 0
+        for request in requests:
+            rows = len(next(iter(request.values())))
+            # Under NumPy 2, Tensor(name, array) silently sends nothing.
+            tensor = triton.Tensor.from_dlpack("logits", logits[done : done + rows])
+            responses.append(triton.InferenceResponse([tensor]))
+            done += rows
+        return responses
+
+    def _logits(self, requests: list[Tensors]) -> Array:
+        names, links = requests[0].keys(), NO_LINKS
+        if names - {"neighbors"} not in _FORMS:
+            raise ValueError("Send either features, or indices with values.")
+        if "neighbors" in names:
+            keys = _merged([request["neighbors"] for request in requests], -1)
+            links = links_of_keys(np.arange(len(keys) + 1) * keys.shape[1], keys.ravel())
+        if "features" in names:
+            return self.runtime.logits(_merged([r["features"] for r in requests], 0), links)
+        if any(request["indices"].shape != request["values"].shape for request in requests):
+            raise ValueError("indices and values must have the same shape.")
+        indices, values = (
+            _merged([r[name] for r in requests], 0) for name in ("indices", "values")
+        )
+        return self.runtime.padded_logits(indices, values, links)
