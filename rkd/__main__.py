@@ -1,0 +1,3 @@
+from rkd.cli import main
+
+main()

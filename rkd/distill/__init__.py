@@ -1,0 +1,39 @@
+"""Training: `from rkd.distill import distill`."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rkd.settings import Settings
+
+if TYPE_CHECKING:
+    from rkd.student import Student
+
+__all__ = ["distill"]
+
+
+def distill(
+    data: Any,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    teacher_logits: Any = None,
+    overwrite: bool = False,
+    progress: bool = True,
+    **settings: Any,
+) -> Student:
+    """Train a student, with its measurements in `student.report`, and save the run to `out`.
+
+    `data` is a PyG `Data` or anything that `--data` takes, and `settings` are the flags of
+    `rkd distill` with underscores. `teacher_logits` `[nodes, classes]` replaces the teacher by
+    one that you trained on the training labels.
+    """
+    chosen = Settings.of(
+        {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in settings.items()}
+    )
+    from .run import run
+
+    return run(
+        data, None if out is None else Path(out), chosen, teacher_logits, overwrite, progress
+    )

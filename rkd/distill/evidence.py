@@ -1,0 +1,113 @@
+"""A second opinion on each node, from evidence that the teacher did not weigh."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.optimize import minimize
+from torch import Tensor
+
+from rkd.arrays import Array, Matrix, is_sparse, softmax
+from rkd.teachers.inference import in_chunks
+from rkd.teachers.operators import averaging, normalised
+from rkd.teachers.sparse import Sparse, as_features
+
+from .lesson import Lesson, as_logits, with_labels
+
+_CPU = torch.device("cpu")
+_FOLDS, _MOST_FIT_ROWS, _SOLVER_STEPS, _SPREAD_STEPS = 5, 30_000, 10, 5
+_PULL_TO_TEACHER = 2.0
+
+
+def from_features_alone(x: Matrix, targets: Array) -> Array:
+    """Ridge regression's out-of-fold estimate of `targets` `[nodes, classes]`, less their mean.
+
+    No node's estimate has seen its own target, so this says what its features resemble elsewhere.
+    """
+    count = len(targets)
+    rows = np.arange(0, count, -(-count // _MOST_FIT_ROWS))
+    sample = x[rows]
+    penalty = (
+        float((sample.data**2).sum() if is_sparse(x) else (sample**2).sum()) / len(rows) + 1e-6
+    )
+    forward = as_features(sample, _CPU)
+    backward = as_features(sample.T.tocsr() if is_sparse(x) else sample.T, _CPU)
+    fold_of = np.random.default_rng(0).integers(_FOLDS, size=count)
+    centred = torch.from_numpy(targets[rows] - targets.mean(axis=0))
+    estimate = np.empty(targets.shape, np.float32)
+    for fold in range(_FOLDS):
+        used = torch.from_numpy(fold_of[rows] != fold).float()[:, None]
+        residual = backward @ (centred * used)
+        weight, direction, size = torch.zeros_like(residual), residual, residual.square().sum(0)
+        for _ in range(_SOLVER_STEPS):  # conjugate gradients, one class to a column
+            product = backward @ ((forward @ direction) * used) + penalty * direction
+            step = size / ((direction * product).sum(0) + 1e-20)
+            weight, residual, before = weight + step * direction, residual - step * product, size
+            size = residual.square().sum(0)
+            direction = residual + size / (before + 1e-20) * direction
+        held = np.flatnonzero(fold_of == fold)
+        estimate[held] = in_chunks(
+            lambda part: as_features(x[held[part]], _CPU) @ weight, len(held)
+        ).numpy()
+    return estimate
+
+
+@dataclass(frozen=True)
+class SecondOpinion:
+    """`probabilities` `[nodes, classes]`, and `state` `[nodes, 7]`: the support for the teacher."""
+
+    probabilities: Array
+    state: Array
+
+
+def second_opinion(lesson: Lesson) -> SecondOpinion:
+    """Pool the teacher with features alone, the neighbours' features and the neighbours' answers.
+
+    The pooling weights are fitted on the meta-set, each node with the view that never saw its label.
+    """
+    task = lesson.task
+    mean, smooth = (
+        Sparse.of(operator(task.adjacency), _CPU) for operator in (averaging, normalised)
+    )
+
+    def clues(probabilities: Array, labelled: Array) -> Array:
+        known = with_labels(probabilities, labelled, task.y)
+        features = 3 * torch.from_numpy(from_features_alone(task.x, known))
+        spread: Tensor = torch.from_numpy(known)
+        for _ in range(_SPREAD_STEPS):
+            spread = torch.lerp(mean @ spread, torch.from_numpy(known), 0.2)
+        teacher = torch.from_numpy(as_logits(probabilities).clip(-14))
+        parts = (
+            teacher,
+            features,
+            smooth @ (smooth @ features),
+            mean @ torch.from_numpy(known),
+            mean @ spread,
+        )
+        return torch.stack(parts, dim=2).numpy()
+
+    evidence = lesson.merged([clues(view.probabilities, view.trained_on) for view in lesson.views])
+    meta = lesson.meta_set[:_MOST_FIT_ROWS]
+    pooled = softmax(evidence @ _pooling_weights(evidence[meta], task.y[meta]))
+    nodes, said = np.arange(len(pooled)), lesson.probabilities.argmax(axis=1)
+    support = pooled[nodes, said].clip(1e-4, 1 - 1e-4)
+    spread = lesson.merged([view.spread for view in lesson.views])
+    state = np.column_stack([np.log(support / (1 - support)), evidence[nodes, said], spread])
+    return SecondOpinion(pooled, state.astype(np.float32))
+
+
+def _pooling_weights(evidence: Array, labels: Array) -> Array:
+    """Multinomial regression with a weight per clue, pulled towards trusting the teacher alone."""
+    evidence = evidence.astype(np.float64)
+    prior, nodes = np.eye(evidence.shape[2])[0], np.arange(len(labels))
+
+    def loss(weights: Array) -> tuple[float, Array]:
+        probabilities, pull = softmax(evidence @ weights), weights - prior
+        value = (
+            -np.log(probabilities[nodes, labels] + 1e-300).sum() + _PULL_TO_TEACHER * pull @ pull
+        )
+        probabilities[nodes, labels] -= 1
+        return value, np.einsum("nc,nck->k", probabilities, evidence) + 2 * _PULL_TO_TEACHER * pull
+
+    weights: Array = minimize(loss, prior, jac=True, method="L-BFGS-B").x.astype(np.float32)
+    return weights

@@ -1,0 +1,107 @@
+"""The student in torch, and its conversion to the `Network` that is saved."""
+
+from dataclasses import dataclass, field
+from itertools import pairwise
+from statistics import NormalDist
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rkd.network import Network, round_to_bfloat16
+from rkd.teachers.loop import Schedule
+from rkd.teachers.noise import dropout
+from rkd.teachers.sparse import Features, linear, store_by_input
+
+PRUNED_BLOCK = 16
+"""Weights are pruned in runs of this many outputs, which the batch kernel then skips."""
+
+
+@dataclass(frozen=True)
+class Design:
+    """A student's shape and how it is trained."""
+
+    hidden: int = 256
+    layers: int = 2
+    schedule: Schedule = field(default_factory=Schedule)
+    batch_size: int = 512
+    steps_per_epoch: int = 1
+    dropout: float = 0.5
+    input_dropout: float = 0.0
+    temperature: float = 1.0
+    """Below 1, sharpens the teacher's probabilities."""
+    label_weight: float = 0.0
+    """How far a labelled node's target moves from the teacher's answer to its label."""
+    active: float | None = None
+    """The share of hidden units that are active for a row; by default what ReLU gives."""
+    pruned: float = 0.0
+    """The share of the first layer's weights that end as zero."""
+
+
+class Mlp(nn.Module):
+    """With `active`, each unit is batch-normalised and shifted down so that it is mostly off."""
+
+    kept_blocks: Tensor
+
+    def __init__(
+        self, design: Design, features: int, classes: int, input_scale: float, context: bool
+    ) -> None:
+        super().__init__()
+        self.design, self.input_scale = design, input_scale
+        widths = [features, *[design.hidden] * (design.layers - 1), classes]
+        self.layers = [nn.Linear(inputs, outputs) for inputs, outputs in pairwise(widths)]
+        self.linears = nn.ModuleList(self.layers)
+        self.context = nn.Linear(classes, widths[1], bias=False) if context else None
+        normalised = widths[1:-1] if design.active else []
+        self.norms = nn.ModuleList(nn.BatchNorm1d(width, affine=False) for width in normalised)
+        self.shift = NormalDist().inv_cdf(1 - (design.active or 0.5))
+        self.register_buffer(
+            "kept_blocks", torch.ones(features * bool(design.pruned), -(-widths[1] // PRUNED_BLOCK))
+        )
+        store_by_input(self.layers[0])
+
+    def forward(self, x: Features, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Logits and the last hidden vector, for rows already multiplied by `input_scale`."""
+        hidden = output = linear(x, self.layers[0])
+        if self.context is not None and context is not None:
+            output = output + self.context(context)
+        for index, layer in enumerate(self.layers[1:]):
+            hidden = (self.norms[index](output) - self.shift if self.norms else output).relu()
+            output = layer(dropout(hidden, self.design.dropout * self.training))
+        return output, hidden
+
+    def _blocks(self) -> Tensor:
+        weight = self.layers[0].weight.detach().T
+        padded = nn.functional.pad(weight, (0, -weight.shape[1] % PRUNED_BLOCK))
+        return padded.reshape(len(weight), -1, PRUNED_BLOCK)
+
+    def choose_pruned(self, share: float) -> None:
+        """In each group of outputs, drop the `share` of inputs with the smallest weights."""
+        sizes = self._blocks().norm(dim=2)
+        rank = sizes.argsort(dim=0).argsort(dim=0)
+        self.kept_blocks.copy_(rank >= int(share * len(sizes)))
+
+    def zero_pruned(self) -> None:
+        weight = self.layers[0].weight.detach().T
+        weight.mul_(self.kept_blocks.repeat_interleave(PRUNED_BLOCK, dim=1)[:, : weight.shape[1]])
+
+    def network(self, temperature: float) -> Network:
+        """Fold the input scale, the norms and the calibration into plain layers."""
+        weights = [layer.weight.detach().cpu().double().numpy().T for layer in self.layers]
+        biases = [layer.bias.detach().cpu().double().numpy() for layer in self.layers]
+        weights[0] = weights[0] * self.input_scale
+        if self.context is not None:
+            weights[0] = np.r_[weights[0], self.context.weight.detach().cpu().numpy().T]
+        for index, norm in enumerate(self.norms):
+            mean, variance = (
+                norm.get_buffer(f"running_{n}").cpu().numpy() for n in ("mean", "var")
+            )
+            spread = np.sqrt(variance + 1e-5)
+            weights[index], biases[index] = (
+                weights[index] / spread,
+                (biases[index] - mean) / spread - self.shift,
+            )
+        weights[-1], biases[-1] = weights[-1] / temperature, biases[-1] / temperature
+        # Weights that decayed to almost nothing would make denormal products, which are slow.
+        weights = [round_to_bfloat16(np.where(np.abs(w) < 1e-15, 0, w)) for w in weights]
+        return Network(weights, [bias.astype(np.float32) for bias in biases])

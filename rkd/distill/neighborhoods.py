@@ -1,0 +1,45 @@
+"""The context that a context student sees in training."""
+
+import numpy as np
+
+from rkd.arrays import Array
+from rkd.teachers.operators import averaging, random_neighbors
+
+from .lesson import Lesson, with_labels
+
+_HIDE_ALL, _KEEP_ONE = 0.35, 0.15
+
+
+class Neighborhoods:
+    """`vectors` `[nodes, classes]` are what the student will store: targets, or known labels.
+
+    Those of a labelled node's neighbours were shaped by its label, so it reads them instead from
+    teachers that never saw that label, and has no context if there are none.
+    """
+
+    def __init__(self, lesson: Lesson, targets: Array) -> None:
+        task = self.task = lesson.task
+        self.vectors = with_labels(targets, task.train, task.y)
+        self.sources = [self.vectors]
+        self.source_of = np.zeros(len(targets), np.int64)
+        self.source_of[task.train] = -1
+        for view in (*lesson.views, *lesson.spare_views):
+            if len(served := np.intersect1d(view.held_out, task.train)):
+                self.source_of[served] = len(self.sources)
+                self.sources.append(with_labels(view.probabilities, view.trained_on, task.y))
+        self.source_of[np.diff(task.adjacency.indptr) == 0] = -1
+        self.means = np.zeros_like(self.vectors)
+        mean = averaging(task.adjacency)
+        for number, vectors in enumerate(self.sources):
+            nodes = np.flatnonzero(self.source_of == number)
+            self.means[nodes] = mean[nodes] @ vectors
+
+    def sample(self, nodes: Array, rng: np.random.Generator) -> Array:
+        """Mostly all neighbours, but often none or one, as callers will have."""
+        context, draw = self.means[nodes], rng.random(len(nodes))
+        others = random_neighbors(self.task.adjacency, nodes, rng)
+        for number, vectors in enumerate(self.sources):
+            single = (draw > 1 - _KEEP_ONE) & (self.source_of[nodes] == number)
+            context[single] = vectors[others[single]]
+        context[draw < _HIDE_ALL] = 0
+        return context

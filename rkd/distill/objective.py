@@ -1,0 +1,144 @@
+"""The student's training objective, which every method shares."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rkd.arrays import Array, Matrix, is_sparse, softmax
+from rkd.teachers.inference import in_chunks
+from rkd.teachers.loop import Objective
+from rkd.teachers.noise import feature_dropout
+from rkd.teachers.operators import reweighted
+from rkd.teachers.sparse import Features, as_features
+
+from .lesson import as_logits, with_labels
+from .methods import Glnn
+from .model import Design, Mlp
+from .neighborhoods import Neighborhoods
+
+_PRUNING_ENDS = 0.5
+"""The share of training over which pruning reaches its target."""
+
+
+def distillation_loss(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+    """The weighted mean of KL(target || student) (thesis eq. 4.6 with lambda 0).
+
+    `logits` and `targets` are `[rows, classes]`; `weights` `[rows]` is 0 for a dropped node.
+    """
+    log_student = logits.T.contiguous().log_softmax(0).T  # the long axis vectorises
+    divergence = (torch.xlogy(targets, targets) - targets * log_student).sum(1)
+    return divergence @ weights / weights.sum().clamp(min=1e-6)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The nodes that a student learns from, and those it is scored on, with their answers."""
+
+    learned: Array
+    scored: Array
+    answers: Array
+
+
+def input_scale(x: Matrix) -> float:
+    """Brings sparse rows to length 3 on average, however many non-zeros they have."""
+    return 3 / max(float(np.sqrt((x.data**2).sum() / x.shape[0])), 1.0) if is_sparse(x) else 1.0
+
+
+class Distillation(Objective):
+    def __init__(
+        self, design: Design, method: Glnn, rows: Rows, context: bool, device: torch.device
+    ) -> None:
+        super().__init__()
+        task = self.task = method.lesson.task
+        self.design, self.method, self.rows, self.device = design, method, rows, device
+        self.model = Mlp(design, task.x.shape[1], task.num_classes, input_scale(task.x), context)
+        self.neighborhoods = Neighborhoods(method.lesson, method.targets) if context else None
+        self.labelled = torch.zeros(len(task.y), device=device)
+        self.labelled[task.train] = float(design.label_weight > 0)
+        self.full_batch = design.batch_size >= len(rows.learned)
+        self.steps_per_epoch = design.steps_per_epoch
+        self._cached: dict[bytes, Features] = {}
+
+    def _features(self, nodes: Array) -> Features:
+        x = self.task.x[nodes]
+        return as_features(x * self.model.input_scale if is_sparse(x) else x, self.device)
+
+    def _reused_features(self, nodes: Array) -> Features:
+        """For the few sets of nodes that come back every epoch."""
+        if not is_sparse(self.task.x):
+            return self._features(nodes)
+        if (key := nodes.tobytes()) not in self._cached:
+            self._cached[key] = self._features(nodes)
+        return self._cached[key]
+
+    def _noisy_features(self, nodes: Array, rng: np.random.Generator) -> Features:
+        rate = self.design.input_dropout
+        if self.full_batch or not is_sparse(self.task.x):
+            return feature_dropout(self._reused_features(nodes), rate)
+        x = self.task.x[nodes]
+        kept = np.frombuffer(rng.bytes(x.nnz), np.uint8) >= round(256 * rate)
+        x = reweighted(x, x.data * kept * np.float32(self.model.input_scale / (1 - rate)))
+        x.eliminate_zeros()
+        return as_features(x, self.device)
+
+    def _targets(self, nodes: Array) -> Tensor:
+        design, targets = self.design, self.method.targets[nodes]
+        if design.temperature != 1:
+            targets = softmax(as_logits(targets) / np.float32(design.temperature))
+        labelled = np.flatnonzero(self.labelled[nodes].cpu().numpy())
+        targets = with_labels(targets, labelled, self.task.y[nodes], design.label_weight)
+        return torch.from_numpy(targets).to(self.device)
+
+    def forward(self, step: int, rng: np.random.Generator) -> Tensor:
+        nodes = self.rows.learned
+        if not self.full_batch:
+            nodes = np.sort(rng.choice(nodes, self.design.batch_size, replace=False))
+        context = self.neighborhoods and torch.from_numpy(self.neighborhoods.sample(nodes, rng)).to(
+            self.device
+        )
+        logits = self.model(self._noisy_features(nodes, rng), context)[0]
+        weights = torch.maximum(self.method.weights[nodes], self.labelled[nodes])
+        return distillation_loss(logits, self._targets(nodes), weights)
+
+    @torch.no_grad()
+    def outputs(self, nodes: Array) -> tuple[Tensor, Tensor]:
+        """Logits and hidden vectors, without noise."""
+        context = self.neighborhoods and torch.from_numpy(self.neighborhoods.means[nodes]).to(
+            self.device
+        )
+        outputs: tuple[Tensor, Tensor] = self.model.eval()(self._reused_features(nodes), context)
+        return outputs
+
+    def logits(self, nodes: Array) -> Array:
+        return in_chunks(lambda part: self.outputs(nodes[part])[0], len(nodes)).cpu().numpy()
+
+    def trained_parameters(self) -> list[torch.nn.Parameter]:
+        return list(self.model.parameters())
+
+    def own_optimizers(self) -> list[torch.optim.Optimizer]:
+        return self.method.own_optimizers()
+
+    def _pruning_done(self, epoch: int) -> float:
+        return min(1.0, (epoch + 1) / (_PRUNING_ENDS * self.design.schedule.epochs))
+
+    def begin_epoch(self, epoch: int, rng: np.random.Generator) -> None:
+        self.epoch = epoch
+        self.method.begin_epoch(epoch, lambda nodes: self.outputs(nodes)[1])
+        if self.design.pruned:
+            self.model.choose_pruned(self.design.pruned * self._pruning_done(epoch) ** 2)
+
+    def after_update(self) -> None:
+        if self.design.pruned:
+            self.model.zero_pruned()
+
+    def score(self) -> float | None:
+        """None until pruning and the method have taken hold, so that no earlier state is kept."""
+        rows, last = self.rows, self.epoch + 1 == self.design.schedule.epochs
+        early = self.epoch < self.method.warm_up_epochs or (
+            self.design.pruned and self._pruning_done(self.epoch) < 1
+        )
+        if not len(rows.scored) or (early and not last):
+            return None
+        return self.task.measure(self.logits(rows.scored), rows.answers)
