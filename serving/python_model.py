@@ -1,5 +1,6 @@
 """An rkd student on Triton's Python backend. `rkd repo` copies this file as model.py."""
 
+import ctypes
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,24 @@ from rkd.runtime.links import NO_LINKS, links_of_keys
 
 Tensors = dict[str, Array]
 _FORMS = {"features"}, {"indices", "values"}
+
+
+class _Input:
+    """A tensor for `np.from_dlpack`. Under NumPy 2, `as_numpy` repeats the first element."""
+
+    def __init__(self, tensor: Any) -> None:
+        self.tensor = tensor
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.tensor.to_dlpack()
+
+
+def _output(logits: Array) -> Any:
+    """Under NumPy 2, `Tensor(name, array)` silently sends nothing."""
+    capsule = logits.__dlpack__()
+    # Triton frees the tensor, but marks the capsule in a way that makes NumPy log a traceback.
+    ctypes.pythonapi.PyCapsule_SetDestructor(ctypes.py_object(capsule), None)
+    return triton.Tensor.from_dlpack("logits", capsule)
 
 
 def _merged(arrays: list[Array], padding: int) -> Array:
@@ -33,7 +52,7 @@ class TritonPythonModel:
 
     def execute(self, requests: list[Any]) -> list[Any]:
         """Requests with the same inputs are scored in one call."""
-        tensors = [{t.name(): t.as_numpy() for t in request.inputs()} for request in requests]
+        tensors = [{t.name(): np.from_dlpack(_Input(t)) for t in request.inputs()} for request in requests]
         if len(tensors) == 1:
             return self._answer(tensors)
         groups = defaultdict(list)
@@ -60,9 +79,7 @@ class TritonPythonModel:
         responses, done = [], 0
         for request in requests:
             rows = len(next(iter(request.values())))
-            # Under NumPy 2, Tensor(name, array) silently sends nothing.
-            tensor = triton.Tensor.from_dlpack("logits", logits[done : done + rows])
-            responses.append(triton.InferenceResponse([tensor]))
+            responses.append(triton.InferenceResponse([_output(logits[done : done + rows])]))
             done += rows
         return responses
 

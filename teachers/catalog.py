@@ -101,6 +101,7 @@ def candidates(name: str, size: Size) -> list[Teacher]:
         teacher("grand", 32, 1.5e-3, 1.5, dropout=0.6),
         teacher("sage", 32, 3e-5),
         teacher("mlp", 32, 2e-4),
+        teacher("grand", 32, 2.5e-3, 1.5, dropout=0.6),
     ]
 
 

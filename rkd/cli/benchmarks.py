@@ -108,8 +108,20 @@ def accuracy(
     )
 
 
+def performance(*, parts: Annotated[tuple[str, ...], LIST] = (), out: Path = Path("runs/performance")) -> None:
+    """Measure every figure on the performance page. Run it again to resume.
+
+    Args:
+        parts: Only these of runtime, commands, triton, training, samplers and scale.
+        out: Where inputs, runs and results are kept.
+    """
+    for section in lazily("bench.performance.page").sections(parts, out):
+        print(section, flush=True)
+
+
 def register(app: App) -> None:
     commands = App(name="bench", sort_key=20)
     commands.default(bench)
     commands.command(accuracy)
+    commands.command(performance)
     app.command(commands)

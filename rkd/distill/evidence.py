@@ -52,6 +52,25 @@ def from_features_alone(x: Matrix, targets: Array) -> Array:
     return estimate
 
 
+def with_own_class_shares(probabilities: Array, labels: Array) -> Array:
+    """Correct for labels that were not a random sample, such as equally many of each class.
+
+    The unlabelled nodes' own shares come from EM (Saerens et al. 2002). A small gap is as likely
+    to be the teacher's bias, so the correction grows with the gap and is never applied in full.
+    """
+    if len(probabilities) < 50 * probabilities.shape[1]:
+        return probabilities
+    sample = probabilities[:: -(-len(probabilities) // _MOST_FIT_ROWS)]
+    counts = np.bincount(labels, minlength=sample.shape[1]) + 1
+    labelled, factors = counts / counts.sum(), np.ones(len(counts))
+    gap = np.abs(sample.mean(axis=0) - labelled).sum() / 2
+    for _ in range(30):
+        factors = (sample * factors / (sample @ factors)[:, None]).mean(axis=0) / labelled
+    shifted = probabilities * (factors.clip(0.1) ** np.interp(gap, [0.12, 0.22], [0, 0.7])).astype(np.float32)
+    normalised_rows: Array = shifted / shifted.sum(axis=1, keepdims=True)
+    return normalised_rows
+
+
 @dataclass(frozen=True)
 class SecondOpinion:
     """`probabilities` `[nodes, classes]`, and `state` `[nodes, 7]`: the support for the teacher."""
@@ -89,6 +108,8 @@ def second_opinion(lesson: Lesson) -> SecondOpinion:
     evidence = lesson.merged([clues(view.probabilities, view.trained_on) for view in lesson.views])
     meta = lesson.meta_set[:_MOST_FIT_ROWS]
     pooled = softmax(evidence @ _pooling_weights(evidence[meta], task.y[meta]))
+    unlabelled = task.y < 0
+    pooled[unlabelled] = with_own_class_shares(pooled[unlabelled], task.y[task.train])
     nodes, said = np.arange(len(pooled)), lesson.probabilities.argmax(axis=1)
     support = pooled[nodes, said].clip(1e-4, 1 - 1e-4)
     spread = lesson.merged([view.spread for view in lesson.views])

@@ -164,20 +164,15 @@ class Experiment:
             self._train(d, method, rows, context, f"student {n + 1}") for n, d in enumerate(designs)
         ]
         best = max(trials, key=lambda trial: trial.history.best_score)
-        design = (
-            None
-            if self.paper
-            else recipes.cheaper(best.objective.design, self.size, self.task.x.shape[1])
-        )
-        if design is None:
+        if self.paper:
             return best
-        cheap = self._train(design, method, rows, context, "faster student")
-        loss = best.history.best_score - cheap.history.best_score
-        return (
-            cheap
-            if loss <= _SPEED_IS_WORTH + self._noise(best, cheap, rows.scored, rows.answers)
-            else best
-        )
+        for design in recipes.cheaper(best.objective.design, self.size, self.task.x.shape[1]):
+            name = "pruned student" if design.pruned else "sparse student"
+            cheap = self._train(design, method, rows, context, name)
+            loss = best.history.best_score - cheap.history.best_score
+            if loss <= max(_SPEED_IS_WORTH, self._noise(best, cheap, rows.scored, rows.answers)):
+                return cheap
+        return best
 
     def _noise(self, first: Trial, second: Trial, nodes: Array, answers: Array) -> float:
         """The standard error of the difference between two students' scores, by the bootstrap."""
@@ -187,7 +182,7 @@ class Experiment:
         return float(np.diff(scores).std())
 
     def _designs(self) -> list[Design]:
-        return recipes.designs_for(self.settings, self.size, ranking=self.measure != "accuracy")
+        return recipes.designs_for(self.settings, self.size, self.task.x.shape[1], ranking=self.measure != "accuracy")
 
     @cached_property
     def _mlp_trial(self) -> Trial:

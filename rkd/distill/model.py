@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 from itertools import pairwise
-from statistics import NormalDist
 
 import numpy as np
 import torch
@@ -13,6 +12,7 @@ from rkd.teachers.loop import Schedule
 from rkd.teachers.noise import dropout
 from rkd.teachers.sparse import Features, linear, store_by_input
 
+_PRICE_STEP = 0.2
 PRUNED_BLOCK = 16
 """Weights are pruned in runs of this many outputs, which the batch kernel then skips."""
 
@@ -38,9 +38,26 @@ class Design:
     """The share of the first layer's weights that end as zero."""
 
 
-class Mlp(nn.Module):
-    """With `active`, each unit is batch-normalised and shifted down so that it is mostly off."""
+class Quiet(nn.Module):
+    """A penalty on a smooth count of active units, whose price rises until few enough are."""
 
+    price: Tensor
+
+    def __init__(self, active: float) -> None:
+        super().__init__()
+        self.active = active
+        self.register_buffer("price", torch.zeros(()))
+
+    def forward(self, output: Tensor) -> Tensor:
+        """`output` `[rows, units]` is before the ReLU. Some of the rows are enough."""
+        output = output[::4]
+        values = output.detach()
+        self.price.add_(_PRICE_STEP * ((values > 0).float().mean() - self.active)).clamp_(min=0)
+        softness = 0.5 * values.relu().sum() / (values > 0).sum().clamp(min=1) + 1e-6
+        return self.price.clone() * (output / softness).sigmoid().mean()
+
+
+class Mlp(nn.Module):
     kept_blocks: Tensor
 
     def __init__(
@@ -52,9 +69,7 @@ class Mlp(nn.Module):
         self.layers = [nn.Linear(inputs, outputs) for inputs, outputs in pairwise(widths)]
         self.linears = nn.ModuleList(self.layers)
         self.context = nn.Linear(classes, widths[1], bias=False) if context else None
-        normalised = widths[1:-1] if design.active else []
-        self.norms = nn.ModuleList(nn.BatchNorm1d(width, affine=False) for width in normalised)
-        self.shift = NormalDist().inv_cdf(1 - (design.active or 0.5))
+        self.quiets = nn.ModuleList(Quiet(design.active) for _ in widths[2:] if design.active)
         self.register_buffer(
             "kept_blocks", torch.ones(features * bool(design.pruned), -(-widths[1] // PRUNED_BLOCK))
         )
@@ -65,8 +80,11 @@ class Mlp(nn.Module):
         hidden = output = linear(x, self.layers[0])
         if self.context is not None and context is not None:
             output = output + self.context(context)
+        self.penalty: Tensor | float = 0.0
         for index, layer in enumerate(self.layers[1:]):
-            hidden = (self.norms[index](output) - self.shift if self.norms else output).relu()
+            if self.quiets and self.training:
+                self.penalty = self.penalty + self.quiets[index](output)
+            hidden = output.relu()
             output = layer(dropout(hidden, self.design.dropout * self.training))
         return output, hidden
 
@@ -86,21 +104,12 @@ class Mlp(nn.Module):
         weight.mul_(self.kept_blocks.repeat_interleave(PRUNED_BLOCK, dim=1)[:, : weight.shape[1]])
 
     def network(self, temperature: float) -> Network:
-        """Fold the input scale, the norms and the calibration into plain layers."""
+        """Fold the input scale and the calibration into plain layers."""
         weights = [layer.weight.detach().cpu().double().numpy().T for layer in self.layers]
         biases = [layer.bias.detach().cpu().double().numpy() for layer in self.layers]
         weights[0] = weights[0] * self.input_scale
         if self.context is not None:
             weights[0] = np.r_[weights[0], self.context.weight.detach().cpu().numpy().T]
-        for index, norm in enumerate(self.norms):
-            mean, variance = (
-                norm.get_buffer(f"running_{n}").cpu().numpy() for n in ("mean", "var")
-            )
-            spread = np.sqrt(variance + 1e-5)
-            weights[index], biases[index] = (
-                weights[index] / spread,
-                (biases[index] - mean) / spread - self.shift,
-            )
         weights[-1], biases[-1] = weights[-1] / temperature, biases[-1] / temperature
         # Weights that decayed to almost nothing would make denormal products, which are slow.
         weights = [round_to_bfloat16(np.where(np.abs(w) < 1e-15, 0, w)) for w in weights]

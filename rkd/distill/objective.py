@@ -100,7 +100,7 @@ class Distillation(Objective):
         )
         logits = self.model(self._noisy_features(nodes, rng), context)[0]
         weights = torch.maximum(self.method.weights[nodes], self.labelled[nodes])
-        return distillation_loss(logits, self._targets(nodes), weights)
+        return distillation_loss(logits, self._targets(nodes), weights) + self.model.penalty
 
     @torch.no_grad()
     def outputs(self, nodes: Array) -> tuple[Tensor, Tensor]:

@@ -119,7 +119,7 @@ class RkdRandom(Rkd):
 class RkdWithEvidence(Glnn):
     """The policy reads evidence that the teacher lacks; a dropped node learns the second opinion.
 
-    Dropping then costs little, so a wrong label is worth as much as all the right ones per wrong one.
+    Dropping then costs little, so catching a wrong label earns more, the rarer those are.
     """
 
     def __init__(self, lesson: Lesson, student_width: int) -> None:
@@ -127,7 +127,7 @@ class RkdWithEvidence(Glnn):
         opinion, meta = second_opinion(lesson), _meta_nodes(lesson)
         states, right = torch.from_numpy(opinion.state), self.teacher_is_right(meta)
         policy = MetaPolicy(states.shape[1], hidden=8)
-        policy.improve(states[meta], right, 150, min(10.0, right.sum() / max(1, (~right).sum())))
+        policy.improve(states[meta], right, 150, float(np.sqrt(np.clip(right.sum() / max(1, (~right).sum()), 1, 25))))
         self._kept: Array = policy.keeps(states).numpy()
         self.targets = np.where(self._kept[:, None], self.targets, opinion.probabilities)
 

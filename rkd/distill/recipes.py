@@ -12,6 +12,9 @@ from rkd.teachers.supervised import Teacher
 from . import methods, policy
 from .model import Design
 
+_FEW_FEATURES = 64
+_ACTIVE_UNITS, _PRUNED_WEIGHTS = 0.08, 0.5
+
 METHODS: dict[str, type[methods.Glnn]] = {
     "rkd": policy.Rkd,
     "glnn": methods.Glnn,
@@ -47,52 +50,40 @@ def teachers_for(settings: Settings, size: Size, pretrained: Encoder | None) -> 
     return [replace(teacher, schedule=_scaled(teacher.schedule, settings)) for teacher in teachers]
 
 
-def designs_for(settings: Settings, size: Size, ranking: bool) -> list[Design]:
+def designs_for(settings: Settings, size: Size, features: int, ranking: bool) -> list[Design]:
     """The students to try. `ranking` means that the order of probabilities is what is scored."""
     paper = settings.recipe == "paper"
+    narrow = not size.large and (paper or features < _FEW_FEATURES)
     layers = settings.layers or (3 if size.large or not (paper or size.sparse) else 2)
-    hidden = settings.hidden or (128 if paper and not size.large else 256)
-    steps = 600 if size.nodes < 5000 else 1000
-    if size.large:
-        steps = round(3000 * (size.nodes / 170_000) ** 0.5)
-    epochs = settings.epochs(200 if paper else 20)
-    annealed = Design(
-        hidden,
-        layers,
-        Schedule(epochs, 0.01 if size.sparse else 0.005, 0.1, None, anneal=True, decoupled=True),
-        batch_size=512 if size.nodes < 5000 else 1024,
-        steps_per_epoch=max(1, steps // (200 if paper else 20)),
-    )
-    if paper and size.large:
-        return [
-            replace(
-                annealed,
-                dropout=0.1,
-                schedule=replace(annealed.schedule, patience=epochs, score_every=10),
-            )
-        ]
-    if paper:
+    hidden = settings.hidden or (128 if narrow else 256)
+    if paper and not size.large:
         schedule = Schedule(settings.epochs(300), 0.01, 2e-4, patience=50)
         return [Design(hidden, layers, schedule, size.nodes, input_dropout=0.5 * size.sparse)]
-    base = replace(annealed, temperature=1.0 if ranking else 0.5, label_weight=0.7)
+    steps, batch = (600, 512) if size.nodes < 5000 else (1000, 1024)
+    if size.large:
+        steps = max(steps, round(3000 * (size.nodes / 170_000) ** 0.5))
+    epochs = 100 if paper else 20  # the paper's policy takes a turn every epoch
+    # Dense rows are soon learned by heart, so their weights forget within a few passes.
+    rate, decay = (0.01, 0.3) if size.sparse else (0.005, min(2.0, 60 * batch / size.nodes))
+    schedule = Schedule(settings.epochs(epochs), rate, decay, None, anneal=True, decoupled=True)
+    base = Design(hidden, layers, schedule, batch, steps // epochs, dropout=0.1)
+    if paper:
+        return [base]
+    base = replace(base, temperature=1.0 if ranking else 0.5, label_weight=0.7)
     if size.sparse:
-        designs = [
-            replace(base, dropout=0.4, input_dropout=0.4),
-            replace(base, dropout=0.2, input_dropout=0.15),
-        ]
+        light = replace(base, dropout=0.2, input_dropout=0.15)
+        designs = [light, replace(base, dropout=0.4, input_dropout=0.4)]
     else:
-        designs = [replace(base, dropout=0.1), replace(base, dropout=0.4, input_dropout=0.15)]
-    if size.nodes < 20_000 and not size.sparse:  # few dense rows are soon learned by heart
-        designs[1] = replace(designs[1], steps_per_epoch=designs[1].steps_per_epoch // 3)
+        designs = [base, replace(base, schedule=replace(schedule, weight_decay=decay / 10))]
     return designs[: 1 if size.large else 2]
 
 
-def cheaper(design: Design, size: Size, features: int) -> Design | None:
-    """The same student doing less arithmetic a row, if it has enough for that to matter."""
-    pruned = 0.5 if not size.sparse and features >= 64 and design.layers > 1 else 0.0
-    if design.layers < 3 and not pruned:
-        return None
-    return replace(design, active=0.1 if design.layers > 2 else None, pruned=pruned)
+def cheaper(design: Design, size: Size, features: int) -> list[Design]:
+    """The same student doing less arithmetic a row, cheapest first, where that matters."""
+    designs = [replace(design, active=_ACTIVE_UNITS)] if design.layers > 2 else []
+    if not size.sparse and features >= _FEW_FEATURES and design.layers > 1:
+        designs.insert(0, replace([*designs, design][0], pruned=_PRUNED_WEIGHTS))
+    return designs
 
 
 def plain_mlp(design: Design, labelled: int) -> Design:

@@ -73,7 +73,7 @@ class GraphMae(Pretraining):
     """Reconstruct the features of masked nodes from codes that are masked again."""
 
     def __init__(
-        self, encoder: Encoder, corpus: Corpus, mask_rate: float = 0.5, gamma: float = 3.0
+        self, encoder: Encoder, corpus: Corpus, mask_rate: float = 0.5, gamma: float = 2.0
     ) -> None:
         super().__init__(encoder, corpus)
         self.mask_rate, self.gamma = mask_rate, gamma
@@ -95,9 +95,7 @@ class GraphMae(Pretraining):
         hop = Sparse.of(with_loops(batch.adjacency)[nodes], device)
         truth = as_features(batch.x[nodes], device)
         cosines = self.decoder.cosines(self.remasked(codes, masked), hop, self.tensor(nodes), truth)
-        return len(cosines) * scaled_cosine_error(cosines, self.gamma) + self.latent_loss(
-            codes, x, hops
-        )
+        return scaled_cosine_error(cosines, self.gamma) + self.latent_loss(codes, x, hops)
 
 
 class GraphMae2(GraphMae):

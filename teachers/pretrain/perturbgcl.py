@@ -30,9 +30,9 @@ class PerturbGcl(Pretraining):
         self,
         encoder: Encoder,
         corpus: Corpus,
-        pruned: float = 0.9,
-        most_repeats: int = 2,
-        temperature: float = 0.5,
+        pruned: float = 0.5,
+        most_repeats: int = 3,
+        temperature: float = 0.25,
         edge_dropout: float = 0.4,
     ) -> None:
         super().__init__(encoder, corpus)

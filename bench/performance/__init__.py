@@ -1,0 +1,1 @@
+"""`rkd bench performance`: every figure on the performance page, resumable by measurement."""
