@@ -18,6 +18,7 @@ from rkd.distill.experiment import Experiment
 from rkd.sessions import device_for
 from rkd.settings import Settings, check_choice
 from rkd.teachers.catalog import FULL_BATCH
+from rkd.teachers.encoder import Encoder
 from rkd.teachers.loop import Session
 from rkd.teachers.pretrain.registry import INITIALISERS
 
@@ -49,6 +50,9 @@ VARIANTS = {
         for labels in (20, 5)
     },
 }
+
+_encoders: dict[tuple[str, str | None, int], tuple[Encoder | None, float]] = {}
+"""Pretraining sees no labels, so variants that differ in labels alone share it."""
 
 
 def _graph(data: str, seed: int, label_column: str, labels_per_class: int | None) -> Graph:
@@ -84,6 +88,12 @@ def _measure(
     settings = Settings(seed=seed, fold=seed % FOLDS, **variant.settings)
     graph = _graph(data, seed, label_column, variant.labels_per_class)
     experiment = Experiment(graph, settings, Session(seed, device_for(settings.device)))
+    pretrained, began = (data, settings.init, seed), time.monotonic()
+    if settings.init and pretrained not in _encoders:
+        _encoders[pretrained] = experiment.encoder, time.monotonic() - began
+    if settings.init:
+        experiment.encoder, seconds = _encoders[pretrained]
+        results.put({"seconds": seconds}, *key, "pretraining")
     for student in dict.fromkeys(["teacher", *missing]):
         began = time.monotonic()
         if student == "teacher":
@@ -123,7 +133,9 @@ def accuracy_tables(
             ]
             for seed in range(seeds):
                 _measure(data, name, seed, label_column, students, results)
-            for student in ("teacher", *students, *["context-alone"] * ("context" in students)):
+            before = ["pretraining"] * bool(VARIANTS[name].settings.get("init"))
+            after = ["context-alone"] * ("context" in students)
+            for student in (*before, "teacher", *students, *after):
                 found = [results.get(Path(data).name, name, seed, student) for seed in range(seeds)]
                 policies = [one["policy"] for one in found if "policy" in one]
                 filtering = [

@@ -13,7 +13,7 @@ import numpy as np
 from .arrays import Array
 from .errors import RkdError
 
-TEXT_KEYS = 1 << 62
+_TEXT_KEYS, _KEYS = 1 << 62, 1 << 63
 NO_NODE = -1
 
 
@@ -26,15 +26,15 @@ def node_key(node_id: object) -> int:
         node_id = int(node_id)
     text = str(node_id).strip()
     plain = len(text) < 20 and text.isascii() and text.isdigit() and str(int(text)) == text
-    if plain and int(text) < TEXT_KEYS:
+    if plain and int(text) < _KEYS:
         return int(text)
     digest = hashlib.blake2b(text.encode(), digest_size=8).digest()
-    return TEXT_KEYS + int.from_bytes(digest, "little") % TEXT_KEYS
+    return _TEXT_KEYS + int.from_bytes(digest, "little") % _TEXT_KEYS
 
 
 def node_keys(ids: Any) -> Array:
     if isinstance(ids, np.ndarray) and ids.dtype.kind in "iu":
-        if not ids.size or 0 <= ids.min() <= ids.max() < TEXT_KEYS:
+        if not ids.size or 0 <= ids.min() <= int(ids.max()) < _KEYS:
             return ids.astype(np.int64)
         ids = ids.tolist()
     return np.array([node_key(node_id) for node_id in ids], np.int64)

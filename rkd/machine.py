@@ -1,6 +1,7 @@
 """The hardware and versions that go beside every measurement."""
 
 import platform
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,10 @@ from typing import Any
 from . import __version__
 from .runtime.threads import usable_cores
 
-_PACKAGES = "numpy numba scipy torch torch-geometric onnx onnxruntime onnxruntime-gpu openvino tensorrt tritonclient"
+_PACKAGES = (
+    *("numpy", "numba", "scipy", "torch", "torch-geometric", "onnx", "onnxruntime"),
+    *("onnxruntime-gpu", "openvino", "tensorrt", "tritonclient"),
+)
 
 
 def _processor() -> str:
@@ -20,7 +24,8 @@ def _processor() -> str:
 
 def describe_machine() -> dict[str, Any]:
     versions = {"rkd": __version__, "python": platform.python_version()}
-    for package in _PACKAGES.split():
-        versions |= {package: found.version for found in metadata.distributions(name=package)}
+    for package in _PACKAGES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[package] = metadata.version(package)
     hardware = {"cpu": _processor(), "cores": usable_cores(), "system": platform.system()}
     return {"hardware": hardware, "versions": versions}

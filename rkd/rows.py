@@ -15,7 +15,7 @@ def as_rows(x: Any, num_features: int) -> Matrix:
     """A C-ordered array, or CSR with int32 indices, `[rows, num_features]`. One row may be 1-D."""
     sparse = is_sparse(x)
     if isinstance(x, np.ma.MaskedArray):
-        x = x.astype(np.float32).filled(np.nan)
+        x = np.ma.filled(x.astype(np.float32), np.nan)
     x = x if sparse else np.asarray(x)
     if x.ndim == 1:
         x = x.reshape(1, x.shape[0])

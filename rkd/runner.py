@@ -45,7 +45,7 @@ class Runner:
 class NativeRunner(Runner):
     def __init__(self, student: Student, inputs: Inputs) -> None:
         self.inputs = inputs
-        self.infer = student.logits  # type: ignore[method-assign, assignment]  # no wrapper in the timed path
+        self.infer = student.logits  # type: ignore[method-assign]  # no wrapper in the timed path
 
     def prepare(self, sample: Sample) -> tuple[Any, ...]:
         return sample.call_arguments(self.inputs == "dense")

@@ -24,7 +24,7 @@ def _keys_of(text: Cells) -> Array:
     encoded = pc.dictionary_encode(text)
     keys = whole_numbers(encoded.dictionary).copy()
     keys[keys < 0] = node_keys(encoded.dictionary.filter(keys < 0).to_pylist())
-    return keys[encoded.indices.to_numpy()]
+    return np.take(keys, np.asarray(encoded.indices))
 
 
 class _Neighbors:

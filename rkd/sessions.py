@@ -31,7 +31,7 @@ def fingerprint(settings: object, *arrays: Matrix) -> str:
     checksum = zlib.crc32(repr((__version__, settings, os.environ.get("WORLD_SIZE"))).encode())
     for array in arrays:
         for part in (array.indptr, array.indices, array.data) if is_sparse(array) else (array,):
-            checksum = zlib.crc32(np.ascontiguousarray(part), checksum)
+            checksum = zlib.crc32(np.ascontiguousarray(part).data, checksum)
     return f"{checksum:08x}"
 
 

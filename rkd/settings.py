@@ -61,7 +61,8 @@ class Common:
         names = [field.name for field in fields(cls)]
         for name in values:
             check_choice("setting", name, names)
-        return cls(**{k: tuple(v) if isinstance(v, list) else v for k, v in values.items()})
+        values = {k: tuple(v) if isinstance(v, list) else v for k, v in values.items()}
+        return cls(**values)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -52,7 +52,9 @@ class TritonPythonModel:
 
     def execute(self, requests: list[Any]) -> list[Any]:
         """Requests with the same inputs are scored in one call."""
-        tensors = [{t.name(): np.from_dlpack(_Input(t)) for t in request.inputs()} for request in requests]
+        tensors = [
+            {t.name(): np.from_dlpack(_Input(t)) for t in request.inputs()} for request in requests
+        ]
         if len(tensors) == 1:
             return self._answer(tensors)
         groups = defaultdict(list)

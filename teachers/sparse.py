@@ -77,7 +77,7 @@ class Sparse:
         return Sparse(pattern, self.values[: len(pattern.indices)])
 
     def __matmul__(self, dense: Tensor) -> Tensor:
-        product: Tensor = _Product.apply(self.values, dense, self)
+        product: Tensor = _Product.apply(self.values, dense, self)  # type: ignore[no-untyped-call]
         return product
 
 
@@ -115,7 +115,7 @@ Features: TypeAlias = Tensor | Sparse
 def as_features(matrix: Matrix, device: torch.device) -> Features:
     if sp.issparse(matrix):
         return Sparse.of(matrix, device)
-    return torch.from_numpy(np.require(matrix, np.float32, "CW")).to(device)
+    return torch.from_numpy(np.require(matrix, np.float32, ["C", "W"])).to(device)
 
 
 def first_rows(x: Features, count: int) -> Features:
@@ -135,7 +135,7 @@ def linear(x: Features, layer: Any) -> Tensor:
     """Apply a torch or PyG `Linear` to dense or sparse rows."""
     if isinstance(x, Tensor):
         return functional.linear(x, layer.weight, layer.bias)
-    product = x @ layer.weight.T
+    product: Tensor = x @ layer.weight.T
     return product if layer.bias is None else product.add_(layer.bias)
 
 

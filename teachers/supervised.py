@@ -40,6 +40,11 @@ class Teacher:
     sampler: str | None = None
     pretrained: Encoder | None = None
 
+    @property
+    def title(self) -> str:
+        sampling = f" on {self.sampler}" if self.sampler else ""
+        return "pretrained " * bool(self.pretrained) + self.architecture.kind + sampling
+
 
 class FullBatch(Objective):
     """Cross-entropy over the whole graph, plus GRAND's consistency (Feng et al. 2020, eq. 3).

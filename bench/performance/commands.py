@@ -44,18 +44,35 @@ def whole_commands(bench: Workbench) -> str:
     first_answer = "import sys, numpy, rkd; s = rkd.load(sys.argv[1]); s.predict(numpy.zeros((1, s.num_features)))"
     costs = {
         "rkd --help": bench.once("help", _best_of_three, "-m", "rkd", "--help"),
-        "new process to first answer": bench.once("first answer", _best_of_three, "-c", first_answer, cora),
+        "new process to first answer": bench.once(
+            "first answer", _best_of_three, "-c", first_answer, cora
+        ),
         "distill, Cora": bench.distil("cora", "cora"),
         "distill, Cora, context": bench.distil("cora-context", "cora", "--student", "context"),
-        "distill, synthetic tables of 10,000 nodes": bench.distil("tables-run", bench.folder / "tables"),
+        "distill, synthetic tables of 10,000 nodes": bench.distil(
+            "tables-run", bench.folder / "tables"
+        ),
         "distill, Computers": bench.distil("computers", "computers"),
         "distill, Physics": bench.distil("physics", "physics"),
-        "export, Cora": bench.once("export", timed_command, "export", cora, "--out", bench.folder / "cora.onnx"),
-        "export, Physics, int8": bench.once("export int8", timed_command, "export", bench.folder / "physics", "--out", bench.folder / "physics.onnx", "--precision", "int8"),
+        "export, Cora": bench.once(
+            "export", timed_command, "export", cora, "--out", bench.folder / "cora.onnx"
+        ),
+        "export, Physics, int8": bench.once(
+            "export int8",
+            timed_command,
+            "export",
+            bench.folder / "physics",
+            "--out",
+            bench.folder / "physics.onnx",
+            "--precision",
+            "int8",
+        ),
     }
     for kind, to in (("parquet", "parquet"), ("parquet", "csv"), ("csv", "csv")):
         for rows in _PREDICT_ROWS[kind]:
             name = f"predict, {rows:,} rows of 20 columns, {kind} to {to}"
             costs[name] = bench.once(name, _predict, bench, run, kind, rows, to)
-    table = [[name, f"{cost['seconds']:.2f}", f"{cost['peak_gb']:.2f}"] for name, cost in costs.items()]
+    table = [
+        [name, f"{cost['seconds']:.2f}", f"{cost['peak_gb']:.2f}"] for name, cost in costs.items()
+    ]
     return format_table(["command", "seconds", "peak GB"], table)

@@ -35,5 +35,7 @@ class StockTorch:
 
     def _logits(self, requests: list[dict[str, Array]]) -> Array:
         with self.torch.inference_mode():
-            logits: Array = self.model(self.torch.from_numpy(np.concatenate([r["features"] for r in requests]))).numpy()
+            logits: Array = self.model(
+                self.torch.from_numpy(np.concatenate([r["features"] for r in requests]))
+            ).numpy()
         return logits

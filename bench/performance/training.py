@@ -26,19 +26,35 @@ def _report(run: Path) -> Any:
 
 def _stock(bench: Workbench, name: str, report: Any) -> dict[str, Any]:
     graph, path = load_graph(name), bench.folder / f"{name}.npz"
-    arrays: dict[str, Any] = {f"x_{part}": getattr(graph.x, part) for part in ("data", "indices", "indptr", "shape")}
-    arrays |= {f"{split}_mask": np.isin(np.arange(graph.num_nodes), getattr(graph, split)) for split in SPLITS}
+    arrays: dict[str, Any] = {
+        f"x_{part}": getattr(graph.x, part) for part in ("data", "indices", "indptr", "shape")
+    }
+    arrays |= {
+        f"{split}_mask": np.isin(np.arange(graph.num_nodes), getattr(graph, split))
+        for split in SPLITS
+    }
     np.savez(path, edge_index=np.array(graph.adjacency.nonzero(), np.int64), y=graph.y, **arrays)
     epochs = [len(report[model]["curves"]["loss"]) for model in ("teacher", "student")]
-    return timed_process("-P", Path(__file__).with_name("stock_pyg.py"), path, *epochs) | {"epochs": epochs}
+    return timed_process("-P", Path(__file__).with_name("stock_pyg.py"), path, *epochs) | {
+        "epochs": epochs
+    }
 
 
 def against_stock_pyg(bench: Workbench) -> str:
     rows = []
     for name in ("computers", "cs"):
         ours = bench.distil(f"glnn-{name}", name, "--recipe", "paper", "--method", "glnn")
-        stock = bench.once(f"stock {name}", _stock, bench, name, _report(bench.folder / f"glnn-{name}"))
-        rows.append([name, "{} + {}".format(*stock["epochs"]), *(f"{one['seconds']:.0f} s, {one['peak_gb']:.1f} GB" for one in (ours, stock)), f"{stock['seconds'] / ours['seconds']:.1f}x"])
+        stock = bench.once(
+            f"stock {name}", _stock, bench, name, _report(bench.folder / f"glnn-{name}")
+        )
+        rows.append(
+            [
+                name,
+                "{} + {}".format(*stock["epochs"]),
+                *(f"{one['seconds']:.0f} s, {one['peak_gb']:.1f} GB" for one in (ours, stock)),
+                f"{stock['seconds'] / ours['seconds']:.1f}x",
+            ]
+        )
     return format_table(["graph", "epochs", "rkd", "stock PyG", "ratio"], rows)
 
 
@@ -47,13 +63,36 @@ def at_scale(bench: Workbench) -> str:
     for scale, (shape, teachers) in _SCALES.items():
         for teacher in teachers:
             name = f"{scale}-{teacher}"
-            cost, report = bench.distil(name, bench.synthetic(*shape), "--teacher", teacher), _report(bench.folder / name)
-            unseen = (f"{100 * report[model]['unseen']['accuracy']:.1f}" for model in ("teacher", "student", "mlp"))
-            rows.append([scale, teacher, f"{cost['seconds']:.0f}", f"{cost['peak_gb']:.1f}", *unseen])
-    table = format_table(["synthetic graph", "teacher", "seconds", "peak GB", "teacher", "student", "plain MLP"], rows)
-    latency = bench.once("latency products-size", measure_latency, bench.folder / "products-size-auto", [10], 1, 2.0, False, True)
+            cost, report = (
+                bench.distil(name, bench.synthetic(*shape), "--teacher", teacher),
+                _report(bench.folder / name),
+            )
+            unseen = (
+                f"{100 * report[model]['unseen']['accuracy']:.1f}"
+                for model in ("teacher", "student", "mlp")
+            )
+            rows.append(
+                [scale, teacher, f"{cost['seconds']:.0f}", f"{cost['peak_gb']:.1f}", *unseen]
+            )
+    table = format_table(
+        ["synthetic graph", "teacher", "seconds", "peak GB", "teacher", "student", "plain MLP"],
+        rows,
+    )
+    latency = bench.once(
+        "latency products-size",
+        measure_latency,
+        bench.folder / "products-size-auto",
+        [10],
+        1,
+        2.0,
+        False,
+        True,
+    )
     times = {row["runtime"]: row["p50_us"] for row in latency["results"]}
-    served = [[name, f"{times[name]:,.0f}", f"{times[name] / times['rkd']:,.0f}x"] for name in ("rkd", "teacher-sampled", "teacher")]
+    served = [
+        [name, f"{times[name]:,.0f}", f"{times[name] / times['rkd']:,.0f}x"]
+        for name in ("rkd", "teacher-sampled", "teacher")
+    ]
     return f"{table}\n\n{format_table(['10 nodes, products-size', 'p50 us', 'over the student'], served)}"
 
 
@@ -63,5 +102,12 @@ def sampled_teachers(bench: Workbench) -> str:
         for teacher in ("sage", "sampled-sage", "cluster-gcn", "graphsaint"):
             flags = "--recipe", "paper", "--method", "mlp", "--teacher", teacher
             cost = bench.distil(f"{data}-{teacher}", data, *flags)
-            rows.append([data, teacher, f"{100 * _report(bench.folder / f'{data}-{teacher}')['teacher']['test_accuracy']:.1f}", f"{cost['seconds']:.0f}"])
+            rows.append(
+                [
+                    data,
+                    teacher,
+                    f"{100 * _report(bench.folder / f'{data}-{teacher}')['teacher']['test_accuracy']:.1f}",
+                    f"{cost['seconds']:.0f}",
+                ]
+            )
     return format_table(["graph", "teacher", "test accuracy", "seconds"], rows)

@@ -50,7 +50,9 @@ class Workbench:
     def __init__(self, folder: Path) -> None:
         self.folder, self.results = folder, Results(folder / "results")
 
-    def once(self, key: str, measure: Callable[..., dict[str, Any]], *arguments: Any) -> dict[str, Any]:
+    def once(
+        self, key: str, measure: Callable[..., dict[str, Any]], *arguments: Any
+    ) -> dict[str, Any]:
         if not self.results.get(key):
             print(key, file=sys.stderr, flush=True)
             self.results.put(measure(*arguments), key)

@@ -108,7 +108,9 @@ def accuracy(
     )
 
 
-def performance(*, parts: Annotated[tuple[str, ...], LIST] = (), out: Path = Path("runs/performance")) -> None:
+def performance(
+    *, parts: Annotated[tuple[str, ...], LIST] = (), out: Path = Path("runs/performance")
+) -> None:
     """Measure every figure on the performance page. Run it again to resume.
 
     Args:

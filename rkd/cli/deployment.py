@@ -1,6 +1,7 @@
 """`rkd predict`, `rkd export`, `rkd repo` and `rkd serve`."""
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -150,5 +151,6 @@ def serve(
 
 
 def register(app: App) -> None:
-    for order, command in enumerate((predict, export, repo, serve), 10):
+    commands: list[Callable[..., None]] = [predict, export, repo, serve]
+    for order, command in enumerate(commands, 10):
         app.command(command, sort_key=order)

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -114,5 +115,6 @@ def evaluate(
 
 
 def register(app: App) -> None:
-    for order, command in enumerate((distill, pretrain, evaluate)):
+    commands: list[Callable[..., None]] = [distill, pretrain, evaluate]
+    for order, command in enumerate(commands):
         app.command(command, config=_apply_config_file, sort_key=order)

@@ -68,7 +68,7 @@ def read_folder(folder: Path, columns: Columns, seed: int, fold: int | None) -> 
         table[name]
     reserved = {*NOT_FEATURES, *map(plain_name, (columns.id, columns.label, *columns.ignore))}
     names = [name for name in table.names if name not in reserved]
-    hidden = [] if fold is None else hidden_fifth(splits["test"], fold)
+    hidden = splits["test"][:0] if fold is None else hidden_fifth(splits["test"], fold)
     observed = np.setdiff1d(np.arange(table.rows), hidden)
     fitted, left_out = fit_columns(
         table, names, observed, set(map(plain_name, columns.categorical))

@@ -8,7 +8,7 @@ from scipy.optimize import minimize
 from torch import Tensor
 
 from rkd.arrays import Array, Matrix, is_sparse, softmax
-from rkd.teachers.inference import in_chunks
+from rkd.teachers.inference import CHUNK_ROWS
 from rkd.teachers.operators import averaging, normalised
 from rkd.teachers.sparse import Sparse, as_features
 
@@ -46,9 +46,8 @@ def from_features_alone(x: Matrix, targets: Array) -> Array:
             size = residual.square().sum(0)
             direction = residual + size / (before + 1e-20) * direction
         held = np.flatnonzero(fold_of == fold)
-        estimate[held] = in_chunks(
-            lambda part: as_features(x[held[part]], _CPU) @ weight, len(held)
-        ).numpy()
+        for part in np.array_split(held, 1 + len(held) // CHUNK_ROWS):
+            estimate[part] = (as_features(x[part], _CPU) @ weight).numpy()
     return estimate
 
 
@@ -66,7 +65,9 @@ def with_own_class_shares(probabilities: Array, labels: Array) -> Array:
     gap = np.abs(sample.mean(axis=0) - labelled).sum() / 2
     for _ in range(30):
         factors = (sample * factors / (sample @ factors)[:, None]).mean(axis=0) / labelled
-    shifted = probabilities * (factors.clip(0.1) ** np.interp(gap, [0.12, 0.22], [0, 0.7])).astype(np.float32)
+    shifted = probabilities * (factors.clip(0.1) ** np.interp(gap, [0.12, 0.22], [0, 0.7])).astype(
+        np.float32
+    )
     normalised_rows: Array = shifted / shifted.sum(axis=1, keepdims=True)
     return normalised_rows
 

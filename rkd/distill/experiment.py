@@ -16,6 +16,7 @@ from rkd.settings import Settings
 from rkd.student import Student
 from rkd.teachers.catalog import Size
 from rkd.teachers.checkpoint import State
+from rkd.teachers.encoder import Encoder
 from rkd.teachers.loop import Session, fit
 from rkd.teachers.supervised import Task
 
@@ -87,13 +88,15 @@ class Experiment:
         return self.scaling.apply(x) if self.scaling else x
 
     @cached_property
+    def encoder(self) -> Encoder | None:
+        """What `--init` asks for; pretraining sees the observed graph only."""
+        if self.saved:
+            return self.saved.encoder
+        return fresh_encoder(self.task.x, self.task.adjacency, self.settings, self.session)
+
+    @cached_property
     def teaching(self) -> Teaching:
-        encoder = (
-            self.saved.encoder
-            if self.saved
-            else fresh_encoder(self.task.x, self.task.adjacency, self.settings, self.session)
-        )
-        teachers = recipes.teachers_for(self.settings, self.size, encoder)
+        teachers = recipes.teachers_for(self.settings, self.size, self.encoder)
         return Teaching(self.task, teachers, self.session, calibrate=not self.paper)
 
     @cached_property
@@ -158,12 +161,17 @@ class Experiment:
         answers = np.r_[task.y[task.val], self.searched.probabilities[extra].argmax(axis=1)]
         return Rows(np.setdiff1d(nodes, scored), scored, answers)
 
+    def _best(
+        self, designs: list[Design], method: Glnn, rows: Rows, context: bool, name: str
+    ) -> Trial:
+        trials = (
+            self._train(d, method, rows, context, f"{name} {n + 1}") for n, d in enumerate(designs)
+        )
+        return max(trials, key=lambda trial: trial.history.best_score)
+
     def _search(self, designs: list[Design], method: Glnn, context: bool) -> Trial:
         rows = self._search_rows()
-        trials = [
-            self._train(d, method, rows, context, f"student {n + 1}") for n, d in enumerate(designs)
-        ]
-        best = max(trials, key=lambda trial: trial.history.best_score)
+        best = self._best(designs, method, rows, context, "student")
         if self.paper:
             return best
         for design in recipes.cheaper(best.objective.design, self.size, self.task.x.shape[1]):
@@ -182,15 +190,17 @@ class Experiment:
         return float(np.diff(scores).std())
 
     def _designs(self) -> list[Design]:
-        return recipes.designs_for(self.settings, self.size, self.task.x.shape[1], ranking=self.measure != "accuracy")
+        return recipes.designs_for(
+            self.settings, self.size, self.task.x.shape[1], ranking=self.measure != "accuracy"
+        )
 
     @cached_property
     def _mlp_trial(self) -> Trial:
         task = self.task
-        design = recipes.plain_mlp(self._designs()[0], len(task.train))
-        method = self._method("mlp", self.searched, design, False)
-        return self._train(
-            design, method, Rows(task.train, task.val, task.y[task.val]), False, "plain MLP"
+        designs = [recipes.plain_mlp(design, len(task.train)) for design in self._designs()]
+        method = self._method("mlp", self.searched, designs[0], False)
+        return self._best(
+            designs, method, Rows(task.train, task.val, task.y[task.val]), False, "plain MLP"
         )
 
     @cached_property
@@ -226,9 +236,7 @@ class Experiment:
         val_logits = searched.objective.logits(val)
         temperature = fit_temperature(val_logits, self.task.y[val])
         if self.refits or not (self.paper or self.size.large or name == "mlp"):
-            lesson, schedule = self.final, design.schedule
-            epochs = searched.history.best_epoch + 1
-            design = replace(design, schedule=replace(schedule, epochs=epochs, patience=None))
+            lesson = self.final
             learned = lesson.task.train if name == "mlp" else np.arange(len(self.task.y))
             method = (
                 self._method(name, lesson, design, context)

@@ -113,7 +113,7 @@ class RkdRandom(Rkd):
     """Drops as many nodes as the policy would, chosen at random."""
 
     def decide(self, kept: Array) -> Array:
-        return kept[torch.randperm(len(kept)).numpy()]
+        return np.take(kept, torch.randperm(len(kept)).numpy())
 
 
 class RkdWithEvidence(Glnn):
@@ -127,7 +127,12 @@ class RkdWithEvidence(Glnn):
         opinion, meta = second_opinion(lesson), _meta_nodes(lesson)
         states, right = torch.from_numpy(opinion.state), self.teacher_is_right(meta)
         policy = MetaPolicy(states.shape[1], hidden=8)
-        policy.improve(states[meta], right, 150, float(np.sqrt(np.clip(right.sum() / max(1, (~right).sum()), 1, 25))))
+        policy.improve(
+            states[meta],
+            right,
+            150,
+            float(np.sqrt(np.clip(right.sum() / max(1, (~right).sum()), 1, 25))),
+        )
         self._kept: Array = policy.keeps(states).numpy()
         self.targets = np.where(self._kept[:, None], self.targets, opinion.probabilities)
 

@@ -87,9 +87,9 @@ def cheaper(design: Design, size: Size, features: int) -> list[Design]:
 
 
 def plain_mlp(design: Design, labelled: int) -> Design:
-    """The same shape on labels alone; few labels need few steps."""
+    """The same shape on labels alone. Few labels need few steps, and a penalty on the weights."""
     steps = min(design.steps_per_epoch, 5 * -(-labelled // design.batch_size))
-    schedule = replace(
-        design.schedule, learning_rate=design.schedule.learning_rate / 3, patience=5, anneal=False
-    )
+    schedule = design.schedule
+    if design.input_dropout > 0.2 and schedule.decoupled:
+        schedule = replace(schedule, weight_decay=0.5 / labelled, decoupled=False)
     return replace(design, schedule=schedule, label_weight=1.0, steps_per_epoch=steps)

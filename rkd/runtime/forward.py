@@ -67,8 +67,9 @@ def _first_sparse(plan: int, csr: Any, rows: int, lists: int, out: int, out_stri
                 if columns[position] <= columns[position - 1]:
                     return UNSORTED
     start, stop, columns, outside = offsets[0], offsets[rows], ints_at(indices), False
+    features = np.uint32(head[field.FEATURES])
     for position in range(start, stop):
-        outside |= np.uint32(columns[position]) >= np.uint32(head[field.FEATURES])
+        outside |= bool(np.uint32(columns[position]) >= features)
     if outside:
         return BAD_INDEX
     if not all_finite(values + 4 * start, stop - start):
@@ -94,7 +95,9 @@ def _layer(
             if hidden:
                 units = floats_at(here)
                 for unit in range((rows - row) * stride // 4):
-                    units[unit] = np.float32(0) if units[unit] < 0 else units[unit]
+                    units[unit] *= np.float32(
+                        units[unit] > 0
+                    )  # a branch would become a slow masked store
             elif not all_finite(here, (rows - row) * inputs):
                 return NOT_FINITE
             batch_product(layer, here, stride, rows - row, target, out_stride)
@@ -165,7 +168,7 @@ def _address(array: Array) -> int:
 @compiled
 def _dense(plan: int, x: Array, links: Array, first: int, out: Array) -> int:
     rows, features = x.shape
-    if features != longs_at(plan)[field.FEATURES] or (features > 1 and x.strides[1] != 4):
+    if features != longs_at(plan)[field.FEATURES] or (x.size > rows and x.strides[1] != 4):
         return OTHER_LAYOUT
     if rows > 1 and x.strides[0] != 4 * features:
         return OTHER_LAYOUT

@@ -11,7 +11,7 @@ import numpy as np
 from numba import types
 
 from rkd.arrays import Array
-from rkd.context import TEXT_KEYS, neighbor_lists, node_key
+from rkd.context import NO_NODE, neighbor_lists, node_key
 
 from .compiled import compiled
 
@@ -49,7 +49,7 @@ def _walk(lists: int, rows: int, int_type: int, known_keys: int, links: Array) -
             kind = _type_of(node_id)
             _release(kind)
             key = _as_integer(node_id) if kind == int_type else -1
-            if not 0 <= key < TEXT_KEYS:
+            if key < 0:
                 _clear_error()
                 found = _dict_item(known_keys, node_id) if node_id else 0
                 if not found:
@@ -74,9 +74,9 @@ def links_of(neighbors: Any, rows: int) -> Array:
         needed = walk(id(neighbors), rows, _INT_TYPE, _KNOWN_KEYS, links)
     if 0 < needed <= len(links):
         return links
-    if isinstance(neighbors, np.ndarray) and neighbors.dtype.kind == "i" and neighbors.ndim == 2:
-        if len(neighbors) == rows:
-            return links_of_keys(np.arange(rows + 1) * neighbors.shape[1], neighbors.ravel())
+    integers = isinstance(neighbors, np.ndarray) and neighbors.dtype.kind == "i"
+    if integers and neighbors.shape[:-1] == (rows,) and neighbors.min(initial=0) >= NO_NODE:
+        return links_of_keys(np.arange(rows + 1) * neighbors.shape[1], neighbors.ravel())
     lists = neighbor_lists(neighbors, rows)
     if len(_known_keys) > _MOST_CACHED_IDS:
         _known_keys.clear()

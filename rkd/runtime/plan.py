@@ -33,8 +33,10 @@ from .simd import LANES, PANEL
 INPUTS, OUTPUTS, BIAS, ROWS, HALVED, DENSE_FROM, PANEL_STARTS, PANEL_INPUTS, BLOCKS = range(9)
 
 _MOST_DENSE_INPUTS = 16_384
-_SPARSE_COST = {True: 1.4, False: 2.0}
-"""A multiply-add's cost in the row kernel over the batch kernel, with halved weights or not."""
+# Costs in cycles, fitted on AVX2: they choose between two kernels that give the same answer.
+_LISTING_AN_INPUT, _PANEL_IN_BATCH = 4.0, 1.0
+_PANEL_IN_ROW = {True: 2.0, False: 2.8}
+"""With halved weights or not."""
 _SET_BITS = np.argsort(1 - (np.arange(256)[:, None] >> np.arange(8) & 1), kind="stable")
 
 
@@ -96,7 +98,8 @@ class Plan:
             row[PANEL_STARTS] = self._keep(np.r_[0, used.sum(axis=1).cumsum()], np.int64)
             row[PANEL_INPUTS] = self._keep(np.nonzero(used)[1], np.int32)
             row[BLOCKS] = self._keep(blocks[used], np.float32)
-            row[DENSE_FROM] = inputs * used.mean() / _SPARSE_COST[halved]
+            per_input = _LISTING_AN_INPUT + len(blocks) * _PANEL_IN_ROW[halved]
+            row[DENSE_FROM] = used.sum() * _PANEL_IN_BATCH / per_input
 
 
 def _pad(array: Array) -> Array:

@@ -5,6 +5,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from . import plan as field
 from .compiled import helper
 from .simd import PANEL, dense_tile, floats_at, ints_at, longs_at, scan, sparse_tile
@@ -19,10 +21,10 @@ FEWEST_BATCH_ROWS = 4
 @helper
 def all_finite(values: int, count: int) -> bool:
     """Compares bits, so that no floating-point optimisation can assume the answer."""
-    bits, carried = ints_at(values), 0
+    bits, largest = ints_at(values), np.int32(0)
     for position in range(count):
-        carried |= (bits[position] & 0x7F800000) + 0x00800000
-    return carried < 0x80000000
+        largest = max(largest, np.int32(bits[position] & 0x7F800000))
+    return bool(largest < 0x7F800000)
 
 
 @helper

@@ -109,6 +109,7 @@ def _parse(table: Table, name: str, original: Cells) -> Array:
     mark = mark or ("," if table.semicolons else ".")
     plain = pc.replace_substring(text.filter(point | comma), "," if mark == "." else ".", "")
     values = np.select([truth, falsehood, infinite], [1, 0, np.inf], np.nan)
+    values[infinite & _matches(text, "^-")] *= -1
     values[point | comma] = pc.replace_substring(plain, ",", ".").cast(pa.float64())
     return values
 

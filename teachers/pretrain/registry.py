@@ -29,23 +29,23 @@ def _schedule(epochs: int, rate: float, decay: float = 0.0) -> Schedule:
     return Schedule(epochs, rate, decay, patience=None, anneal=True)
 
 
-_GAT = Architecture("gat", 512, activation="prelu", dropout=0.0, input_dropout=0.6, attention_dropout=0.1)
+_GAT = Architecture(
+    "gat", 512, activation="prelu", dropout=0.0, input_dropout=0.6, attention_dropout=0.1
+)
 _GCN = Architecture("gcn", 512, activation="prelu", dropout=0.0, input_dropout=0.5, unit_rows=True)
-_SMALL_GCN = Architecture("gcn", 128, activation="prelu", dropout=0.0)
+_SMALL_GCN = Architecture("gcn", 256, activation="prelu", dropout=0.2, input_dropout=0.5)
 _GIN = Architecture("gin", 128, 3, norm="batch", dropout=0.0)
 
 INITIALISERS = {
     "graphmae2": Initialiser(GraphMae2, _GAT, _schedule(15, 5e-3, 2e-4)),
     "graphmae": Initialiser(GraphMae, _GAT, _schedule(15, 5e-3, 2e-4)),
-    "s2gae": Initialiser(
-        S2gae, replace(_SMALL_GCN, dropout=0.5), _schedule(30, 3e-3), all_layers=True
-    ),
+    "s2gae": Initialiser(S2gae, _SMALL_GCN, _schedule(10, 3e-3), all_layers=True),
     "perturbgcl": Initialiser(PerturbGcl, _GCN, _schedule(10, 1e-3)),
-    "gpa": Initialiser(Gpa, _SMALL_GCN, _schedule(10, 1e-3)),
-    "gpa-random": Initialiser(RandomPairs, _SMALL_GCN, _schedule(10, 1e-3)),
-    "graphcl": Initialiser(GraphCl, _SMALL_GCN, _schedule(10, 1e-3)),
+    "gpa": Initialiser(Gpa, _SMALL_GCN, _schedule(6, 5e-4)),
+    "gpa-random": Initialiser(RandomPairs, _SMALL_GCN, _schedule(6, 5e-4)),
+    "graphcl": Initialiser(GraphCl, _SMALL_GCN, _schedule(6, 5e-4)),
 }
-_ON_GRAPH_SETS = {
+_ON_GRAPH_SETS: dict[str, Callable[[Encoder, Corpus], Pretraining]] = {
     "s2gae": partial(S2gae, mask_rate=0.5, directed=False),
     "perturbgcl": partial(PerturbGcl, pruned=0.7, temperature=0.2, edge_dropout=0.0),
 }

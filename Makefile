@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet
+DATA ?= demo
+RUN := runs/$(notdir $(DATA))
+# NVIDIA's wheel has the Triton server, for Linux on x86-64 only.
+HAS_TRITON := $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m))
+
+.PHONY: install demo test lint
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(PIP) --constraint constraints.txt torch==2.13.0
+	$(PIP) --constraint constraints.txt --editable '.[cpu,triton,ray,dev]'
+	$(if $(HAS_TRITON),$(PIP) --no-deps nvidia-pytriton==0.7.0)
+	touch $@
+
+demo: install
+	$(BIN)/rkd distill --data $(DATA) --out $(RUN) --overwrite
+	$(BIN)/rkd export $(RUN) --out $(RUN)/student.onnx
+	$(BIN)/rkd bench $(RUN)
+	$(if $(HAS_TRITON),$(BIN)/rkd bench $(RUN) --serve --seconds 0.5)
+
+test: install
+	$(BIN)/pytest
+
+# The checkers see the folders as they are installed: inside rkd.
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/lint && mkdir -p build/lint && cp -R rkd build/lint
+	cp -R teachers export serving bench build/lint/rkd
+	cd build/lint && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../mypy rkd
+	cd build/lint && ../../$(BIN)/lint-imports ../../pyproject.toml --no-cache

@@ -1,0 +1,219 @@
+import copy
+import os
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import rkd
+from builders import python, random_network, random_rows, random_student
+from rkd.arrays import padded
+from rkd.context import padded_keys
+from rkd.network import Network
+from rkd.runtime.links import NO_LINKS
+from rkd.student import Student
+
+CLOSE = {"rtol": 1e-4, "atol": 1e-4}
+
+
+@settings(max_examples=250)
+@given(
+    widths=st.lists(st.integers(1, 150), min_size=2, max_size=5),
+    rows=st.integers(0, 120),
+    density=st.sampled_from([0, 0.02, 0.3, 1]),
+    halved=st.booleans(),
+    centred=st.sampled_from([None, 0, 0.1, 1]),
+    pruned=st.sampled_from([0, 0.6]),
+)
+def test_matches_the_float64_reference(widths, rows, density, halved, centred, pruned):
+    student = random_student(widths, halved=halved, centred=centred, pruned=pruned)
+    x = random_rows(rows, widths[0], density)
+    expected = student.network.activations(x)[-1]
+    np.testing.assert_allclose(student.logits(x), expected, **CLOSE)
+    np.testing.assert_allclose(student.logits(sp.csr_array(x)), expected, **CLOSE)
+    wire = student.runtime.padded_logits(*padded(sp.csr_array(x)), NO_LINKS)
+    np.testing.assert_allclose(wire, expected, **CLOSE)
+
+
+def test_a_hand_computed_answer():
+    weights = [np.float32([[1, -1], [2, 0.5]]), np.float32([[1, 0], [3, -2]])]
+    student = Student(Network(weights, [np.float32([0, 1]), np.float32([0.5, 0])]), ["a", "b"])
+    np.testing.assert_array_equal(student.logits([[3, 2], [-1, 0]]), [[7.5, 0], [6.5, -4]])
+    assert student.predict([[3, 2]]).tolist() == ["a"]
+    np.testing.assert_allclose(student.predict_proba([3, 2])[0, 1], 1 / (1 + np.exp(7.5)), 1e-5)
+
+
+def test_a_row_does_not_depend_on_its_batch():
+    student = random_student([40, 70, 70, 5], centred=1)
+    x = np.r_[random_rows(30, 40, 0.05), 1e4 * random_rows(30, 40, 1)]
+    alone = np.concatenate([student.logits(row[None]) for row in x])
+    for order in (slice(None), slice(None, None, -1)):
+        np.testing.assert_allclose(student.logits(x[order]), alone[order], rtol=1e-4, atol=1e-2)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("density", [0.05, 1])
+@pytest.mark.parametrize("centred", [None, 0, 1])
+def test_no_relu_or_pruning_hides_a_bad_value(bad, density, centred):
+    network = random_network([21, 32, 3], centred=centred)
+    network.weights[0][:] = -np.abs(network.weights[0])
+    network.weights[0][20] = 0
+    student = Student(network, [0, 1, 2])
+    for rows, row, column in [(1, 0, 0), (1, 0, 20), (9, 8, 20), (200, 150, 3)]:
+        x = random_rows(rows, 21, density)
+        x[row, column] = bad
+        for form in (x, sp.csr_array(x)):
+            with pytest.raises(ValueError, match="NaN or infinity"):
+                student.logits(form)
+
+
+def test_values_that_overflow_are_refused():
+    student = Student(
+        Network(
+            [np.float32([[4.0] * 3]), np.ones((3, 2), "f4")], [np.zeros(3, "f4"), np.zeros(2, "f4")]
+        ),
+        [0, 1],
+    )
+    with pytest.raises(ValueError, match="overflow"):
+        student.logits([[3e38]])
+    with pytest.raises(ValueError, match="too large"):
+        student.logits([[1e300]])
+
+
+@pytest.mark.parametrize(
+    "x", [np.zeros((2, 9), "f4"), np.zeros((0, 9), "f4"), sp.csr_array((2, 9), dtype="f4")]
+)
+def test_a_wrong_width_is_named(x):
+    with pytest.raises(ValueError, match="Got 9 features; this student expects 10"):
+        random_student([10, 4, 2]).logits(x)
+
+
+@pytest.mark.parametrize(
+    "x", [[["a"] * 10], np.zeros((1, 1, 10)), None, np.zeros((1, 10), complex)]
+)
+def test_things_that_are_not_rows_are_refused(x):
+    with pytest.raises(ValueError, match="Expected numbers"):
+        random_student([10, 4, 2]).logits(x)
+
+
+@pytest.mark.parametrize(("index", "dtype"), [(10, "i4"), (-1, "i4"), (2**32 + 1, "i8")])
+def test_a_sparse_index_out_of_range_is_refused(index, dtype):
+    x = sp.csr_array(np.eye(1, 10, dtype="f4"))
+    x.indices, x.indptr = np.array([index], dtype), x.indptr.astype(dtype)
+    with pytest.raises(ValueError, match="out of range"):
+        random_student([10, 4, 2]).logits(x)
+
+
+def test_a_broken_indptr_is_refused():
+    x = sp.csr_array(np.eye(2, 10, dtype="f4"))
+    x.indptr[-1] = 1000
+    with pytest.raises(ValueError, match="indptr"):
+        random_student([10, 4, 2]).logits(x)
+
+
+def test_every_layout_gives_the_same_answer():
+    student, x = random_student([12, 20, 3], centred=0.1), np.round(4 * random_rows(9, 12, 0.5))
+    frozen, wide = x.copy(), np.repeat(x, 2, axis=1)
+    frozen.flags.writeable = False
+    cells = sp.coo_array(x)
+    halves = np.repeat(cells.data / 2, 2), np.repeat(cells.col, 2), 2 * sp.csr_array(x).indptr
+    forms = [frozen, wide[:, ::2], np.asfortranarray(x), x.astype(">f4"), x.astype(int), x.tolist()]
+    forms += [sp.csc_matrix(x), cells, sp.csr_matrix(x, dtype=float), sp.csr_array(halves, x.shape)]
+    for form in forms:
+        np.testing.assert_allclose(student.logits(form), student.logits(x), **CLOSE)
+    assert forms[-1].nnz == 2 * cells.nnz  # the caller's matrix is left alone
+
+
+def test_threads_share_a_student_and_large_batches_split():
+    ids = list(range(50))
+    student, x = random_student([64, 128, 128, 4], threads=4, ids=ids), random_rows(5003, 64, 1)
+    lists = [[n % 70, n % 11] for n in range(len(x))]
+    expected = student.network.activations(x, padded_keys(lists))[-1]
+    with ThreadPoolExecutor(6) as pool:
+        for logits in pool.map(lambda form: student.logits(form, lists), [x, sp.csr_array(x)] * 6):
+            np.testing.assert_allclose(logits, expected, **CLOSE)
+    x[-1, 0] = np.nan
+    with pytest.raises(ValueError, match="NaN"):
+        student.logits(x)
+
+
+def test_the_kernel_releases_the_gil():
+    student, x = random_student([256, 512, 512, 4], threads=1), random_rows(20_000, 256, 1)
+    student.logits(x[:1])
+    worker, turns = threading.Thread(target=student.logits, args=[x]), 0
+    worker.start()
+    while worker.is_alive():
+        worker.join(1e-4)
+        turns += 1
+    assert turns > 10
+
+
+@given(
+    st.lists(
+        st.lists(st.sampled_from([0, 7, "7", "007", "a", "zz", 10**30, -1, 99]), max_size=30),
+        min_size=1,
+        max_size=9,
+    )
+)
+def test_context_is_the_mean_of_known_neighbours(lists):
+    ids = [0, "7", "007", "a", 10**30]
+    student, x = random_student([6, 9, 3], ids=ids), random_rows(len(lists), 6, 1)
+    network, vectors = (
+        student.network,
+        dict(zip(map(str, ids), student.network.context.vectors, strict=True)),
+    )
+    known = [[vectors[str(n)] for n in row if str(n) in vectors] or [np.zeros(3)] for row in lists]
+    joined = np.c_[x, [np.mean(row, axis=0) for row in known]]
+    expected = Network(network.weights, network.biases).activations(joined)[-1]
+    for form in (lists, lists, tuple(map(tuple, lists))):  # the second call finds cached keys
+        np.testing.assert_allclose(student.logits(x, form), expected, **CLOSE)
+
+
+def test_neighbours_in_other_forms_and_wrong_ones():
+    student, x = random_student([6, 9, 3], ids=range(20)), random_rows(2, 6, 1)
+    expected = student.logits(x, [[1, 2], [3]])
+    for form in (np.array([[1, 2], [3, -1]]), [np.array([1, 2]), {3}], [[1.0, np.int8(2)], ["3"]]):
+        np.testing.assert_array_equal(student.logits(x, form), expected)
+    np.testing.assert_array_equal(student.logits(x, [[], [500]]), student.logits(x))
+    for wrong in ([[1]], [1, 2], ["12", "3"], [[[1]], []], 5):
+        with pytest.raises(ValueError, match="neighbo"):
+            student.logits(x, wrong)
+    with pytest.raises(ValueError, match="--student context"):
+        random_student([6, 3]).logits(x, [[], []])
+
+
+def test_a_copy_outlives_its_original():
+    student, x = random_student([8, 8, 2]), random_rows(3, 8)
+    expected, copied = student.logits(x), copy.deepcopy(student)
+    del student
+    np.testing.assert_array_equal(copied.logits(x), expected)
+
+
+def test_wide_vectors_and_no_writable_cache(tmp_path):
+    """Compiles the AVX-512 tiling for this CPU, from an install with nowhere to cache."""
+    shutil.copytree(
+        Path(rkd.__file__).parent, tmp_path / "rkd", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    simd = tmp_path / "rkd/runtime/simd.py"
+    simd.write_text(simd.read_text().replace("else 8", "else 16"))
+    for blocked in ("rkd/runtime/__pycache__", "home"):
+        (tmp_path / blocked).touch()
+    random_student([37, 150, 70, 5]).save(tmp_path / "student")
+    script = """
+import sys, numpy as np, rkd
+from rkd.runtime import forward, simd
+student, x = rkd.load("student"), np.random.default_rng(0).normal(size=(11, 37))
+for rows in (x, x[:1]):
+    assert np.allclose(student.logits(rows), student.network.activations(rows)[-1], atol=1e-4)
+assert simd.LANES == 16 and forward._dense.stats.cache_path is None and "torch" not in sys.modules
+"""
+    nowhere = dict.fromkeys(
+        ["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(tmp_path / "home/cache")
+    )
+    python("-c", script, cwd=tmp_path, env=os.environ | nowhere)

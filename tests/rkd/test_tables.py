@@ -1,0 +1,285 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pyarrow import parquet
+
+from builders import edge_rows, node_rows, write_folder, write_rows
+from rkd.arrays import to_dense
+from rkd.data.folder import Columns
+from rkd.data.load import load_graph
+from rkd.tables.cells import as_numbers
+from rkd.tables.encode import encode_frame
+from rkd.tables.file import TableFile
+
+
+def same_graph(first, second):
+    np.testing.assert_array_equal(to_dense(first.x), to_dense(second.x))
+    assert (first.adjacency != second.adjacency).nnz == 0
+    for part in ("y", "ids", "classes", "train", "val", "test"):
+        np.testing.assert_array_equal(getattr(first, part), getattr(second, part))
+
+
+@pytest.fixture
+def clean(tmp_path):
+    return load_graph(write_folder(tmp_path / "clean"))
+
+
+def with_column(name, cells):
+    return [[*row, cell] for row, cell in zip(node_rows(), [name, *cells], strict=True)]
+
+
+def test_each_kind_of_column_is_read_as_written(clean):
+    assert clean.classes == ["007", "NA", "café"]
+    assert clean.ids[7] == "007"
+    kinds = [(column.name, column.kind, column.width) for column in clean.encoding.columns]
+    assert kinds == [
+        ("score", "number", 2),
+        ("visits", "number", 1),
+        ("active", "number", 1),
+        ("city", "category", 3),
+    ]
+    row = node_rows()[2]
+    np.testing.assert_allclose(to_dense(clean.x)[1], [float(row[2]), 0, float(row[3]), 0, 1, 0, 0])
+    np.testing.assert_allclose(to_dense(clean.x)[5, :2], [clean.encoding.columns[0].fill[0], 1])
+    assert (len(clean.train), len(clean.val), len(clean.test)) == (36, 12, 12)
+
+
+def _header(change):
+    return lambda text: change(text.partition("\n")[0]) + "\n" + text.partition("\n")[2]
+
+
+SAVED = {
+    "byte-order mark": lambda text: "\ufeff" + text,
+    "CRLF": lambda text: text.replace("\n", "\r\n"),
+    "CR": lambda text: text.replace("\n", "\r"),
+    "semicolons and decimal commas": lambda text: text.replace(",", ";").replace(".", ","),
+    "semicolons and decimal points": lambda text: text.replace(",", ";"),
+    "tabs": lambda text: text.replace(",", "\t"),
+    "a title": lambda text: "\ufeffExport, March 2026\n\n" + text,
+    "a padded title": lambda text: (
+        "Export" + "," * text.partition("\n")[0].count(",") + "\n" + text
+    ),
+    "empty rows": lambda text: text.replace("\n010", "\n\n,,,,,\n,\n  \n010") + "\n\n",
+    "headers in capitals": _header(lambda line: " " + line.upper().replace(",", " , ")),
+    "spaces after commas": lambda text: text.replace(",", ", "),
+    "no last newline": str.rstrip,
+    "row numbers": lambda text: "".join(
+        f"{n or ''},{line}\n" for n, line in enumerate(text.splitlines())
+    ),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_files_as_people_save_them(tmp_path, clean, form):
+    folder = write_folder(tmp_path / "saved")
+    for path in folder.iterdir():
+        path.write_bytes(SAVED[form](path.read_text()).encode())
+    same_graph(load_graph(folder), clean)
+
+
+def test_parquet_matches_csv(tmp_path, clean):
+    folder = write_folder(tmp_path / "g")
+    for name in ("nodes", "edges"):
+        text = dict.fromkeys(["id", "label", "source", "target"], str)
+        frame = pd.read_csv(
+            folder / f"{name}.csv", dtype=text, keep_default_na=False, na_values=[""]
+        )
+        frame.to_parquet(folder / f"{name}.parquet")
+        (folder / f"{name}.csv").unlink()
+    same_graph(load_graph(folder), clean)
+
+
+def test_edges_join_by_id_however_they_are_listed(tmp_path, clean):
+    header, *edges = edge_rows()
+    messy = [*edges[::-1], *(edge[::-1] for edge in edges[:9]), *edges[:5], ["004", "004"]]
+    for rows in (
+        [header, *messy],
+        [["from", "to"], *messy],
+        edges,
+        [["w", "Target", "Source"], *(["1", *e] for e in edges)],
+    ):
+        same_graph(load_graph(write_folder(tmp_path / "g", edges=rows)), clean)
+    assert load_graph(write_folder(tmp_path / "g", edges=[header])).adjacency.nnz == 0
+
+
+def test_lists_tokens_and_columns_that_are_left_out(tmp_path):
+    count, folder = 60, write_folder(tmp_path / "g")
+    (folder / "nodes.csv").unlink()
+    columns = {
+        "id": [f"{n:03d}" for n in range(count)],
+        "label": [None if n > 50 else "ab"[n % 2] for n in range(count)],
+        "embedding": [None if n == 3 else [n, 0.5] for n in range(count)],
+        "as_text": [f"[{n}.5 -1.]" for n in range(count)],
+        "tags": [["x", "y z"][: n % 3] for n in range(count)],
+        "zip": [["01234", "99999"][n % 2] for n in range(count)],
+        "name": [f"node {n}" for n in range(count)],
+    }
+    parquet.write_table(pa.table(columns), folder / "nodes.parquet")
+    (folder / "features.json").write_text(
+        json.dumps({f"{n:03d}": [n % 4, 2, 2] for n in range(count)[::-1]})
+    )
+    graph = load_graph(folder)
+    np.testing.assert_array_equal(to_dense(graph.x)[5], [5, 0.5, 5.5, -1, 1, 1, 0, 1, 0, 1, 1, 0])
+    assert graph.notes == ("Column 'name' is left out: its values are all or mostly different.",)
+    assert (graph.y[51:] == -1).all()
+
+
+def test_frames_match_by_name_and_cope_with_new_values(clean):
+    frame = pd.DataFrame(
+        {
+            " CITY": ["Oslo", "Atlantis"],
+            "active": [True, False],
+            "other": 1,
+            "visits": [3, 4],
+            "score": [0.5, None],
+        }
+    )
+    fill = clean.encoding.columns[0].fill[0]
+    np.testing.assert_allclose(
+        encode_frame(frame, clean.encoding, 7), [[0.5, 0, 3, 1, 0, 1, 0], [fill, 1, 4, 0, 0, 0, 0]]
+    )
+    with pytest.raises(ValueError, match="no column 'visits'"):
+        encode_frame(frame.drop(columns="visits"), clean.encoding, 7)
+
+
+def test_a_given_split_is_kept_and_rare_classes_train(tmp_path):
+    rows = with_column("Split", ["train"] * 30 + ["Valid"] * 10 + ["test"] * 15 + [""] * 5)
+    graph = load_graph(write_folder(tmp_path / "g", rows))
+    assert [nodes.tolist() for nodes in (graph.train, graph.val, graph.test)] == [
+        [*range(30)],
+        [*range(30, 40)],
+        [*range(40, 55)],
+    ]
+    assert graph.x.shape[1] == 7
+    rows = node_rows()
+    rows[9][1] = "rare"
+    assert 8 in load_graph(write_folder(tmp_path / "g", rows)).train
+
+
+def test_hidden_nodes_do_not_shape_the_encoding(tmp_path):
+    graph = load_graph(write_folder(tmp_path / "g"), fold=0)
+    from rkd.data.splits import hidden_fifth
+
+    rows = node_rows()
+    for node in hidden_fifth(graph.test, 0):
+        rows[node + 1][2], rows[node + 1][5] = "1000", "Hidden"
+    assert load_graph(write_folder(tmp_path / "g", rows), fold=0).encoding == graph.encoding
+
+
+def changed(row, column, value):
+    rows = node_rows()
+    rows[row][column] = value
+    return rows
+
+
+@pytest.mark.parametrize(
+    ("nodes", "message"),
+    [
+        (changed(3, 0, "001"), "nodes.csv, column 'id': id '001' is repeated"),
+        (changed(3, 0, ""), "column 'id': the id in row 3 .* is empty"),
+        (changed(3, 0, "x"), "edges.csv, column 'source': node '002' is not in"),
+        (changed(3, 2, "oops"), "nodes.csv, column 'score': 'oops' is not a number"),
+        (changed(3, 2, "-inf"), "nodes.csv, column 'score': holds -inf"),
+        (changed(3, 2, "1e60"), "column 'score': holds 1e\\+60"),
+        (changed(0, 1, "kind"), "no column 'label'.*--label-column"),
+        (changed(0, 2, " Visits"), "more than one column named"),
+        (
+            [node_rows()[0], *([r[0], "a", *r[2:]] for r in node_rows()[1:])],
+            "column 'label': has fewer than two classes",
+        ),
+        (with_column("split", ["train,test"] * 60), "column 'split': 'train,test' is not"),
+        (
+            [*with_column("split", ["train"] * 60), [*node_rows()[1], "test"]],
+            "'000' is repeated, so the splits overlap",
+        ),
+        (
+            [
+                [*row, *(["1", "1"] if n else ["train_mask", "test_mask"])]
+                for n, row in enumerate(node_rows())
+            ],
+            "masks overlap, at id '000'",
+        ),
+        ([*node_rows(), ["Total", "60"]], "Expected 6 columns, got 2: Total,60"),
+        (
+            with_column("v", ["[1.5, 2]"] * 59 + ["[1.5]"]),
+            "column 'v': has a list of 1 numbers where 2",
+        ),
+        ([row[:2] for row in node_rows()], "no feature columns"),
+        (node_rows()[:1], "has no rows"),
+    ],
+)
+def test_mistakes_are_named(tmp_path, nodes, message):
+    with pytest.raises(ValueError, match=message):
+        load_graph(write_folder(tmp_path / "g", nodes))
+
+
+@pytest.mark.parametrize(
+    ("file", "data", "message"),
+    [
+        ("nodes.csv", "id,label\n1,caf\xe9\n".encode("latin-1"), "not UTF-8"),
+        ("nodes.csv", b"", "is empty"),
+        ("nodes.tsv", b"id\tlabel\n", "needs one of nodes.csv"),
+        ("features.json", b'{"000": [1], "000": [2]}', "lists id '000' more than once"),
+        ("features.json", b'{"000": [-1]}', "whole numbers from 0"),
+        ("features.json", b'{"0": [1]}', "No id in"),
+    ],
+)
+def test_unreadable_files_are_named(tmp_path, file, data, message):
+    (write_folder(tmp_path) / file).write_bytes(data)
+    with pytest.raises(ValueError, match=message):
+        load_graph(tmp_path)
+
+
+def test_limits_are_refused(tmp_path):
+    rows = [["id", "label", "kind", "many"], *([n, n % 2, f"k{n // 2}", n] for n in range(20_004))]
+    folder = write_folder(tmp_path, rows, [["source", "target"], [0, 1]])
+    with pytest.raises(ValueError, match="'kind', has 10,002 categories; the limit is 10,000"):
+        load_graph(folder)
+    with pytest.raises(ValueError, match="20,004 classes; the limit is 1,000"):
+        load_graph(folder, columns=Columns(label="many"))
+    assert load_graph(folder, columns=Columns(ignore=("Kind",))).x.shape == (20_004, 1)
+
+
+@pytest.mark.parametrize(
+    ("text", "decimal", "expected"),
+    [
+        ("id;v\na;1.234,5\nb;2.000\n", None, [1234.5, 2000]),
+        ('id,v\na,"1,234.5"\nb,"2,000"\n', None, [1234.5, 2000]),
+        ("id;v;w\na;1,234;0.5\n", None, [1234]),
+        ("id;v\na;1,234\n", None, [1.234]),
+        ("id,v\na,1.234\nb,N/A\nc,Yes\n", None, [1.234, np.nan, 1]),
+        ("id;v\na;1.234\n", ",", [1234]),
+        ("id;v\na;1.234\n", None, "--decimal"),
+        ('id,v\na,"1,234"\n', None, "--decimal"),
+        ("id;v\na;1,5\nb;2.5\n", None, "mixes decimal marks"),
+    ],
+)
+def test_decimal_marks(tmp_path, text, decimal, expected):
+    (tmp_path / "t.csv").write_text(text)
+    table = TableFile(tmp_path / "t.csv", ["id"], decimal).read()
+    if isinstance(expected, str):
+        with pytest.raises(ValueError, match=expected):
+            as_numbers(table, "v")
+    else:
+        np.testing.assert_allclose(as_numbers(table, "v"), expected, rtol=1e-6)
+
+
+@given(
+    cells=st.lists(
+        st.tuples(st.text('ab0 ,;"\n\té|', max_size=8), st.floats(-1e6, 1e6, width=32)),
+        min_size=1,
+        max_size=12,
+    ),
+    delimiter=st.sampled_from(",;\t"),
+)
+def test_any_text_and_number_comes_back(tmp_path_factory, cells, delimiter):
+    rows = [["id", "v"], *([text, f"{value:.9e}"] for text, value in cells)]
+    path = write_rows(tmp_path_factory.getbasetemp() / "any.csv", rows, delimiter=delimiter)
+    table = TableFile(path, ["id"]).read()
+    assert table["id"].to_pylist() == [text for text, _ in cells]
+    np.testing.assert_array_equal(as_numbers(table, "v"), np.float32([value for _, value in cells]))

@@ -1,0 +1,112 @@
+"""Small synthetic inputs that tests share."""
+
+import csv
+import subprocess
+import sys
+from itertools import pairwise
+
+import numpy as np
+import scipy.sparse as sp
+
+from rkd.context import Context, node_keys
+from rkd.network import Network, round_to_bfloat16
+from rkd.samples import Sample
+from rkd.scaling import Scaling
+from rkd.student import Student
+
+QUICK = {"effort": 0.1, "teacher": "gcn", "hidden": 32, "progress": False}
+QUICK_FLAGS = ["--effort", "0.1", "--teacher", "gcn", "--hidden", "32"]
+
+
+def random_network(widths, seed=0, halved=True, centred=None, ids=None, pruned=0.0):
+    """`centred` is the share of columns that scaling centres; `ids` gives it a context."""
+    rng = np.random.default_rng(seed)
+    context = None
+    if ids is not None:
+        context = Context(node_keys(ids), rng.random((len(ids), widths[-1]), np.float32))
+    shapes = list(pairwise([widths[0] + (context.width if context else 0), *widths[1:]]))
+    weights = [(rng.normal(size=shape) / np.sqrt(shape[0])).astype(np.float32) for shape in shapes]
+    blocks = rng.random((shapes[0][0], -(-shapes[0][1] // 16))) >= pruned
+    weights[0] *= np.repeat(blocks, 16, axis=1)[:, : shapes[0][1]]
+    biases = [rng.normal(scale=0.3, size=width).astype(np.float32) for width in widths[1:]]
+    scaling = None
+    if centred is not None:
+        gain = rng.random(widths[0]) * (rng.random(widths[0]) < 0.3)
+        center = rng.normal(size=widths[0]) * (rng.random(widths[0]) < centred)
+        scaling = Scaling(*np.float32([gain, center, 0.5 + rng.random(widths[0])]))
+    weights = [round_to_bfloat16(weight) for weight in weights] if halved else weights
+    return Network(weights, biases, scaling, context)
+
+
+def random_student(widths, threads=None, **options):
+    profile = {"density": 0.2, "nonzeros_p99": 8}
+    network = random_network(widths, **options)
+    return Student(network, list(range(widths[-1])), None, profile, threads=threads)
+
+
+def random_rows(rows, width, density=0.2, seed=1):
+    rng = np.random.default_rng(seed)
+    return np.float32(rng.normal(size=(rows, width)) * (rng.random((rows, width)) < density))
+
+
+def sample_of(x, neighbors=None):
+    return Sample(sp.csr_array(x), neighbors, np.arange(len(x)))
+
+
+def save_run(folder, student, neighbors=None):
+    """A run folder with a student and rows, without training."""
+    student.save(folder / "student")
+    sample_of(random_rows(300, student.num_features), neighbors).save(folder)
+    return folder
+
+
+def small_graph(nodes=240, features=12, classes=3, seed=0):
+    """The arrays of an .npz with dense features."""
+    rng = np.random.default_rng(seed)
+    y = np.arange(nodes) % classes
+    x = np.float32(rng.normal(size=(nodes, features)) + 1.5 * np.eye(classes, features)[y])
+    source = rng.integers(nodes, size=4 * nodes)
+    target = (source + classes * rng.integers(1, nodes // classes, size=len(source))) % nodes
+    role = rng.permutation(nodes) / nodes
+    masks = {
+        "train_mask": role < 0.2,
+        "val_mask": (role >= 0.2) & (role < 0.4),
+        "test_mask": role >= 0.4,
+    }
+    return {"x": x, "y": y, "edge_index": np.stack([source, target]), **masks}
+
+
+def node_rows(count=60):
+    """A header and rows with every common kind of column."""
+    rng, labels = np.random.default_rng(0), ["NA", "007", "café"]
+    rows = [["id", "label", "score", "visits", "active", "city"]]
+    for n in range(count):
+        score = "" if n % 11 == 5 else f"{n % 3 + rng.normal(scale=0.3):.2f}"
+        city = ["Oslo", "Lima", "São Paulo"][(n + (n % 7 == 0)) % 3]
+        visits, active = str(int(rng.lognormal(3, 2.5))), ["true", "false"][n % 2]
+        rows.append([f"{n:03d}", labels[n % 3], score, visits, active, city])
+    return rows
+
+
+def edge_rows(count=60):
+    return [["source", "target"], *([f"{n:03d}", f"{(n + 3) % count:03d}"] for n in range(count))]
+
+
+def write_rows(path, rows, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, **{"lineterminator": "\n", **options}).writerows(rows)
+    return path
+
+
+def write_folder(folder, nodes=None, edges=None):
+    write_rows(folder / "nodes.csv", nodes or node_rows())
+    write_rows(folder / "edges.csv", edges or edge_rows())
+    return folder
+
+
+def python(*arguments, check=True, **options):
+    command = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    assert not check or done.returncode == 0, done.stderr[-3000:]
+    return done

@@ -1,0 +1,187 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+import torch
+from torch.nn import functional
+
+from builders import random_rows, small_graph
+from rkd.teachers.catalog import FULL_BATCH
+from rkd.teachers.loop import Session, fit
+from rkd.teachers.operators import adjacency_of, with_loops
+from rkd.teachers.pretrain import augment, losses, protocols
+from rkd.teachers.pretrain import corpus as corpora
+from rkd.teachers.pretrain.corpus import Corpus
+from rkd.teachers.pretrain.gpa import PAIRS, hypergradient
+from rkd.teachers.pretrain.graphmae import Decoder, with_token
+from rkd.teachers.pretrain.perturbgcl import weight_prune
+from rkd.teachers.pretrain.registry import INITIALISERS, embeddings, initialiser_for, untrained
+from rkd.teachers.pretrain.s2gae import mask_edges
+from rkd.teachers.sparse import Sparse, as_features
+
+CPU = torch.device("cpu")
+
+
+def one_graph():
+    arrays = small_graph(90)
+    return Corpus(
+        sp.csr_array(arrays["x"] * (arrays["x"] > 0.5)), adjacency_of(arrays["edge_index"], 90)
+    )
+
+
+def rings(count=24, size=10):
+    nodes = np.arange(count * size)
+    edges = np.stack([nodes, nodes // size * size + (nodes + 1) % size])
+    return Corpus(1 + random_rows(len(nodes), 5, 1), adjacency_of(edges, len(nodes)), nodes // size)
+
+
+def small(name, corpus, kind=None):
+    method = initialiser_for(name, corpus, kind)
+    return replace(
+        method,
+        architecture=replace(method.architecture, hidden_channels=16),
+        schedule=replace(method.schedule, epochs=4, learning_rate=0.01),
+    )
+
+
+def test_losses_by_hand():
+    eye, flipped = torch.eye(2), torch.tensor([[1.0, 0], [1, 1]])
+    assert float(losses.scaled_cosine_error(torch.tensor([1, 0.5, -1]), 2)) == pytest.approx(
+        4.25 / 3
+    )
+    assert float(losses.info_nce(eye, 3 * eye, 0.5)) == pytest.approx(np.log(1 + np.exp(-2)))
+    torch.testing.assert_close(
+        losses.graph_contrast(eye, flipped, 0.5), torch.tensor([2**0.5 - 2, -(2**0.5)])
+    )
+    assert float(losses.edge_loss(torch.tensor([0.0]), torch.tensor([np.log(3)]))) == pytest.approx(
+        np.log(8)
+    )
+    # In blocks of two, a row meets one negative however many rows there are.
+    assert float(losses.info_nce(torch.eye(6), torch.eye(6), 0.5, block=2)) == pytest.approx(
+        np.log(1 + np.exp(-2))
+    )
+
+
+def test_weight_prune_drops_the_smallest():
+    assert weight_prune(torch.tensor([[1.0, -4], [3, -2]]), 0.5).tolist() == [[0, -4], [3, 0]]
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+def test_the_decoders_shortcut_equals_a_real_gat(form):
+    torch.manual_seed(0)
+    graph, decoder, codes, nodes = (
+        one_graph(),
+        Decoder(6, 12),
+        torch.randn(90, 6),
+        np.arange(0, 90, 3),
+    )
+    decoder.gat.conv.bias.data.normal_()
+    x, edge_index = (
+        graph.x.toarray(),
+        torch.from_numpy(np.array(graph.adjacency.nonzero(), np.int64)),
+    )
+    expected = functional.cosine_similarity(
+        decoder.gat.conv(codes, edge_index), torch.from_numpy(x)
+    )[nodes]
+    hop = Sparse.of(with_loops(graph.adjacency)[nodes], CPU)
+    found = decoder.cosines([codes], hop, torch.from_numpy(nodes), as_features(form(x[nodes]), CPU))
+    torch.testing.assert_close(found[0], expected, atol=1e-5, rtol=1e-4)
+    masked, token = torch.arange(90.0) % 2, torch.randn(12)
+    replaced = with_token(as_features(form(x), CPU), masked, token) @ torch.eye(12)
+    torch.testing.assert_close(
+        replaced, torch.where(masked[:, None] > 0, token, torch.from_numpy(x))
+    )
+
+
+def test_the_target_network_is_a_moving_average():
+    objective = untrained(small("graphmae2", one_graph()), one_graph(), Session())
+    online, target = (
+        next(model.parameters()) for model in (objective.encoder, objective.target_encoder)
+    )
+    before = target.clone()
+    online.data.add_(1)
+    objective.after_update()
+    torch.testing.assert_close(target, before + 0.01)
+
+
+@pytest.mark.parametrize("directed", [False, True])
+def test_masked_edges_are_hidden(directed):
+    adjacency = one_graph().adjacency
+    visible, hidden = mask_edges(adjacency, 0.5, directed, np.random.default_rng(0))
+    assert not visible.toarray()[hidden[1], hidden[0]].any()
+    assert visible.toarray()[hidden[0], hidden[1]].any() == directed
+    assert visible.nnz + hidden.shape[1] * (2 - directed) == adjacency.nnz
+
+
+def test_held_out_links_are_not_trained_on():
+    adjacency = one_graph().adjacency
+    visible, positive, negative = protocols.hold_out_links(adjacency, np.random.default_rng(0))
+    assert (
+        adjacency[*positive].all()
+        and not visible[*positive].any()
+        and not adjacency[*negative].any()
+    )
+
+
+def test_each_augmentation_changes_a_fifth_of_each_graph():
+    graphs, rng = rings(), np.random.default_rng(0)
+    same, dropped, perturbed, local, masked = (
+        change(graphs, rng) for change in augment.AUGMENTATIONS
+    )
+    assert same is graphs and len({tuple(pair) for pair in PAIRS}) == 15
+    assert set(np.diff(dropped.bounds)) == set(np.diff(local.bounds)) == {8}
+    assert local.adjacency.nnz == 24 * 14 > dropped.adjacency.nnz  # an unbroken arc of each ring
+    rows, columns = perturbed.adjacency.nonzero()
+    assert (rows // 10 == columns // 10).all() and (
+        perturbed.adjacency != graphs.adjacency
+    ).nnz > 24
+    assert (~masked.x.any(axis=1)).reshape(24, 10).sum(1).tolist() == [2] * 24
+
+
+def test_gpas_finite_difference_matches_autograd():
+    torch.manual_seed(0)
+    w, theta, data = (torch.randn(4, dtype=torch.float64, requires_grad=True) for _ in range(3))
+
+    def loss(w, shift):
+        return (theta * w).softmax(0) @ (w * data.detach() + shift).sin()
+
+    stepped = w - 0.5 * torch.autograd.grad(loss(w, 0), w, create_graph=True)[0]
+    (exact,), (first_order,) = (
+        torch.autograd.grad(loss(at, 1), theta) for at in (stepped, stepped.detach())
+    )
+    before = w.detach().clone()
+    (found,) = hypergradient(lambda: loss(w, 0), lambda: loss(w, 1), [w], [theta], 0.5)
+    torch.testing.assert_close(found, exact, atol=1e-5, rtol=1e-3)
+    assert not torch.allclose(first_order, exact, atol=1e-3)
+    assert torch.equal(w, before)
+
+
+@pytest.mark.parametrize("name", INITIALISERS)
+@pytest.mark.parametrize("shape", ["graph", "clusters", "set"])
+def test_every_initialiser_lowers_its_loss(monkeypatch, name, shape):
+    if shape == "clusters":
+        monkeypatch.setattr(corpora, "MOST_NODES_IN_ONE_BATCH", 80)
+        monkeypatch.setattr(corpora, "_CLUSTER_SIZE", 10)
+    monkeypatch.setattr("rkd.teachers.pretrain.gpa.GRAPHS_IN_A_BATCH", 16)
+    corpus = rings() if shape == "set" else one_graph()
+    method = small(name, corpus)
+    objective = untrained(method, corpus, Session())
+    history = fit(objective, method.schedule, Session(), name)
+    assert history.losses[-1] < history.losses[0]
+    assert len(embeddings(objective.encoder, corpus, method.all_layers)) == (
+        24 if shape == "set" else 90
+    )
+
+
+@pytest.mark.parametrize("name", ["graphmae2", "s2gae", "perturbgcl", "gpa"])
+@pytest.mark.parametrize("kind", FULL_BATCH)
+def test_every_teachers_layers_get_a_gradient(name, kind):
+    corpus = one_graph()
+    if (name, kind) == ("s2gae", "sgc"):
+        with pytest.raises(ValueError, match="has only one"):
+            untrained(small(name, corpus, kind), corpus, Session())
+        return
+    objective = untrained(small(name, corpus, kind), corpus, Session()).train()
+    objective(0, np.random.default_rng(0)).backward()
+    assert all(p.grad.abs().sum() > 0 for p in objective.encoder.parameters() if p.dim() == 2)
