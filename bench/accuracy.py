@@ -56,7 +56,7 @@ _encoders: dict[tuple[str, str | None, int], tuple[Encoder | None, float]] = {}
 
 
 def _graph(data: str, seed: int, label_column: str, labels_per_class: int | None) -> Graph:
-    """A folder of tables gets 20 training and 30 validation nodes a class, like the named graphs."""
+    """Tables get 20 training and 30 validation nodes a class, like the named graphs."""
     graph = load_graph(data, seed, Columns(label=label_column))
     if graph.encoding:
         masks = few_label_masks(graph.y, seed)

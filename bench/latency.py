@@ -203,6 +203,7 @@ def format_latency(report: dict[str, Any]) -> str:
         lines.append(f"rkd over the fastest peer, {inputs} input: {', '.join(ratios)}.")
     shape, hardware = "-".join(map(str, report["student"])), report["hardware"]
     lines.append(
-        f"Student {shape}, {report['rows']} rows, closed loop, fp32, {report['threads']} thread(s), {hardware['cpu']}."
+        f"Student {shape}, {report['rows']} rows, closed loop, fp32, "
+        f"{report['threads']} thread(s), {hardware['cpu']}."
     )
     return "\n".join(lines)

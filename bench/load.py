@@ -180,7 +180,8 @@ def format_load(report: dict[str, Any]) -> str:
         if report["highest_rate"]
         else "none of those tried"
     )
-    return f"{table}\n\nHighest open-loop rate with p99 within {report['p99_budget_us'] / 1e3:g} ms, at batch {report['batch']}: {rate}."
+    budget = f"p99 within {report['p99_budget_us'] / 1e3:g} ms, at batch {report['batch']}"
+    return f"{table}\n\nHighest open-loop rate with {budget}: {rate}."
 
 
 def plot_load(report: dict[str, Any], path: Path) -> None:

@@ -36,9 +36,7 @@ def _check_fp16_range(network: Network, sample: Sample) -> None:
 
 def unchecked_onnx(student: Student, sample: Sample, inputs: Inputs, precision: Precision) -> bytes:
     if precision != "fp32" and not sample.real:
-        raise RkdError(
-            f"{precision} must be checked on real rows: give the run folder, not its student/ alone."
-        )
+        raise RkdError(f"{precision} must be checked on real rows: give the whole run folder.")
     if precision == "fp16":
         _check_fp16_range(student.network, sample)
     ranges = _input_ranges(student.network, sample) if precision == "int8" else None

@@ -52,7 +52,8 @@ def evaluate(
     protocol = protocol or ("probe" if graph else "svm")
     if protocol in ({"svm"} if graph else {"probe", "links"}):
         raise RkdError(
-            f"The {protocol} protocol is not for {'one graph' if graph else 'a set of graphs'}, which {data} is."
+            f"The {protocol} protocol is not for "
+            f"{'one graph' if graph else 'a set of graphs'}, which {data} is."
         )
     if graph and protocol != "links":
         graph.check_trainable()

@@ -118,11 +118,13 @@ def saved_encoder(graph: Graph, settings: Settings) -> Saved | None:
         )
     if columns and description["columns"] and columns != description["columns"]:
         raise RkdError(
-            f"The encoder in {folder} was made for other feature columns or categories than {graph.name} has."
+            f"The encoder in {folder} was made for other feature columns or categories "
+            f"than {graph.name} has."
         )
     if _layer_kind(settings.teacher) not in (None, kind := encoder.architecture.kind):
         raise RkdError(
-            f"The encoder in {folder} has {kind} layers, so it cannot start --teacher {settings.teacher}."
+            f"The encoder in {folder} has {kind} layers, so it cannot start "
+            f"--teacher {settings.teacher}."
         )
     return Saved(encoder, store.stored_scaling(tensors))
 

@@ -8,6 +8,7 @@ from .arrays import Matrix, is_sparse
 from .errors import RkdError
 
 NOT_FINITE = "The features hold NaN or infinity, or a number too large for a 32-bit float."
+BAD_INDEX = "A sparse index is out of range: this student has {features} features."
 _INT32_MAX = 2**31 - 1
 
 

@@ -37,7 +37,7 @@ def fingerprint(settings: object, *arrays: Matrix) -> str:
 
 @contextmanager
 def open_session(settings: Common, out: Path | None, key: str, progress: bool) -> Iterator[Session]:
-    """Joins the other workers under torchrun. Checkpoints lie beside `out` until the block succeeds."""
+    """Joins torchrun's other workers. Checkpoints lie beside `out` until the block succeeds."""
     device = device_for(settings.device)
     joins = int(os.environ.get("WORLD_SIZE", 1)) > 1 and not distributed.is_initialized()
     if joins:

@@ -43,7 +43,8 @@ class Common:
                     else field.type
                 )
                 raise RkdError(
-                    f"{field.name} cannot be {value!r}; it takes {str(wanted).replace('typing.', '')}."
+                    f"{field.name} cannot be {value!r}; "
+                    f"it takes {str(wanted).replace('typing.', '')}."
                 )
         bounds = {
             "seed": (0, 2**63),

@@ -8,7 +8,7 @@ from rkd.arrays import Array, Matrix, is_sparse, pad_cells, padded, to_dense
 from rkd.context import neighbor_lists, padded_keys
 from rkd.errors import RkdError
 from rkd.predictor import Predictor
-from rkd.rows import NOT_FINITE, as_rows
+from rkd.rows import BAD_INDEX, NOT_FINITE, as_rows
 
 from .contract import Contract
 from .transports import open_transport
@@ -76,9 +76,7 @@ class RemoteStudent(Predictor):
                 len(rows.indices)
                 and not 0 <= rows.indices.min() <= rows.indices.max() < self.num_features
             ):
-                raise RkdError(
-                    f"A sparse index is out of range: this student has {self.num_features} features."
-                )
+                raise RkdError(BAD_INDEX.format(features=self.num_features))
             sparse = padded(rows, width) if "indices" in inputs else None
         elif "indices" in inputs:
             cells = np.flatnonzero(rows != 0)

@@ -28,7 +28,7 @@ class Installation:
         return sorted(path.parent.name for path in self._root.glob("backends/*/libtriton_*.so"))
 
     def backend_directory(self, scratch: Path) -> Path:
-        """The wheel keeps a stub for each Python elsewhere, so link the right one beside the backend."""
+        """The wheel keeps each Python's stub elsewhere, so link ours beside the backend."""
         stubs = self._root / "python_backend_stubs"
         if not stubs.is_dir():
             return self._root / "backends"

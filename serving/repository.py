@@ -107,7 +107,8 @@ def _moved(source: Path, target: Path) -> bool:
     except OSError as error:
         if error.errno == errno.EXDEV:
             raise RkdError(
-                "The repository is a mount point, so nothing can move into it in one step. Use a folder inside it."
+                "The repository is a mount point, so nothing can move into it in one step. "
+                "Use a folder inside it."
             ) from None
         if error.errno not in {errno.ENOTEMPTY, errno.EEXIST}:
             raise
@@ -182,7 +183,8 @@ def _build_script(student: Student, deployment: Deployment) -> str:
             + ",".join("{}:{}x{}".format(name, *shapes[place]) for name, shapes in profile.items())
         )
     return (
-        "#!/bin/sh\n# Run this in the Triton container, on the GPU that will serve: a plan loads nowhere else.\n"
+        "#!/bin/sh\n"
+        "# Run in the Triton container, on the GPU that will serve: a plan loads nowhere else.\n"
         'set -e\ncd "$(dirname "$0")"\nPATH="$PATH:/usr/src/tensorrt/bin"\n'
         f"trtexec {shlex.join(flags)}\nmv plan.partial model.plan\n"
     )
@@ -190,7 +192,7 @@ def _build_script(student: Student, deployment: Deployment) -> str:
 
 def _write_requirements(model: Path) -> None:
     lines = [
-        f"# Triton's Python needs these, and rkd {__version__} or later without its other dependencies:",
+        f"# Triton's Python needs these, and rkd {__version__} or later on its own:",
         "#   pip install -r requirements.txt && pip install --no-deps /path/to/rkd",
         *(f"{package}=={metadata.version(package)}" for package in _RUNTIME_PACKAGES),
     ]

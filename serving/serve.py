@@ -75,7 +75,8 @@ def example_request(model: Path, address: Address) -> str:
             for name, kind, data in tensors
         ]
     }
-    return f"{python}\n  curl {address.url()}/v2/models/{model.name}/infer -d {shlex.quote(json.dumps(body))}"
+    url = f"{address.url()}/v2/models/{model.name}/infer"
+    return f"{python}\n  curl {url} -d {shlex.quote(json.dumps(body))}"
 
 
 def serve(source: Path, name: str | None, address: Address, binary: Path | None) -> None:
@@ -89,7 +90,8 @@ def serve(source: Path, name: str | None, address: Address, binary: Path | None)
     ):
         where = ", ".join(f"{service} {address.url(service)}" for service in address.ports)
         print(
-            f"Triton is ready with {model.name}: {where}. Try:\n  {example_request(model, address)}",
+            f"Triton is ready with {model.name}: {where}. "
+            f"Try:\n  {example_request(model, address)}",
             flush=True,
         )
         log.read()

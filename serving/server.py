@@ -47,7 +47,8 @@ class Address:
                 socket.create_server((self.host, port), family=family).close()
             except (OSError, OverflowError) as error:
                 raise RkdError(
-                    f"Cannot listen on port {port} of {self.host}: {error}. Choose another with --{service}-port."
+                    f"Cannot listen on port {port} of {self.host}: {error}. "
+                    f"Choose another with --{service}-port."
                 ) from None
 
     @classmethod

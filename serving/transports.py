@@ -33,7 +33,7 @@ class Transport(Protocol):
 
 
 class _Connection:
-    """One kept-alive HTTP/1.1 connection. General clients take longer than Triton does to answer."""
+    """One kept-alive HTTP/1.1 connection. General clients take longer than Triton itself."""
 
     def __init__(self, host: str, port: int, secure: bool, timeout: float) -> None:
         self.socket = socket.create_connection((host, port), timeout)
@@ -188,7 +188,8 @@ class Grpc:
                 "DEADLINE_EXCEEDED": f"Triton at {self._address} timed out after {self._timeout} s",
             }
             raise RkdError(
-                f"{problems.get(error.code().name, 'Triton refused the request')}: {error.details()}"
+                f"{problems.get(error.code().name, 'Triton refused the request')}: "
+                f"{error.details()}"
             ) from None
 
     def describe(self) -> ServedModel:

@@ -73,7 +73,7 @@ class NeighborSampled(Sampled):
 
 
 class ClusterGcn(Sampled):
-    """Each batch is a few random METIS clusters with the edges between them (Chiang et al. 2019)."""
+    """A batch is a few random METIS clusters and the edges between them (Chiang et al. 2019)."""
 
     def prepare(self, total_steps: int) -> None:
         from .partition import partition

@@ -41,7 +41,7 @@ def _best_of_three(*arguments: object) -> dict[str, Any]:
 
 def whole_commands(bench: Workbench) -> str:
     cora, run = bench.run("cora", "cora"), _table_run(bench)
-    first_answer = "import sys, numpy, rkd; s = rkd.load(sys.argv[1]); s.predict(numpy.zeros((1, s.num_features)))"
+    first_answer = "import sys, rkd; s = rkd.load(sys.argv[1]); s.predict([0] * s.num_features)"
     costs = {
         "rkd --help": bench.once("help", _best_of_three, "-m", "rkd", "--help"),
         "new process to first answer": bench.once(

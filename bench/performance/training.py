@@ -8,9 +8,13 @@ import numpy as np
 
 from rkd.data.load import load_graph
 from rkd.data.splits import SPLITS
+from rkd.distill.evaluation import teacher_scores
+from rkd.distill.experiment import Experiment
+from rkd.settings import Settings
+from rkd.teachers.loop import Session
 
 from ..latency import measure_latency
-from ..tables import format_table
+from ..tables import format_table, mean_and_deviation
 from .workbench import Workbench, timed_process
 
 _SCALES = {
@@ -93,21 +97,26 @@ def at_scale(bench: Workbench) -> str:
         [name, f"{times[name]:,.0f}", f"{times[name] / times['rkd']:,.0f}x"]
         for name in ("rkd", "teacher-sampled", "teacher")
     ]
-    return f"{table}\n\n{format_table(['10 nodes, products-size', 'p50 us', 'over the student'], served)}"
+    header = ["10 nodes, products-size", "p50 us", "over the student"]
+    return f"{table}\n\n{format_table(header, served)}"
+
+
+def _teacher_accuracy(data: str, name: str, seed: int) -> dict[str, Any]:
+    settings = Settings(recipe="paper", teacher=name, seed=seed)
+    experiment = Experiment(load_graph(data, seed), settings, Session(seed))
+    return {"accuracy": teacher_scores(experiment)["test_accuracy"]}
 
 
 def sampled_teachers(bench: Workbench) -> str:
     rows = []
     for data in ("computers", "physics"):
-        for teacher in ("sage", "sampled-sage", "cluster-gcn", "graphsaint"):
-            flags = "--recipe", "paper", "--method", "mlp", "--teacher", teacher
-            cost = bench.distil(f"{data}-{teacher}", data, *flags)
-            rows.append(
-                [
-                    data,
-                    teacher,
-                    f"{100 * _report(bench.folder / f'{data}-{teacher}')['teacher']['test_accuracy']:.1f}",
-                    f"{cost['seconds']:.0f}",
-                ]
-            )
-    return format_table(["graph", "teacher", "test accuracy", "seconds"], rows)
+        names = "sage", "sampled-sage", "cluster-gcn", "graphsaint"
+        found = [
+            [
+                bench.once(f"{data} {name} {seed}", _teacher_accuracy, data, name, seed)["accuracy"]
+                for seed in range(2)
+            ]
+            for name in names
+        ]
+        rows.append([data, *map(mean_and_deviation, found)])
+    return format_table(["graph", "full-batch sage", *names[1:]], rows)

@@ -84,7 +84,8 @@ def export(
     parity = lazily("export.write").export(run, out, format, precision, inputs)
     print(
         f"Wrote {out}. On {parity.rows:,} {'real' if parity.real_rows else 'synthetic'} rows, "
-        f"{parity.agreement:.1%} of predictions agree and logits differ by at most {parity.max_error:.2g}."
+        f"{parity.agreement:.1%} of predictions agree "
+        f"and logits differ by at most {parity.max_error:.2g}."
     )
 
 

@@ -46,7 +46,8 @@ def distill(
         verdict, folder = report["verdict"], shlex.quote(str(out))
         print(*report["data"]["notes"], *verdict["reasons"], verdict["headline"], sep="\n")
         print(
-            f"Report: {out / 'report.html'}\nNext: rkd bench {folder}, or rkd predict {folder} NEW_NODES.csv"
+            f"Report: {out / 'report.html'}\n"
+            f"Next: rkd bench {folder}, or rkd predict {folder} NEW_NODES.csv"
         )
 
 
@@ -63,7 +64,7 @@ def pretrain(
 
     Args:
         data: As for distill, or a TU data set's name, such as mutag.
-        method: graphmae2, graphmae, s2gae, perturbgcl, gpa, or the baselines gpa-random and graphcl.
+        method: graphmae2, graphmae, s2gae, perturbgcl, gpa, gpa-random or graphcl.
         out: The folder to write.
         config: A TOML file of these settings; flags win over it.
         overwrite: Replace the encoder in --out.

@@ -26,7 +26,7 @@ def _download(name: str, root: Path) -> None:
 
 
 def read_graph_set(key: str) -> tuple[Array, Csr, Array, Array]:
-    """Features (one-hot node labels, or else degrees), adjacency, each node's graph, graph labels."""
+    """One-hot node labels (or else degrees), adjacency, each node's graph, and graph labels."""
     name = GRAPH_SETS[key]
     raw = raw_folder(name, partial(_download, name))
 

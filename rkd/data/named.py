@@ -62,7 +62,7 @@ def _planetoid(name: str, seed: int) -> Graph:
 
 
 def _shchur(name: str, dataset: str, file: str, seed: int) -> Graph:
-    """The Amazon and Coauthor graphs. PyG's reader makes their features dense; this one does not."""
+    """The Amazon and Coauthor graphs. PyG's own reader would make their features dense."""
     with np.load(raw_folder(name, _from_pyg_source(dataset, file)) / file) as arrays:
         x, adjacency = (
             sp.csr_array(

@@ -83,7 +83,7 @@ class SecondOpinion:
 def second_opinion(lesson: Lesson) -> SecondOpinion:
     """Pool the teacher with features alone, the neighbours' features and the neighbours' answers.
 
-    The pooling weights are fitted on the meta-set, each node with the view that never saw its label.
+    The weights are fitted on the meta-set, each node with the view that never saw its label.
     """
     task = lesson.task
     mean, smooth = (

@@ -120,7 +120,7 @@ class Experiment:
 
     @cached_property
     def whole_graph_teacher_logits(self) -> Array:
-        """For every node. Hidden nodes are answered with the whole graph, as a GNN would be served."""
+        """For every node. Hidden ones are answered with the whole graph, as a served GNN would."""
         logits = as_logits(self.final.probabilities)
         if not len(self.unseen):
             return logits

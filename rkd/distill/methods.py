@@ -78,7 +78,7 @@ class Entropy(Glnn):
 
 
 class Cluster(Glnn):
-    """Group nodes by predicted class, and drop the fifth of each that is farthest from its centre."""
+    """Group nodes by predicted class, and drop the fifth of each farthest from its centre."""
 
     def __init__(self, lesson: Lesson, student_width: int) -> None:
         super().__init__(lesson, student_width)

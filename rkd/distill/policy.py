@@ -38,7 +38,7 @@ class MetaPolicy(nn.Module):
         self.optimizer = torch.optim.Adam(self.parameters(), lr=0.01, weight_decay=2e-3, fused=True)
 
     def improve(self, states: Tensor, right: Array, steps: int, wrong_worth: float = 1.0) -> None:
-        """Without the batch norm and the entropy bonus, the policy settles on keeping everything."""
+        """Without the batch norm and the entropy bonus, the policy comes to keep everything."""
         states = self.norm.train(len(states) > 1)(states)
         truth = torch.from_numpy(right).to(states)
         worth = wrong_worth + (1 - wrong_worth) * truth

@@ -48,7 +48,7 @@ def run(
     if teacher_logits is not None:
         if settings.setting == "inductive" or settings.init:
             raise RkdError(
-                "Your teacher is trained already, so it can take neither init nor an inductive setting."
+                "Your teacher is trained already, so it takes no init and no inductive setting."
             )
         settings = replace(settings, setting="transductive")
     if out:
@@ -82,7 +82,8 @@ def _checked_logits(given: Any, graph: Graph) -> Array:
     logits = np.asarray(to_numpy(given), np.float32)
     if logits.shape != (expected := (graph.num_nodes, len(graph.classes))):
         raise RkdError(
-            f"teacher_logits has shape {list(logits.shape)}; this graph needs {list(expected)}, a column for each class that has a label."
+            f"teacher_logits has shape {list(logits.shape)}; this graph needs "
+            f"{list(expected)}, a column for each class that has a label."
         )
     if not np.isfinite(logits).all():
         raise RkdError("teacher_logits holds NaN or infinity.")

@@ -132,7 +132,7 @@ class Teaching:
     def _combine(
         self, trained: list[list[_Trained]], splits: list[tuple[Array, Array]]
     ) -> tuple[list[View], list[Member]]:
-        """`trained[teacher][split]` to a view per split, each teacher calibrated on held-out nodes."""
+        """`trained[teacher][split]` to a view per split, calibrated on held-out nodes."""
         labels = np.concatenate([self.task.y[held] for _, held in splits])
         temperatures = [
             fit_temperature(

@@ -21,7 +21,7 @@ _COLUMNS = {
 
 @dataclass(frozen=True)
 class Chart:
-    """Lines in a unit square, drawn by the template; a plotting library would double a short run."""
+    """Lines in a unit square, drawn by the template: a plotting library is slow to import."""
 
     title: str
     x_label: str

@@ -56,12 +56,13 @@ def verdict(report: dict[str, Any]) -> dict[str, Any]:
     elif key == "seen" or (key == "val" and report["val_nodes"] == "seen"):
         tone, headline = (
             "mixed",
-            "Not measured on new nodes: run with --setting inductive and test labels before you ship.",
+            "Not measured on new nodes: before you ship, test with --setting inductive.",
         )
     elif teacher - student > max(_LARGE_GAP, noise):
         tone, headline = (
             "mixed",
-            f"Ship it if you can give up {100 * (teacher - student):.1f} points to the teacher.{hint}",
+            f"Ship it if you can give up {100 * (teacher - student):.1f} points to the "
+            f"teacher.{hint}",
         )
     else:
         tone, headline = (

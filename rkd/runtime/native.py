@@ -8,7 +8,7 @@ import numpy as np
 from rkd.arrays import Array, Csr, is_sparse
 from rkd.errors import RkdError
 from rkd.network import Network
-from rkd.rows import NOT_FINITE, as_rows
+from rkd.rows import BAD_INDEX, NOT_FINITE, as_rows
 
 from . import forward
 from .plan import Plan
@@ -20,7 +20,7 @@ _THREAD_SECONDS = 150e-6
 _FAILURES = {
     forward.NOT_FINITE: NOT_FINITE,
     forward.OVERFLOW: "The features are so large that the logits overflow 32-bit floats.",
-    forward.BAD_INDEX: "A sparse index is out of range: this student has {features} features.",
+    forward.BAD_INDEX: BAD_INDEX,
     forward.BAD_OFFSETS: "The sparse rows' indptr does not fit their indices and values.",
 }
 

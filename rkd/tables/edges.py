@@ -17,7 +17,7 @@ def read_edges(
 ) -> tuple[Table, dict[str, Cells]]:
     """`source` and `target`, else the first two columns, as text by column name.
 
-    A first row that `is_node` recognises, at both ends or at `either_end`, is an edge and no header.
+    A first row that `is_node` recognises, at both ends or at `either_end`, is an edge.
     """
     table = TableFile(path, ("source", "target")).read()
     named = "source" in table and "target" in table

@@ -31,7 +31,7 @@ def encode_frame(frame: Any, encoding: Encoding | None, num_features: int) -> Ma
 def encode(
     table: Table, encoding: Encoding | None, num_features: int, id_column: str = "id"
 ) -> Matrix:
-    """`[rows, num_features]`, sparse if mostly one-hot. Without an encoding, columns go in order."""
+    """`[rows, num_features]`, sparse if mostly one-hot. With no encoding, columns go in order."""
     if encoding is None:
         return _in_order(table, num_features, id_column)
     blocks = [_ENCODERS[column.kind](table, column) for column in encoding.columns]

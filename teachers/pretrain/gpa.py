@@ -75,7 +75,7 @@ def hypergradient(
 ) -> list[Tensor]:
     """d val_loss(w - rate * d train_loss / dw, theta) / d theta, by thesis eq. 2.8 and 2.9.
 
-    `inner` is w and `outer` theta. The second derivative is a central difference of length `radius`.
+    `inner` is w and `outer` theta. The second derivative is a central difference over `radius`.
     """
     origin = [weight.detach().clone() for weight in inner]
 

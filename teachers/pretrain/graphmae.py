@@ -99,7 +99,7 @@ class GraphMae(Pretraining):
 
 
 class GraphMae2(GraphMae):
-    """Adds random re-masking in several views, and prediction of a moving-average target's codes."""
+    """Adds random re-masking in several views, and predicts a moving-average target's codes."""
 
     def __init__(
         self,

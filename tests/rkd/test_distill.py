@@ -259,7 +259,8 @@ def test_a_killed_run_keeps_the_old_one_and_resumes_to_the_same_student(tmp_path
     options = {"recipe": "paper", "effort": 1.0, "teacher": "graphsaint", "hidden": 32}
     expected = distill(tmp_path / "g.npz", progress=False, **options)
     old = distill(tmp_path / "g.npz", tmp_path / "run", **QUICK)
-    script = "import rkd.teachers.loop as loop; from rkd.distill import distill; loop.CHECKPOINT_SECONDS = 0; "
+    script = "import rkd.teachers.loop as loop; from rkd.distill import distill; "
+    script += "loop.CHECKPOINT_SECONDS = 0; "
     script += f"distill('g.npz', 'run', overwrite=True, **{options})"
     with subprocess.Popen(
         [sys.executable, "-c", script], cwd=tmp_path, stderr=subprocess.DEVNULL
