@@ -94,7 +94,7 @@ def _measure(
     if settings.init:
         experiment.encoder, seconds = _encoders[pretrained]
         results.put({"seconds": seconds}, *key, "pretraining")
-    for student in dict.fromkeys(["teacher", *missing]):
+    for student in missing:
         began = time.monotonic()
         if student == "teacher":
             figures = _figures(experiment, evaluation.teacher_scores(experiment))
@@ -103,7 +103,8 @@ def _measure(
                 "rkd" if student == "context" else student, student == "context"
             )
             figures = _figures(experiment, evaluation.outcome_scores(experiment, outcome))
-            figures["policy"] = evaluation.policy_scores(experiment, outcome)
+            if student != "mlp":
+                figures["policy"] = evaluation.policy_scores(experiment, outcome)
             if student == "context":
                 alone = evaluation.student_logits(experiment, outcome.student, context=False)
                 results.put(

@@ -31,6 +31,8 @@ def _onnx(student: Student, inputs: Inputs) -> bytes:
 
 
 class OpenVinoRunner(Runner):
+    """It computes INT64 in 32 bits, so it cannot look up a context student's keys."""
+
     def __init__(self, model: bytes, threads: int) -> None:
         sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]  # its import sends telemetry
         core = require("openvino", "dev").Core()
@@ -100,7 +102,9 @@ RUNNERS = {
     "onnxruntime": Entry(
         lambda s, t: OnnxRunner(_onnx(s, "dense"), "dense", t), needs="onnxruntime"
     ),
-    "openvino": Entry(lambda s, t: OpenVinoRunner(_onnx(s, "dense"), t), needs="openvino"),
+    "openvino": Entry(
+        lambda s, t: OpenVinoRunner(_onnx(s, "dense"), t), needs="openvino", takes_context=False
+    ),
     "torch": Entry(lambda s, _: TorchRunner(s.network), takes_context=False),
     "rkd-sparse": Entry(lambda s, _: NativeRunner(s, "sparse"), "sparse"),
     "onnxruntime-sparse": Entry(

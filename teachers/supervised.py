@@ -1,7 +1,7 @@
 """Training a teacher on labels."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -27,6 +27,10 @@ class Task:
     train: Array
     val: Array
     measure: Callable[[Array, Array], float]
+
+    def refitted(self) -> "Task":
+        """With the validation labels as training labels."""
+        return replace(self, train=np.union1d(self.train, self.val), val=self.val[:0])
 
 
 @dataclass(frozen=True)

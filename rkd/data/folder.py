@@ -1,5 +1,6 @@
 """A graph as a user brings it: a node table, an edge table and perhaps `features.json`."""
 
+import unicodedata
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -54,6 +55,10 @@ def read_folder(folder: Path, columns: Columns, seed: int, fold: int | None) -> 
         raise RkdError(f"{table.source} has no rows.")
     ids = _ids(table, columns.id)
     y, classes = _labels(table, columns)
+    if ids[-1].as_py().lower() in {"total", "totals", "grand total", "sum"} and y[-1] < 0:
+        raise table.error(
+            columns.id, f"the last row, {ids[-1].as_py()!r}, looks like a row of totals; remove it"
+        )
     given = {split: nodes[y[nodes] >= 0] for split, nodes in _given_splits(table, ids).items()}
     splits = complete_split(y, given, seed)
     edge_index = _edge_index(find_table(folder, "edges"), ids, table.source)
@@ -112,10 +117,12 @@ def _labels(table: Table, columns: Columns) -> tuple[Array, list[str]]:
     labels = as_text(table, name)
     present = pc.unique(labels.filter(pc.not_equal(labels, "")))
     check_limit("classes", len(present), f"{table.source}, column {name!r},")
-    classes = sorted(present.to_pylist())
+    composed = [unicodedata.normalize("NFC", label) for label in present.to_pylist()]
+    classes = sorted(set(composed))
     if len(classes) < 2 and columns.label_required:
         raise table.error(name, f"has fewer than two classes: {classes or 'it is empty'}")
-    return positions_in(labels, pa.array(classes, pa.string())).astype(np.int64), classes
+    numbers = np.array([*map(classes.index, composed), -1])
+    return numbers[positions_in(labels, present)], classes
 
 
 def _given_splits(table: Table, ids: Cells) -> dict[str, Array]:

@@ -105,7 +105,7 @@ def measurements(experiment: Experiment, outcome: Outcome, sample: Sample) -> di
     graph, student, own = experiment.graph, outcome.student, experiment.teacher_logits is None
     teacher = teacher_scores(experiment)
     teacher["name"] = (
-        " + ".join(one.teacher.title for one in experiment.teaching.chosen)
+        " + ".join(dict.fromkeys(one.teacher.title for one in experiment.teaching.chosen))
         if own
         else "given logits"
     )

@@ -115,8 +115,7 @@ class Experiment:
             return self.searched
         if self.teacher_logits is None:
             return self.teaching.refitted
-        labelled = np.union1d(self.task.train, self.task.val)
-        return replace(self.searched, task=replace(self.task, train=labelled, val=labelled[:0]))
+        return replace(self.searched, task=self.task.refitted())
 
     @cached_property
     def whole_graph_teacher_logits(self) -> Array:
@@ -198,7 +197,7 @@ class Experiment:
     def _mlp_trial(self) -> Trial:
         task = self.task
         designs = [recipes.plain_mlp(design, len(task.train)) for design in self._designs()]
-        method = self._method("mlp", self.searched, designs[0], False)
+        method = self._method("mlp", Lesson.without_teacher(task), designs[0], False)
         return self._best(
             designs, method, Rows(task.train, task.val, task.y[task.val]), False, "plain MLP"
         )
@@ -236,7 +235,7 @@ class Experiment:
         val_logits = searched.objective.logits(val)
         temperature = fit_temperature(val_logits, self.task.y[val])
         if self.refits or not (self.paper or self.size.large or name == "mlp"):
-            lesson = self.final
+            lesson = Lesson.without_teacher(self.task.refitted()) if name == "mlp" else self.final
             learned = lesson.task.train if name == "mlp" else np.arange(len(self.task.y))
             method = (
                 self._method(name, lesson, design, context)

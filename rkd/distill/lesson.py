@@ -63,6 +63,11 @@ class Lesson:
     members: list[Member] = field(default_factory=list)
     spare_views: list[View] = field(default_factory=list)
 
+    @classmethod
+    def without_teacher(cls, task: Task) -> "Lesson":
+        uniform = np.broadcast_to(np.float32(1 / task.num_classes), (len(task.y), task.num_classes))
+        return cls(task, [View(uniform, task.train, task.val, uniform[:, 0])])
+
     def merged(self, per_view: list[Array]) -> Array:
         """The mean over views, but for a held-out node its own view's row."""
         if len(per_view) == 1:

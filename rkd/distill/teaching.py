@@ -93,9 +93,8 @@ class Teaching:
 
     @cached_property
     def refitted(self) -> Lesson:
-        labelled = np.union1d(self.task.train, self.task.val)
-        views, members = self._cross_fit(labelled, len(self.chosen), "refit")
-        return Lesson(replace(self.task, train=labelled, val=labelled[:0]), views, members)
+        task = self.task.refitted()
+        return Lesson(task, *self._cross_fit(task.train, len(self.chosen), "refit"))
 
     @cached_property
     def spare_views(self) -> list[View]:

@@ -1,5 +1,6 @@
 """Applying an encoding: a table in, feature rows out."""
 
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -98,12 +99,25 @@ def _one_hot(rows: Array, positions: Array, shape: tuple[int, int]) -> Csr:
     return sp.csr_array((np.ones(known.sum(), bool), cells), shape).astype(np.float32)
 
 
+def _loosely(text: str, numeric: bool) -> str:
+    """Whatever its case or Unicode form; and a data frame's reader turns "007" into 7."""
+    text = unicodedata.normalize("NFKC", text).casefold().removesuffix(".")
+    return text.lstrip("0") or text[-1:] if numeric else text
+
+
 def _category(table: Table, column: Column) -> Csr:
-    text, values = as_text(table, column.name), column.values
-    positions = positions_in(text, pa.array(values))
-    if is_numeric(table[column.name]):  # a frame's reader has turned "007" into 7
-        as_read = [value.lower().lstrip("0") or value[-1:] for value in values]
-        positions = np.where(positions < 0, positions_in(text, pa.array(as_read)), positions)
+    """A cell with no exact match takes the one category that it loosely matches, if any."""
+    text, numeric = as_text(table, column.name), is_numeric(table[column.name])
+    positions = positions_in(text, pa.array(column.values))
+    if (unmatched := positions < 0).any():
+        loose: dict[str, int] = {}
+        for position, value in enumerate(column.values):
+            key = _loosely(value, numeric)
+            loose[key] = -1 if key in loose else position
+        others = text.filter(unmatched).dictionary_encode()
+        found = [loose.get(_loosely(value, numeric), -1) for value in others.dictionary.to_pylist()]
+        positions = positions.copy()
+        positions[unmatched] = np.take(found, others.indices)
     return _one_hot(np.arange(table.rows), positions, (table.rows, column.width))
 
 

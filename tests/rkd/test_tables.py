@@ -12,6 +12,7 @@ from builders import edge_rows, node_rows, write_folder, write_rows
 from rkd.arrays import to_dense
 from rkd.data.folder import Columns
 from rkd.data.load import load_graph
+from rkd.data.splits import hidden_fifth
 from rkd.tables.cells import as_numbers
 from rkd.tables.encode import encode_frame
 from rkd.tables.file import TableFile
@@ -80,6 +81,12 @@ def test_files_as_people_save_them(tmp_path, clean, form):
     for path in folder.iterdir():
         path.write_bytes(SAVED[form](path.read_text()).encode())
     same_graph(load_graph(folder), clean)
+
+
+def test_another_case_or_unicode_form_is_the_same_value(tmp_path, clean):
+    rows = node_rows()
+    rows[3][1], rows[3][5], rows[2][5] = "cafe\u0301", "Sa\u0303o Paulo", "LIMA"
+    same_graph(load_graph(write_folder(tmp_path / "g", rows)), clean)
 
 
 def test_parquet_matches_csv(tmp_path, clean):
@@ -163,8 +170,6 @@ def test_a_given_split_is_kept_and_rare_classes_train(tmp_path):
 
 def test_hidden_nodes_do_not_shape_the_encoding(tmp_path):
     graph = load_graph(write_folder(tmp_path / "g"), fold=0)
-    from rkd.data.splits import hidden_fifth
-
     rows = node_rows()
     for node in hidden_fifth(graph.test, 0):
         rows[node + 1][2], rows[node + 1][5] = "1000", "Hidden"
@@ -211,6 +216,7 @@ def changed(row, column, value):
         ),
         ([row[:2] for row in node_rows()], "no feature columns"),
         (node_rows()[:1], "has no rows"),
+        ([*node_rows(), ["Total", "", "60", "9", "", ""]], "looks like a row of totals"),
     ],
 )
 def test_mistakes_are_named(tmp_path, nodes, message):
