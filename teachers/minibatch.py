@@ -17,6 +17,7 @@ from .supervised import Task, Teacher
 _MOST_NODES_TO_SCORE = 50_000
 _BATCH_NODES = 12_000
 _BATCH_TARGETS = 512
+_CLUSTERS_IN_A_BATCH = 64
 
 
 class Sampled(Objective):
@@ -73,7 +74,11 @@ class NeighborSampled(Sampled):
 
 
 class ClusterGcn(Sampled):
-    """A batch is a few random METIS clusters and the edges between them (Chiang et al. 2019)."""
+    """A batch is a few random METIS clusters and the edges between them (Chiang et al. 2019).
+
+    Like their precomputed AX, the first layer also hears neighbours outside the batch: where METIS
+    cuts most edges, the model would otherwise learn to ignore the graph.
+    """
 
     def prepare(self, total_steps: int) -> None:
         from .partition import partition
@@ -81,7 +86,7 @@ class ClusterGcn(Sampled):
         count = len(self.labels)
         batch_nodes = min(_BATCH_NODES, count // 2)
         clusters = partition(
-            self.task.adjacency, max(2, min(count // 8, 16 * count // batch_nodes)), self.seed
+            self.task.adjacency, max(2, min(count // 8, _CLUSTERS_IN_A_BATCH * count // batch_nodes)), self.seed
         )
         self.clusters = [nodes for nodes in clusters if (self.labels[nodes] >= 0).any()]
         self.per_batch = min(len(self.clusters), max(1, len(clusters) * batch_nodes // count))
@@ -90,7 +95,8 @@ class ClusterGcn(Sampled):
         chosen = rng.choice(len(self.clusters), self.per_batch, replace=False)
         nodes = np.concatenate([self.clusters[index] for index in chosen])
         block = averaging(self.sampler.induced(nodes)[0])
-        return self.loss(nodes, [block] * self.model.num_hops)
+        inputs, (first,) = self.sampler.neighborhood(nodes, [25], rng)
+        return self.loss(inputs, [averaging(first), *[block] * (self.model.num_hops - 1)])
 
 
 class GraphSaint(Sampled):

@@ -88,7 +88,8 @@ def cheaper(design: Design, size: Size, features: int) -> list[Design]:
 
 def plain_mlp(design: Design, labelled: int) -> Design:
     """The same shape on labels alone. Few labels need few steps, and a penalty on the weights."""
-    steps = min(design.steps_per_epoch, 5 * -(-labelled // design.batch_size))
+    batches = -(-labelled // design.batch_size)
+    steps = min(design.steps_per_epoch, 5 * batches, max(100, batches))
     schedule = design.schedule
     if design.input_dropout > 0.2 and schedule.decoupled:
         schedule = replace(schedule, weight_decay=0.5 / labelled, decoupled=False)
