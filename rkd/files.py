@@ -45,6 +45,16 @@ def atomic_file(path: Path) -> Iterator[Path]:
 
 def check_replaceable(path: Path, overwrite: bool, kind: str, marker: str) -> None:
     """Refuse a folder that holds anything, unless asked to overwrite and it has `marker`."""
+    folder = (
+        next(parent for parent in path.resolve().parents if parent.exists())
+        if path.resolve().name
+        else path
+    )
+    if path.is_mount() or not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise RkdError(
+            f"{path} cannot be written in one step: it is a mount point, or {folder} is not a "
+            "writable folder. Name a new folder inside a writable one."
+        )
     if not path.exists() or (path.is_dir() and not any(path.iterdir())):
         return
     if not (path / marker).is_file():

@@ -13,6 +13,7 @@ from rkd.arrays import Array
 from rkd.runtime.links import NO_LINKS, links_of_keys
 
 Tensors = dict[str, Array]
+_MOST_PADDING = 1 << 22
 _FORMS = {"features"}, {"indices", "values"}
 
 
@@ -38,6 +39,8 @@ def _merged(arrays: list[Array], padding: int) -> Array:
     if len(arrays) == 1:
         return arrays[0]
     shape = sum(map(len, arrays)), max(array.shape[1] for array in arrays)
+    if shape[0] * shape[1] > _MOST_PADDING + sum(array.size for array in arrays):
+        raise ValueError("One request is far wider than the others, so each is scored alone.")
     merged, done = np.full(shape, padding, arrays[0].dtype), 0
     for array in arrays:
         merged[done : done + len(array), : array.shape[1]] = array

@@ -86,7 +86,9 @@ class ClusterGcn(Sampled):
         count = len(self.labels)
         batch_nodes = min(_BATCH_NODES, count // 2)
         clusters = partition(
-            self.task.adjacency, max(2, min(count // 8, _CLUSTERS_IN_A_BATCH * count // batch_nodes)), self.seed
+            self.task.adjacency,
+            max(2, min(count // 8, _CLUSTERS_IN_A_BATCH * count // batch_nodes)),
+            self.seed,
         )
         self.clusters = [nodes for nodes in clusters if (self.labels[nodes] >= 0).any()]
         self.per_batch = min(len(self.clusters), max(1, len(clusters) * batch_nodes // count))

@@ -5,10 +5,11 @@ from pathlib import Path
 
 from rkd.settings import check_choice
 
-from . import commands, runtime, serving, training
+from . import commands, headline, runtime, serving, training
 from .workbench import Workbench
 
 PARTS = {
+    "headline": headline.accuracy_against_latency,
     "runtime": runtime.against_peers,
     "commands": commands.whole_commands,
     "triton": serving.on_triton,

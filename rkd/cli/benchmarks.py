@@ -114,7 +114,7 @@ def performance(
     """Measure every figure on the performance page. Run it again to resume.
 
     Args:
-        parts: Only these of runtime, commands, triton, training, samplers and scale.
+        parts: Only these of headline, runtime, commands, triton, training, samplers and scale.
         out: Where inputs, runs and results are kept.
     """
     for section in lazily("bench.performance.page").sections(parts, out):

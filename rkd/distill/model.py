@@ -12,7 +12,7 @@ from rkd.teachers.loop import Schedule
 from rkd.teachers.noise import dropout
 from rkd.teachers.sparse import Features, linear, store_by_input
 
-_PRICE_STEP = 0.2
+_ACTIVITY_WEIGHT = 45.0
 PRUNED_BLOCK = 16
 """Weights are pruned in runs of this many outputs, which the batch kernel then skips."""
 
@@ -33,28 +33,21 @@ class Design:
     label_weight: float = 0.0
     """How far a labelled node's target moves from the teacher's answer to its label."""
     active: float | None = None
-    """The share of hidden units that are active for a row; by default what ReLU gives."""
+    """The share of hidden units that a penalty pulls towards being active for a row."""
     pruned: float = 0.0
     """The share of the first layer's weights that end as zero."""
 
 
-class Quiet(nn.Module):
-    """A penalty on a smooth count of active units, whose price rises until few enough are."""
+def activity_penalty(output: Tensor, active: float) -> Tensor:
+    """Pulls each unit, from both sides, towards being positive for the `active` share of rows.
 
-    price: Tensor
-
-    def __init__(self, active: float) -> None:
-        super().__init__()
-        self.active = active
-        self.register_buffer("price", torch.zeros(()))
-
-    def forward(self, output: Tensor) -> Tensor:
-        """`output` `[rows, units]` is before the ReLU. Some of the rows are enough."""
-        output = output[::4]
-        values = output.detach()
-        self.price.add_(_PRICE_STEP * ((values > 0).float().mean() - self.active)).clamp_(min=0)
-        softness = 0.5 * values.relu().sum() / (values > 0).sum().clamp(min=1) + 1e-6
-        return self.price.clone() * (output / softness).sigmoid().mean()
+    `output` `[rows, units]` is before the ReLU. A one-sided penalty would kill most units outright.
+    """
+    output = output[::4]
+    values = output.detach()
+    excess = (values > 0).float().mean(0) - active
+    softness = 0.3 * values.std(0).nan_to_num() + 1e-6
+    return _ACTIVITY_WEIGHT * (excess * (output / softness).sigmoid()).mean()
 
 
 class Mlp(nn.Module):
@@ -69,10 +62,10 @@ class Mlp(nn.Module):
         self.layers = [nn.Linear(inputs, outputs) for inputs, outputs in pairwise(widths)]
         self.linears = nn.ModuleList(self.layers)
         self.context = nn.Linear(classes, widths[1], bias=False) if context else None
-        self.quiets = nn.ModuleList(Quiet(design.active) for _ in widths[2:] if design.active)
         self.register_buffer(
             "kept_blocks", torch.ones(features * bool(design.pruned), -(-widths[1] // PRUNED_BLOCK))
         )
+        self.active = 0.5
         store_by_input(self.layers[0])
 
     def forward(self, x: Features, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -81,9 +74,11 @@ class Mlp(nn.Module):
         if self.context is not None and context is not None:
             output = output + self.context(context)
         self.penalty: Tensor | float = 0.0
-        for index, layer in enumerate(self.layers[1:]):
-            if self.quiets and self.training:
-                self.penalty = self.penalty + self.quiets[index](output)
+        for layer in self.layers[1:]:
+            if self.design.active and self.training:
+                # An active unit costs as much as the next layer is wide.
+                cost = min(1.0, 0.2 + layer.out_features / layer.in_features)
+                self.penalty = self.penalty + cost * activity_penalty(output, self.active)
             hidden = output.relu()
             output = layer(dropout(hidden, self.design.dropout * self.training))
         return output, hidden

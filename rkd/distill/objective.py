@@ -18,8 +18,8 @@ from .methods import Glnn
 from .model import Design, Mlp
 from .neighborhoods import Neighborhoods
 
-_PRUNING_ENDS = 0.5
-"""The share of training over which pruning reaches its target."""
+_RAMP_ENDS = 0.4
+"""The share of training over which pruning and the activity penalty reach their targets."""
 
 
 def distillation_loss(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
@@ -120,14 +120,16 @@ class Distillation(Objective):
     def own_optimizers(self) -> list[torch.optim.Optimizer]:
         return self.method.own_optimizers()
 
-    def _pruning_done(self, epoch: int) -> float:
-        return min(1.0, (epoch + 1) / (_PRUNING_ENDS * self.design.schedule.epochs))
+    def _ramp(self, epoch: int) -> float:
+        return min(1.0, (epoch + 1) / (_RAMP_ENDS * self.design.schedule.epochs))
 
     def begin_epoch(self, epoch: int, rng: np.random.Generator) -> None:
         self.epoch = epoch
         self.method.begin_epoch(epoch, lambda nodes: self.outputs(nodes)[1])
+        if self.design.active:  # at full strength from the start, the penalty stops all learning
+            self.model.active = 0.5 + (self.design.active - 0.5) * self._ramp(epoch)
         if self.design.pruned:
-            self.model.choose_pruned(self.design.pruned * self._pruning_done(epoch) ** 2)
+            self.model.choose_pruned(self.design.pruned * self._ramp(epoch) ** 2)
 
     def after_update(self) -> None:
         if self.design.pruned:
@@ -137,7 +139,7 @@ class Distillation(Objective):
         """None until pruning and the method have taken hold, so that no earlier state is kept."""
         rows, last = self.rows, self.epoch + 1 == self.design.schedule.epochs
         early = self.epoch < self.method.warm_up_epochs or (
-            self.design.pruned and self._pruning_done(self.epoch) < 1
+            self.design.pruned and self._ramp(self.epoch) < 1
         )
         if not len(rows.scored) or (early and not last):
             return None

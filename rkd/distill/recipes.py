@@ -13,7 +13,7 @@ from . import methods, policy
 from .model import Design
 
 _FEW_FEATURES = 64
-_ACTIVE_UNITS, _PRUNED_WEIGHTS = 0.08, 0.5
+_ACTIVE_UNITS, _PRUNED_WEIGHTS = 0.04, 0.5
 
 METHODS: dict[str, type[methods.Glnn]] = {
     "rkd": policy.Rkd,

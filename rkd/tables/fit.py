@@ -8,12 +8,15 @@ import pyarrow.compute as pc
 
 from rkd.arrays import Array
 from rkd.encoding import Column
-from rkd.limits import LIMITS, check_limit
+from rkd.limits import check_limit
 
 from . import cells as read
 from .encode import vectors_of
 from .table import Cells, Table
 from .tokens import TOKENS_COLUMN
+
+_MOST_UNUSED_IDS = 65_536
+"""Feature ids are feature numbers, unless they are so scattered that most would be unused."""
 
 
 class _LeftOut(Exception):
@@ -95,7 +98,7 @@ def _fit_lists(table: Table, name: str, lists: Cells, observed: Array) -> Column
             or (whole and name.lower() == TOKENS_COLUMN)
             or read.numeric_share(text) <= 0.5
         ):
-            if whole and numbers.max() < LIMITS["features"]:
+            if whole and numbers.max() < max(_MOST_UNUSED_IDS, 4 * len(np.unique(numbers))):
                 return Column(name, "tokens", int(numbers.max()) + 1, had_gaps=lists.null_count > 0)
             if not (values := _repeated(text)):
                 raise _LeftOut("its values are all different")

@@ -169,7 +169,7 @@ def test_training_for_speed_quietens_and_prunes():
     task = Experiment(load_graph(data_of(small_graph(600, 64))), Settings(), Session()).task
     soft, nodes = np.eye(3, dtype="f4")[task.x[:, :3].argmax(1)], np.arange(len(task.y))
     design = Design(
-        64, 3, Schedule(10, 0.005, 0.1, None, True, True), 128, 40, 0.0, active=0.1, pruned=0.5
+        64, 3, Schedule(10, 0.005, 0.1, None, True, True), 128, 40, 0.0, active=0.04, pruned=0.5
     )
     method = Glnn(Lesson(task, [View(soft, task.train, task.val, soft[:, 0])]), 0)
     objective = Distillation(
