@@ -33,13 +33,14 @@ def softmax(logits: Array) -> Array:
 def padded(rows: Csr, width: int = 1) -> tuple[Array, Array]:
     """CSR rows as `indices` and `values`, `[rows, K]` with K >= `width`, padded with zeros."""
     stored = slice(rows.indptr[0], rows.indptr[-1])
-    return pad_cells(
-        rows.indptr[1:] - rows.indptr[:-1], rows.indices[stored], rows.data[stored], width
-    )
+    return pad_cells(rows.indptr, rows.indices[stored], rows.data[stored], width)
 
 
-def pad_cells(lengths: Array, columns: Array, cells: Array, width: int) -> tuple[Array, Array]:
-    """`padded`, from each row's number of non-zeros and all of those in row order."""
+def pad_cells(bounds: Array, columns: Array, cells: Array, width: int) -> tuple[Array, Array]:
+    """`padded`, from CSR's three arrays."""
+    if len(bounds) == 2 and len(cells) >= width:  # one row, where every microsecond shows
+        return columns.astype(np.int32)[None], cells.astype(np.float32)[None]
+    lengths = bounds[1:] - bounds[:-1]
     used = np.arange(max(width, lengths.max(initial=0))) < lengths[:, None]
     indices, values = np.zeros(used.shape, np.int32), np.zeros(used.shape, np.float32)
     indices[used], values[used] = columns, cells

@@ -42,12 +42,7 @@ class RemoteStudent(Predictor):
             raise self._takes_no_neighbors()
         lists = None if neighbors is None else neighbor_lists(neighbors, count)
         logits, version = np.empty((count, len(self.classes)), np.float32), self._version
-        widest = (
-            2 * np.diff(rows.indptr).max(initial=1)
-            if self._sends_sparse(rows)
-            else self.num_features
-        )
-        size = max(1, min(self._model.max_batch, _MOST_REQUEST_BYTES // (4 * int(widest))))
+        size = self._rows_per_request(rows)
         for start in range(0, count, size):
             part = slice(start, start + size)
             tensors = self._tensors(
@@ -55,36 +50,36 @@ class RemoteStudent(Predictor):
             )
             logits[part], version = self._transport.infer(tensors)
         if encoded is not x and version != self._version:  # a new version may fill gaps differently
-            self.encoding = Contract.of(self._transport.describe().parameters, self.name).encoding(
-                version
-            )
-            self._version = version
+            contract = Contract.of(self._transport.describe().parameters, self.name)
+            self.encoding, self._version = contract.encoding(version), version
             if self.encoding != encoding:
                 return self.logits(x, neighbors)
         if not np.isfinite(logits).all():  # how an ONNX graph refuses a row
             raise RkdError(f"Triton refused a row. {NOT_FINITE} Or a sparse index is out of range.")
         return logits
 
-    def _sends_sparse(self, rows: Matrix) -> bool:
-        return is_sparse(rows) and "indices" in self._model.inputs
+    def _rows_per_request(self, rows: Matrix) -> int:
+        most, width = self._model.max_batch, 2 * self.num_features
+        if (
+            4 * width * most > _MOST_REQUEST_BYTES
+            and is_sparse(rows)
+            and "indices" in self._model.inputs
+        ):
+            width = 2 * int(np.diff(rows.indptr).max(initial=1))
+        return max(1, min(most, _MOST_REQUEST_BYTES // (4 * width)))
 
     def _tensors(self, rows: Matrix, lists: list[list[Any]] | None) -> dict[str, Array]:
         inputs, width = self._model.inputs, self._pad_to.get("indices", 1)
         sparse = None
         if is_sparse(rows):
-            if (
-                len(rows.indices)
-                and not 0 <= rows.indices.min() <= rows.indices.max() < self.num_features
-            ):
+            if rows.indices.view(np.uint32).max(initial=0) >= self.num_features:
                 raise RkdError(BAD_INDEX.format(features=self.num_features))
             sparse = padded(rows, width) if "indices" in inputs else None
         elif "indices" in inputs:
-            cells = np.flatnonzero(rows != 0)
+            (cells,) = (rows != 0).ravel().nonzero()
             if "features" not in inputs or len(cells) < _SPARSE_BELOW * rows.size:
-                owners, columns = np.divmod(cells, self.num_features)
-                sparse = pad_cells(
-                    np.bincount(owners, minlength=len(rows)), columns, rows.ravel()[cells], width
-                )
+                bounds = cells.searchsorted(np.arange(0, rows.size + 1, self.num_features))
+                sparse = pad_cells(bounds, cells % self.num_features, rows.take(cells), width)
         tensors = (
             {"indices": sparse[0], "values": sparse[1]} if sparse else {"features": to_dense(rows)}
         )

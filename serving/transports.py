@@ -13,7 +13,7 @@ import numpy as np
 from rkd.arrays import Array
 from rkd.errors import RkdError, require
 
-_DATATYPES = {"float32": "FP32", "int32": "INT32", "int64": "INT64"}
+_DATATYPES = {"features": "FP32", "values": "FP32", "indices": "INT32", "neighbors": "INT64"}
 
 
 @dataclass(frozen=True)
@@ -146,7 +146,7 @@ class Http:
             {
                 "name": name,
                 "shape": array.shape,
-                "datatype": _DATATYPES[array.dtype.name],
+                "datatype": _DATATYPES[name],
                 "parameters": {"binary_data_size": array.nbytes},
             }
             for name, array in tensors.items()
@@ -204,7 +204,7 @@ class Grpc:
     def infer(self, tensors: dict[str, Array]) -> tuple[Array, int]:
         request = self._messages.ModelInferRequest(model_name=self._name)
         for name, array in tensors.items():
-            request.inputs.add(name=name, datatype=_DATATYPES[array.dtype.name], shape=array.shape)
+            request.inputs.add(name=name, datatype=_DATATYPES[name], shape=array.shape)
             request.raw_input_contents.append(array.tobytes())
         reply = self._call(self._stub.ModelInfer, request)
         return np.frombuffer(reply.raw_output_contents[0], np.float32).reshape(

@@ -16,9 +16,10 @@ from rkd.arrays import Array
 from rkd.errors import RkdError, require
 from rkd.runner import tensors_of
 from rkd.samples import sample_for
+from rkd.serving import config as configs
 from rkd.serving.client import RemoteStudent
 from rkd.serving.install import find_triton
-from rkd.serving.repository import Deployment, publish
+from rkd.serving.repository import CONFIG_FILE, Deployment, publish
 from rkd.serving.server import Address, Server, running
 from rkd.serving.transports import open_transport
 from rkd.student import Student
@@ -32,6 +33,9 @@ _PYTHON = Deployment("python")
 
 def _publish_peer(run: Path, repository: Path, name: str) -> None:
     folder = publish(run, repository, name, _PYTHON)
+    config = configs.from_text((folder.parent / CONFIG_FILE).read_text())
+    del config.model_warmup[:]  # stock torch takes no sparse rows
+    (folder.parent / CONFIG_FILE).write_text(configs.to_text(config))
     ours = (folder / "model.py").read_text()
     peers = Path(__file__).with_name("stock_models.py").read_text()
     (folder / "model.py").write_text(

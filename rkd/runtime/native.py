@@ -13,6 +13,7 @@ from rkd.rows import BAD_INDEX, NOT_FINITE, as_rows
 from . import forward
 from .plan import Plan
 from .threads import in_parts, usable_cores
+from .wire import unpadded
 
 FLOAT32, _INT32 = np.dtype(np.float32), np.dtype(np.int32)
 _THREAD_SECONDS = 150e-6
@@ -66,15 +67,8 @@ class Native:
     def padded_logits(self, indices: Array, values: Array, links: Array) -> Array:
         """Sparse rows in the wire form: int32 `indices` and float32 `values`, both `[rows, K]`."""
         out = np.empty((len(values), self._classes), FLOAT32)
-        used = values != 0
-        indptr = np.zeros(len(values) + 1, _INT32)
-        np.cumsum(used.sum(axis=1), out=indptr[1:])
-        csr = (
-            values[used].astype(FLOAT32, copy=False),
-            indices[used].astype(_INT32, copy=False),
-            indptr,
-        )
-        status = forward.sparse_entry()(self._plan, indptr, csr[1], csr[0], links, 0, out)
+        csr = unpadded(indices, values)
+        status = forward.sparse_entry()(self._plan, csr[2], csr[1], csr[0], links, 0, out)
         if status == forward.UNSORTED:
             import scipy.sparse as sp
 

@@ -59,14 +59,16 @@ class _Emitter:
     def vectors(self, address: Any, count: int) -> list[Any]:
         return [self.load(_FLOATS, address, n * _VECTOR_BYTES) for n in range(count)]
 
-    def halved_vectors(self, address: Any, count: int) -> list[Any]:
+    def halved_pair(self, address: Any) -> list[Any]:
         """Each 32-bit word holds the upper halves of two floats, one from each of two vectors."""
-        builder, halves = self.builder, []
-        for n in range(count // 2):
-            words = self.load(_WORDS, address, n * _VECTOR_BYTES)
-            halves.append(builder.shl(words, _WORDS([16] * LANES)))
-            halves.append(builder.and_(words, _WORDS([-1 << 16] * LANES)))
-        return [builder.bitcast(half, _FLOATS) for half in halves]
+        builder, words = self.builder, self.load(_WORDS, address)
+        low = builder.shl(words, _WORDS([16] * LANES))
+        high = builder.and_(words, _WORDS([-1 << 16] * LANES))
+        return [builder.bitcast(half, _FLOATS) for half in (low, high)]
+
+    def fence(self) -> None:
+        """Emits nothing, but stops LLVM hoisting so many loads that the sums spill to memory."""
+        self.builder.asm(ir.FunctionType(ir.VoidType(), []), "", "~{memory}", [], side_effect=True)
 
     @contextmanager
     def loop(self, start: Any, stop: Any, step: int = 1) -> Iterator[Any]:
@@ -101,9 +103,11 @@ def sparse_tile(panels: int, halved: bool) -> Any:
         def add(totals: list[Any], position: Any) -> None:
             row = code.offset(weight, code.index(indices, position), stride)
             value = code.splat(code.load(_F32, code.offset(values, position, 4)))
-            code.add_products(
-                totals, value, (code.halved_vectors if halved else code.vectors)(row, width)
-            )
+            for panel in range(panels):
+                weights = code.offset(row, panel, _VECTOR_BYTES if halved else 2 * _VECTOR_BYTES)
+                pair = code.halved_pair(weights) if halved else code.vectors(weights, 2)
+                code.add_products(totals[2 * panel : 2 * panel + 2], value, pair)
+                code.fence()
 
         whole = builder.and_(count, _I64(-chains))
         with code.loop(_I64(0), whole, chains) as position:
