@@ -1,7 +1,6 @@
 """`rkd bench accuracy`: the accuracy tables, resumable, with mean and deviation over seeds."""
 
 import sys
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -34,6 +33,7 @@ class Variant:
     labels_per_class: int | None = None
 
 
+_SHARES = "kept", "right_kept", "wrong_dropped"
 _PAPER = {"recipe": "paper", "setting": "inductive"}
 _BASELINES = "mlp", "glnn", "entropy", "cluster", "reweight", "rkd-iso", "rkd-rand", "rkd"
 VARIANTS = {
@@ -51,7 +51,7 @@ VARIANTS = {
     },
 }
 
-_encoders: dict[tuple[str, str | None, int], tuple[Encoder | None, float]] = {}
+_encoders: dict[tuple[str, str, int], Encoder | None] = {}
 """Pretraining sees no labels, so variants that differ in labels alone share it."""
 
 
@@ -88,14 +88,11 @@ def _measure(
     settings = Settings(seed=seed, fold=seed % FOLDS, **variant.settings)
     graph = _graph(data, seed, label_column, variant.labels_per_class)
     experiment = Experiment(graph, settings, Session(seed, device_for(settings.device)))
-    pretrained, began = (data, settings.init, seed), time.monotonic()
-    if settings.init and pretrained not in _encoders:
-        _encoders[pretrained] = experiment.encoder, time.monotonic() - began
     if settings.init:
-        experiment.encoder, seconds = _encoders[pretrained]
-        results.put({"seconds": seconds}, *key, "pretraining")
+        if (pretrained := (data, settings.init, seed)) not in _encoders:
+            _encoders[pretrained] = experiment.encoder
+        experiment.encoder = _encoders[pretrained]
     for student in missing:
-        began = time.monotonic()
         if student == "teacher":
             figures = _figures(experiment, evaluation.teacher_scores(experiment))
         else:
@@ -112,7 +109,15 @@ def _measure(
                     *key,
                     "context-alone",
                 )
-        results.put(figures | {"seconds": time.monotonic() - began}, *key, student)
+        results.put(figures, *key, student)
+
+
+def _cells(found: list[dict[str, Any]]) -> list[str]:
+    """One model's figures over seeds."""
+    scores = ([one[nodes] for one in found if nodes in one] for nodes in ("seen", "unseen"))
+    policies = [one["policy"] for one in found if "policy" in one]
+    shares = ([p[share] for p in policies if p[share] is not None] for share in _SHARES)
+    return [*map(mean_and_deviation, scores), *(f"{np.mean(s):.0%}" if s else "" for s in shares)]
 
 
 def accuracy_tables(
@@ -134,39 +139,8 @@ def accuracy_tables(
             ]
             for seed in range(seeds):
                 _measure(data, name, seed, label_column, students, results)
-            before = ["pretraining"] * bool(VARIANTS[name].settings.get("init"))
             after = ["context-alone"] * ("context" in students)
-            for student in (*before, "teacher", *students, *after):
+            for student in ("teacher", *students, *after):
                 found = [results.get(Path(data).name, name, seed, student) for seed in range(seeds)]
-                policies = [one["policy"] for one in found if "policy" in one]
-                filtering = [
-                    [p[share] for p in policies if p[share] is not None]
-                    for share in ("kept", "right_kept", "wrong_dropped")
-                ]
-                rows.append(
-                    [
-                        Path(data).name,
-                        name,
-                        student,
-                        *(
-                            mean_and_deviation([one[nodes] for one in found if nodes in one])
-                            for nodes in ("seen", "unseen")
-                        ),
-                        *(f"{100 * np.mean(shares):.0f}" if shares else "" for shares in filtering),
-                        f"{np.mean([one.get('seconds', 0) for one in found]):.0f}",
-                    ]
-                )
-    return format_table(
-        [
-            "graph",
-            "variant",
-            "model",
-            "seen",
-            "unseen",
-            "kept",
-            "right kept",
-            "wrong dropped",
-            "seconds",
-        ],
-        rows,
-    )
+                rows.append([Path(data).name, name, student, *_cells(found)])
+    return format_table(["graph", "variant", "model", "seen", "unseen", *_SHARES], rows)

@@ -15,7 +15,7 @@ from .data.load import load_graph
 from .errors import RkdError
 from .files import atomic_folder, check_replaceable
 from .scaling import Scaling, fit_scaling
-from .sessions import fingerprint, open_session
+from .sessions import checksum_of, fingerprint, open_session
 from .settings import Common, Settings, check_choice
 from .teachers import catalog
 from .teachers.encoder import Encoder
@@ -83,6 +83,7 @@ def pretrain_to_folder(data: Any, name: str, out: Path, settings: Common, overwr
         description, tensors = models.described(encoder)
         description |= {
             "method": name,
+            "edges": checksum_of(corpus.adjacency),
             "seed": settings.seed,
             "columns": _feature_names(material.graph),
         }
@@ -102,10 +103,13 @@ class Saved:
     scaling: Scaling | None
 
 
+def encoder_folder(settings: Settings) -> str | None:
+    return None if settings.init in INITIALISERS else settings.init
+
+
 def saved_encoder(graph: Graph, settings: Settings) -> Saved | None:
     """The folder that `--init` names, if it names one, checked against this graph and teacher."""
-    folder = settings.init
-    if folder is None or folder in INITIALISERS:
+    if not (folder := encoder_folder(settings)):
         return None
     if not Path(folder).is_dir():
         check_choice("folder or initialiser", folder, INITIALISERS)
@@ -125,6 +129,11 @@ def saved_encoder(graph: Graph, settings: Settings) -> Saved | None:
         raise RkdError(
             f"The encoder in {folder} has {kind} layers, so it cannot start "
             f"--teacher {settings.teacher}."
+        )
+    if settings.hidden_fold is not None and description["edges"] == checksum_of(graph.adjacency):
+        raise RkdError(
+            f"The encoder in {folder} was pretrained on this whole graph, so no node is unseen. "
+            f"For an inductive run, pretrain without the hidden nodes: --init {description['method']}."
         )
     return Saved(encoder, store.stored_scaling(tensors))
 

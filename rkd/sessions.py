@@ -28,7 +28,11 @@ def device_for(name: str) -> torch.device:
 
 def fingerprint(settings: object, *arrays: Matrix) -> str:
     """Checkpoints are resumed only by a run with the same settings and data."""
-    checksum = zlib.crc32(repr((__version__, settings, os.environ.get("WORLD_SIZE"))).encode())
+    return checksum_of(*arrays, text=repr((__version__, settings, os.environ.get("WORLD_SIZE"))))
+
+
+def checksum_of(*arrays: Matrix, text: str = "") -> str:
+    checksum = zlib.crc32(text.encode())
     for array in arrays:
         for part in (array.indptr, array.indices, array.data) if is_sparse(array) else (array,):
             checksum = zlib.crc32(np.ascontiguousarray(part).data, checksum)

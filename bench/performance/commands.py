@@ -8,6 +8,7 @@ import pyarrow as pa
 from pyarrow import csv, parquet
 
 from rkd.data.synthetic import dense_arrays
+from rkd.teachers.catalog import FULL_BATCH
 
 from ..tables import format_table
 from .workbench import Workbench, timed_command, timed_process
@@ -68,6 +69,20 @@ def whole_commands(bench: Workbench) -> str:
             "int8",
         ),
     }
+    for method in ("graphmae2", "graphmae", "s2gae", "perturbgcl", "gpa"):
+        flags: tuple[object, ...] = (
+            "--data",
+            "cora",
+            "--method",
+            method,
+            "--out",
+            bench.folder / method,
+            "--overwrite",
+        )
+        costs[f"pretrain, Cora, {method}"] = bench.once(method, timed_command, "pretrain", *flags)
+    for teacher in FULL_BATCH:
+        flags = "--recipe", "paper", "--teacher", teacher
+        costs[f"distill, Cora, paper recipe, {teacher}"] = bench.distil(teacher, "cora", *flags)
     for kind, to in (("parquet", "parquet"), ("parquet", "csv"), ("csv", "csv")):
         for rows in _PREDICT_ROWS[kind]:
             name = f"predict, {rows:,} rows of 20 columns, {kind} to {to}"

@@ -1,31 +1,23 @@
-"""One graph, split and teacher, from which any number of students can be distilled."""
+"""Choosing, training and finishing students."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from rkd.arrays import Array, Matrix, softmax
+from rkd.arrays import Array
 from rkd.context import Context, node_keys
-from rkd.data.graph import Graph
-from rkd.data.splits import hidden_fifth
-from rkd.metrics import MEASURES, fit_temperature, selection_measure
-from rkd.pretraining import fresh_encoder, saved_encoder
-from rkd.scaling import fit_scaling
-from rkd.settings import Settings
+from rkd.metrics import fit_temperature
 from rkd.student import Student
-from rkd.teachers.catalog import Size
 from rkd.teachers.checkpoint import State
-from rkd.teachers.encoder import Encoder
-from rkd.teachers.loop import Session, fit
-from rkd.teachers.supervised import Task
+from rkd.teachers.loop import fit
 
 from . import recipes
-from .lesson import Lesson, View, as_logits, ensemble_logits
+from .classroom import Classroom
+from .lesson import Lesson
 from .methods import Glnn
 from .model import Design
 from .objective import Distillation, Rows
-from .teaching import Teaching
 
 _SCORED_NODES = 2000
 _SPEED_IS_WORTH = 0.003
@@ -49,83 +41,8 @@ class Outcome:
     kept: Array
 
 
-class Experiment:
-    """Training sees only `task`, which has neither the hidden nodes nor any test label."""
-
-    def __init__(
-        self,
-        graph: Graph,
-        settings: Settings,
-        session: Session,
-        teacher_logits: Array | None = None,
-    ) -> None:
-        graph.check_trainable()
-        self.graph, self.settings, self.session = graph, settings, session
-        self.teacher_logits = teacher_logits
-        fold = settings.hidden_fold
-        self.unseen = graph.test[:0] if fold is None else hidden_fifth(graph.test, fold)
-        self.seen = np.setdiff1d(graph.test, self.unseen)
-        observed, self.observed = graph.without(self.unseen)
-        self.saved = saved_encoder(graph, settings)
-        self.scaling = self.saved.scaling if self.saved else fit_scaling(observed.x)
-        y, known = np.full(observed.num_nodes, -1), np.r_[observed.train, observed.val]
-        y[known] = observed.y[known]
-        self.measure = selection_measure(y[observed.val], len(graph.classes))
-        self.task = Task(
-            self.scaled(observed.x),
-            observed.adjacency,
-            y,
-            len(graph.classes),
-            observed.train,
-            observed.val,
-            MEASURES[self.measure],
-        )
-        self.size = Size.of(self.task.x, self.task.adjacency)
-        self.paper = settings.recipe == "paper"
-        self.refits = settings.refit and not self.paper and not self.size.large
-
-    def scaled(self, x: Matrix) -> Matrix:
-        return self.scaling.apply(x) if self.scaling else x
-
-    @cached_property
-    def encoder(self) -> Encoder | None:
-        """What `--init` asks for; pretraining sees the observed graph only."""
-        if self.saved:
-            return self.saved.encoder
-        return fresh_encoder(self.task.x, self.task.adjacency, self.settings, self.session)
-
-    @cached_property
-    def teaching(self) -> Teaching:
-        teachers = recipes.teachers_for(self.settings, self.size, self.encoder)
-        return Teaching(self.task, teachers, self.session, calibrate=not self.paper)
-
-    @cached_property
-    def searched(self) -> Lesson:
-        """From the training labels alone."""
-        if self.teacher_logits is None:
-            return self.teaching.searched
-        task, logits = self.task, self.teacher_logits
-        temperature = 1.0 if self.paper else fit_temperature(logits[task.val], task.y[task.val])
-        probabilities = np.ascontiguousarray(softmax(logits / np.float32(temperature)))
-        return Lesson(task, [View(probabilities, task.train, task.val, np.zeros(len(logits)))])
-
-    @cached_property
-    def final(self) -> Lesson:
-        if not self.refits:
-            return self.searched
-        if self.teacher_logits is None:
-            return self.teaching.refitted
-        return replace(self.searched, task=self.task.refitted())
-
-    @cached_property
-    def whole_graph_teacher_logits(self) -> Array:
-        """For every node. Hidden ones are answered with the whole graph, as a served GNN would."""
-        logits = as_logits(self.final.probabilities)
-        if not len(self.unseen):
-            return logits
-        whole = ensemble_logits(self.final.members, self.scaled(self.graph.x), self.graph.adjacency)
-        whole[self.observed] = logits
-        return whole
+class Experiment(Classroom):
+    """Students share the teachers, which are trained once, when first needed."""
 
     def _method(self, name: str, lesson: Lesson, design: Design, context: bool) -> Glnn:
         if context and lesson is self.searched and self.teacher_logits is None:
@@ -147,15 +64,11 @@ class Experiment:
         task, nodes = self.task, np.arange(len(self.task.y))
         if self.paper:
             return Rows(nodes, task.val, task.y[task.val])
-        unlabelled = np.random.default_rng(self.session.seed_of("scored")).permutation(
-            nodes[task.y < 0]
-        )
-        wanted = (
-            _SCORED_NODES - len(task.val)
-            if self.measure == "accuracy" and not self.size.large
-            else 0
-        )
-        extra = unlabelled[: max(0, min(wanted, len(unlabelled) // 8))]
+        rng = np.random.default_rng(self.session.seed_of("scored"))
+        unlabelled = rng.permutation(nodes[task.y < 0])
+        wanted = min(_SCORED_NODES - len(task.val), len(unlabelled) // 8)
+        joined = self.measure == "accuracy" and not self.size.large
+        extra = unlabelled[: max(0, wanted) * joined]
         scored = np.r_[task.val, extra]
         answers = np.r_[task.y[task.val], self.searched.probabilities[extra].argmax(axis=1)]
         return Rows(np.setdiff1d(nodes, scored), scored, answers)

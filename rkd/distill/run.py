@@ -16,6 +16,7 @@ from rkd.data.load import load_graph, source_of
 from rkd.errors import RkdError
 from rkd.files import atomic_folder, check_replaceable, write_json
 from rkd.machine import describe_machine
+from rkd.pretraining import encoder_folder
 from rkd.report.page import render_page
 from rkd.report.verdict import verdict
 from rkd.samples import Sample
@@ -51,14 +52,16 @@ def run(
                 "Your teacher is trained already, so it takes no init and no inductive setting."
             )
         settings = replace(settings, setting="transductive")
+    if (saved := encoder_folder(settings)) and not settings.setting:
+        settings = replace(settings, setting="transductive")  # it may have seen every node
     if out:
         check_replaceable(out, overwrite, "run", _MARKER)
     graph = load_graph(data, settings.seed, Columns.of(settings), settings.hidden_fold)
     logits = None if teacher_logits is None else _checked_logits(teacher_logits, graph)
     inputs = [graph.x, graph.adjacency, graph.y, graph.train, graph.val, graph.test]
     inputs += [] if logits is None else [logits]
-    if settings.init and Path(settings.init).is_dir():
-        inputs += store.read(Path(settings.init), "encoder")[1].values()
+    if saved and Path(saved).is_dir():
+        inputs += store.read(Path(saved), "encoder")[1].values()
     with open_session(settings, out, fingerprint(settings, *inputs), progress) as session:
         experiment = Experiment(graph, settings, session, logits)
         outcome = experiment.distil(settings.method, settings.student == "context")

@@ -12,6 +12,7 @@ import torch
 
 import rkd
 from builders import QUICK_FLAGS, node_rows, python, small_graph, write_folder, write_rows
+from rkd import store
 from rkd.tables import file as table_files
 
 
@@ -195,9 +196,9 @@ def test_a_saved_encoder_starts_the_teacher_and_others_are_refused(tmp_path, cli
         cli(*start, "--data", "demo")
     with pytest.raises(SystemExit, match="has gcn layers"):
         cli(*start, "--data", tmp_path / "g.npz", "--teacher", "gat")
-    cli(*start, "--data", tmp_path / "g.npz", *QUICK_FLAGS)
-    from rkd import store
-
+    with pytest.raises(SystemExit, match="no node is unseen"):
+        cli(*start, "--data", tmp_path / "g.npz", "--setting", "inductive")
+    assert "unseen" not in cli(*start, "--data", tmp_path / "g.npz", *QUICK_FLAGS)
     before, after = (
         store.read(tmp_path / "e", "encoder")[1],
         store.read(tmp_path / "run", "teacher")[1],
