@@ -133,7 +133,7 @@ def saved_encoder(graph: Graph, settings: Settings) -> Saved | None:
     if settings.hidden_fold is not None and description["edges"] == checksum_of(graph.adjacency):
         raise RkdError(
             f"The encoder in {folder} was pretrained on this whole graph, so no node is unseen. "
-            f"For an inductive run, pretrain without the hidden nodes: --init {description['method']}."
+            f"To pretrain without the hidden nodes, use --init {description['method']}."
         )
     return Saved(encoder, store.stored_scaling(tensors))
 

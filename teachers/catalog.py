@@ -54,7 +54,8 @@ def plain(name: str, size: Size) -> Teacher:
         return Teacher(shape, Schedule(epochs, 0.004, 0.0, None, anneal=True), sampler=sampler)
     shape = Architecture(kind, input_dropout=0.5 * size.sparse, unit_rows=True)
     if sampler:
-        return Teacher(shape, Schedule(30, patience=6), sampler=sampler)
+        # Annealed: stopping early would pick among noisy steps by a few validation nodes.
+        return Teacher(shape, Schedule(20, patience=None, anneal=True), sampler=sampler)
     if kind == "sgc":
         return Teacher(shape, Schedule(learning_rate=0.1, weight_decay=5e-5))
     return Teacher(shape, Schedule())
