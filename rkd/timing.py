@@ -25,7 +25,7 @@ def time_calls(
                 stop = clock()
                 times.append(stop - start)
                 if stop > deadline and len(times) >= least:
-                    return np.array(times, float) * 1e-3
+                    return np.array([nanoseconds / 1e3 for nanoseconds in times])
     finally:
         if collecting:
             gc.enable()
