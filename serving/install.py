@@ -59,7 +59,10 @@ class Installation:
             dict.fromkeys([*installed, str(Path(rkd.__file__).parent.parent)])
         )
         if (self._root / "python_backend_stubs").is_dir():
-            environment["PYTHONHOME"] = sys.base_prefix
+            # The wheel's embedded Python takes its environment from the first python3 on PATH.
+            environment["PATH"] = os.pathsep.join(
+                [str(Path(sys.executable).parent), *os.get_exec_path()]
+            )
             environment["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, libraries))
         return environment
 

@@ -145,7 +145,7 @@ def test_a_labelled_nodes_context_comes_from_teachers_that_never_saw_its_label()
 @pytest.mark.parametrize("method", recipes.METHODS)
 def test_every_method_learns(method):
     report = distill(
-        data_of(small_graph()), **QUICK | {"recipe": "paper", "method": method, "effort": 0.15}
+        data_of(small_graph(900)), **QUICK | {"recipe": "paper", "method": method, "effort": 0.15}
     ).report
     assert report["student"]["test_accuracy"] > 0.6
     assert report["policy"]["kept"] == {"glnn": 1, "mlp": 0}.get(
