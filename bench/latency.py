@@ -142,7 +142,7 @@ def measure_latency(
             runtimes[name] |= runner.describe()
     return {
         "student": student.network.widths,
-        "rows": "real" if sample.real else "synthetic",
+        "rows": "the run's own" if sample.real else "synthetic",
         "loop": "closed",
         "threads": threads,
         "precision": "fp32",

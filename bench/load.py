@@ -128,7 +128,7 @@ def measure_load(
         "model": name,
         "batch": batch,
         "includes": "client encoding and transport",
-        "rows": "real" if sample.real else "synthetic",
+        "rows": "the run's own" if sample.real else "synthetic",
     }
     return (
         described

@@ -82,8 +82,9 @@ def export(
         inputs: The tensor features, or indices and values.
     """
     parity = lazily("export.write").export(run, out, format, precision, inputs)
+    source = "of the run's rows" if parity.real_rows else "synthetic rows"
     print(
-        f"Wrote {out}. On {parity.rows:,} {'real' if parity.real_rows else 'synthetic'} rows, "
+        f"Wrote {out}. On {parity.rows:,} {source}, "
         f"{parity.agreement:.1%} of predictions agree "
         f"and logits differ by at most {parity.max_error:.2g}."
     )

@@ -44,6 +44,7 @@ def distill(
     report = run(data, out, settings or Settings(), None, overwrite, progress=True).report
     if report and os.environ.get("RANK", "0") == "0":
         verdict, folder = report["verdict"], shlex.quote(str(out))
+        print(f"Distilled a student for {report['data']['name']} in {report['seconds']:.0f} s.")
         print(*report["data"]["notes"], *verdict["reasons"], verdict["headline"], sep="\n")
         print(
             f"Report: {out / 'report.html'}\n"
