@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from rkd.data.folder import Columns
 from rkd.data.graph import Graph
 from rkd.data.load import load_graph
 from rkd.data.splits import FOLDS, SPLITS, few_label_masks, rank_in_class
+from rkd.data.tables.folder import Columns
 from rkd.distill import evaluation
 from rkd.distill.experiment import Experiment
-from rkd.sessions import device_for
-from rkd.settings import Settings, check_choice
 from rkd.teachers.catalog import FULL_BATCH
 from rkd.teachers.encoder import Encoder
 from rkd.teachers.loop import Session
 from rkd.teachers.pretrain.registry import INITIALISERS
+from rkd.training.settings import Settings, check_choice
+from rkd.training.workers import device_for
 
 from .tables import Results, format_table, mean_and_deviation
 

@@ -12,14 +12,14 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
-from rkd.arrays import Array
-from rkd.errors import RkdError
+from rkd.base.arrays import Array
+from rkd.base.errors import RkdError
 from rkd.export.cuda_graphs import require_gpu
 from rkd.export.parity import check_parity
-from rkd.machine import describe_machine
-from rkd.samples import Sample, sample_for
-from rkd.student import Student
-from rkd.timing import percentiles, time_calls
+from rkd.report.machine import describe_machine
+from rkd.report.timing import percentiles, time_calls
+from rkd.runtime.example_rows import Sample, sample_for
+from rkd.runtime.student import Student
 
 from .runners import RUNNERS
 from .tables import format_table

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from rkd.arrays import Array
-from rkd.errors import RkdError
-from rkd.files import atomic_file
-from rkd.machine import describe_machine
-from rkd.samples import sample_for
+from rkd.base.arrays import Array
+from rkd.base.errors import RkdError
+from rkd.base.files import atomic_file
+from rkd.report.machine import describe_machine
+from rkd.report.timing import percentiles
+from rkd.runtime.example_rows import sample_for
+from rkd.runtime.student import Student
 from rkd.serving.client import RemoteStudent
-from rkd.student import Student
-from rkd.timing import percentiles
 
 from .tables import format_table
 

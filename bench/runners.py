@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from rkd.arrays import Array
-from rkd.errors import require
+from rkd.base.arrays import Array
+from rkd.base.errors import require
 from rkd.export.onnx_graph import build_graph
 from rkd.export.onnx_runtime import OnnxRunner
 from rkd.export.profiles import shape_profile
 from rkd.export.tensorrt_engine import TensorRtRunner, build_plan
-from rkd.network import Network
-from rkd.runner import Inputs, NativeRunner, Runner, tensors_of
-from rkd.samples import Sample
-from rkd.student import Student
+from rkd.runtime.example_rows import Sample
+from rkd.runtime.runner import Inputs, NativeRunner, Runner, tensors_of
+from rkd.runtime.student import Student
+from rkd.student.network import Network
 
 from .torch_runners import EmbeddingBagRunner, TorchCudaRunner, TorchRunner
 

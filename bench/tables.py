@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from rkd.files import write_json
-from rkd.machine import describe_machine
+from rkd.base.files import write_json
+from rkd.report.machine import describe_machine
 
 
 def format_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:

@@ -6,17 +6,18 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from rkd import models, store
-from rkd.arrays import Array, Csr, Matrix
-from rkd.data.folder import Columns
+from rkd.base.arrays import Array, Csr, Matrix
+from rkd.base.errors import RkdError
 from rkd.data.load import load_graph
-from rkd.errors import RkdError
-from rkd.settings import Settings
+from rkd.data.tables.folder import Columns
+from rkd.student import saved_format
 from rkd.teachers.encoder import Encoder
 from rkd.teachers.minibatch import fanouts_for
 from rkd.teachers.operators import averaging
 from rkd.teachers.sampling import Sampler
 from rkd.teachers.sparse import Sparse, as_features
+from rkd.training import saved_encoders
+from rkd.training.settings import Settings
 
 
 class ServedTeacher:
@@ -40,7 +41,7 @@ class ServedTeacher:
 
 def teacher_of(run: Path) -> ServedTeacher:
     """The run's best single teacher, not its whole ensemble, on the graph that it was made from."""
-    description, tensors = store.read(run, "teacher")
+    description, tensors = saved_format.read(run, "teacher")
     report = json.loads((run / "report.json").read_bytes())
     if not description["members"] or not report["data"]["source"]:
         raise RkdError("the run was made from Python objects, so its teacher cannot be run again")
@@ -49,8 +50,8 @@ def teacher_of(run: Path) -> ServedTeacher:
         report["data"]["source"], settings.seed, Columns.of(settings), settings.hidden_fold
     )
     model, scaling = (
-        models.rebuilt(description["members"][0], tensors, "0."),
-        store.stored_scaling(tensors),
+        saved_encoders.rebuilt(description["members"][0], tensors, "0."),
+        saved_format.stored_scaling(tensors),
     )
     if (graph.num_nodes, graph.x.shape[1]) != (report["data"]["nodes"], model.in_channels):
         raise RkdError(f"{report['data']['source']} has changed since the run")

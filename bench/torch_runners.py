@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rkd.arrays import Array
+from rkd.base.arrays import Array
 from rkd.export.cuda_graphs import CudaGraphRunner, require_gpu
-from rkd.network import Network
-from rkd.runner import Runner
-from rkd.samples import Sample
+from rkd.runtime.example_rows import Sample
+from rkd.runtime.runner import Runner
+from rkd.student.network import Network
 
 
 class TorchNetwork:

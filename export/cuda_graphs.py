@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rkd.arrays import Array
-from rkd.errors import RkdError
-from rkd.runner import Inputs, Runner, tensors_of
-from rkd.samples import Sample
+from rkd.base.arrays import Array
+from rkd.base.errors import RkdError
+from rkd.runtime.example_rows import Sample
+from rkd.runtime.runner import Inputs, Runner, tensors_of
 
 
 def require_gpu(what: str) -> None:

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from rkd.errors import RkdError
-from rkd.network import Network
-from rkd.runner import Inputs
-from rkd.samples import Sample
-from rkd.student import Student
+from rkd.base.errors import RkdError
+from rkd.runtime.example_rows import Sample
+from rkd.runtime.runner import Inputs
+from rkd.runtime.student import Student
+from rkd.student.network import Network
 
 from .onnx_graph import Precision, build_graph
 from .onnx_runtime import OnnxRunner

@@ -8,11 +8,11 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from rkd import __version__
-from rkd.arrays import Array
-from rkd.context import Context
-from rkd.network import Network
-from rkd.runner import Inputs
-from rkd.student import Student
+from rkd.base.arrays import Array
+from rkd.runtime.runner import Inputs
+from rkd.runtime.student import Student
+from rkd.student.network import Network
+from rkd.student.node_store import Context
 
 Precision = Literal["fp32", "fp16", "int8"]
 IR_VERSION, OPSET = 8, 17

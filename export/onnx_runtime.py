@@ -3,10 +3,10 @@
 import os
 from typing import Any
 
-from rkd.arrays import Array
-from rkd.errors import RkdError, require
-from rkd.runner import Inputs, Runner, tensors_of
-from rkd.samples import Sample
+from rkd.base.arrays import Array
+from rkd.base.errors import RkdError, require
+from rkd.runtime.example_rows import Sample
+from rkd.runtime.runner import Inputs, Runner, tensors_of
 
 _CUDA = "CUDAExecutionProvider"
 

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rkd.errors import RkdError
-from rkd.network import Network
-from rkd.runner import Runner
-from rkd.samples import Sample
+from rkd.base.errors import RkdError
+from rkd.runtime.example_rows import Sample
+from rkd.runtime.runner import Runner
+from rkd.student.network import Network
 
 _FP32_TOLERANCE = 1e-3
 """Of the largest logit."""

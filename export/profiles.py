@@ -1,7 +1,7 @@
 """The shapes that a TensorRT plan is built for."""
 
-from rkd.runner import Inputs
-from rkd.student import Student
+from rkd.runtime.runner import Inputs
+from rkd.runtime.student import Student
 
 from .onnx_graph import input_specs
 

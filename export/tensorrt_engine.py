@@ -10,11 +10,11 @@ import torch
 from platformdirs import user_cache_path
 from torch import Tensor
 
-from rkd.errors import RkdError, require
-from rkd.files import atomic_file
-from rkd.runner import Inputs
-from rkd.samples import Sample
-from rkd.student import Student
+from rkd.base.errors import RkdError, require
+from rkd.base.files import atomic_file
+from rkd.runtime.example_rows import Sample
+from rkd.runtime.runner import Inputs
+from rkd.runtime.student import Student
 
 from .cuda_graphs import CudaGraphRunner, require_gpu
 from .onnx_export import unchecked_onnx

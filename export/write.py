@@ -3,11 +3,11 @@
 from dataclasses import asdict
 from pathlib import Path
 
-from rkd.errors import RkdError
-from rkd.files import atomic_file, write_json
-from rkd.runner import Inputs
-from rkd.samples import sample_for
-from rkd.student import Student
+from rkd.base.errors import RkdError
+from rkd.base.files import atomic_file, write_json
+from rkd.runtime.example_rows import sample_for
+from rkd.runtime.runner import Inputs
+from rkd.runtime.student import Student
 
 from .onnx_export import checked_onnx
 from .onnx_graph import Precision

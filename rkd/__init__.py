@@ -9,11 +9,11 @@ import importlib
 import os
 from typing import TYPE_CHECKING
 
-from .errors import RkdError
+from .base.errors import RkdError
 
 if TYPE_CHECKING:
-    from .predictor import Predictor
-    from .student import Student
+    from .runtime.predictor import Predictor
+    from .runtime.student import Student
 
 __all__ = ["RkdError", "__version__", "connect", "load"]
 __version__ = "0.1.0"
@@ -21,7 +21,7 @@ __version__ = "0.1.0"
 
 def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Student:
     """Open a run folder or its `student/` folder. Large batches use `threads` cores, or all."""
-    from .student import Student
+    from .runtime.student import Student
 
     return Student.load(path, threads=threads)
 

@@ -4,11 +4,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from rkd.arrays import Array, Matrix, is_sparse, pad_cells, padded, to_dense
-from rkd.context import neighbor_lists, padded_keys
-from rkd.errors import RkdError
-from rkd.predictor import Predictor
-from rkd.rows import BAD_INDEX, NOT_FINITE, as_rows
+from rkd.base.arrays import Array, Matrix, is_sparse, pad_cells, padded, to_dense
+from rkd.base.errors import RkdError
+from rkd.runtime.feature_rows import BAD_INDEX, NOT_FINITE, as_rows
+from rkd.runtime.predictor import Predictor
+from rkd.student.node_store import neighbor_lists, padded_keys
 
 from .contract import Contract
 from .transports import open_transport

@@ -4,11 +4,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from rkd.errors import require
+from rkd.base.errors import require
 from rkd.export.onnx_graph import input_specs
 from rkd.export.profiles import usual_widths
-from rkd.runner import Inputs
-from rkd.student import Student
+from rkd.runtime.runner import Inputs
+from rkd.runtime.student import Student
 
 from .contract import PARAMETER, Contract
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from rkd.encoding import Encoding
-from rkd.errors import RkdError
+from rkd.base.errors import RkdError
+from rkd.student.encoding import Encoding
 
 PARAMETER = "rkd"
 

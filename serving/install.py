@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import rkd
-from rkd.errors import RkdError
+from rkd.base.errors import RkdError
 
 _STUB = "triton_python_backend_stub"
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"

@@ -9,7 +9,7 @@ import numpy as np
 import triton_python_backend_utils as triton
 
 import rkd
-from rkd.arrays import Array
+from rkd.base.arrays import Array
 from rkd.runtime.links import NO_LINKS, links_of_keys
 
 Tensors = dict[str, Array]

@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from rkd import __version__
-from rkd.errors import RkdError
+from rkd.base.errors import RkdError
+from rkd.base.files import flush, write_json
 from rkd.export.onnx_export import checked_onnx
 from rkd.export.onnx_graph import Precision
 from rkd.export.profiles import MAX_BATCH, shape_profile
-from rkd.files import flush, write_json
-from rkd.runner import Inputs
-from rkd.samples import sample_for
-from rkd.student import Student
+from rkd.runtime.example_rows import sample_for
+from rkd.runtime.runner import Inputs
+from rkd.runtime.student import Student
 
 from . import config as configs
 from .config import Backend

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from rkd.errors import RkdError
+from rkd.base.errors import RkdError
 
 from . import config as configs
 from .install import Installation, find_triton

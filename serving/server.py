@@ -14,7 +14,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from rkd.errors import RkdError
+from rkd.base.errors import RkdError
 
 from .install import Installation
 

@@ -10,8 +10,8 @@ from urllib.parse import quote, urlsplit
 
 import numpy as np
 
-from rkd.arrays import Array
-from rkd.errors import RkdError, require
+from rkd.base.arrays import Array
+from rkd.base.errors import RkdError, require
 
 _DATATYPES = {"features": "FP32", "values": "FP32", "indices": "INT32", "neighbors": "INT64"}
 

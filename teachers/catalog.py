@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import psutil
 import torch
 
-from .arrays import Csr, Matrix
+from rkd.base.arrays import Csr, Matrix
+
 from .encoder import Architecture, Encoder
 from .loop import Schedule
 from .supervised import Teacher

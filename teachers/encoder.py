@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rkd.base.arrays import Csr, Matrix
+
 from . import layers, operators
-from .arrays import Csr, Matrix
 from .noise import dropout, feature_dropout, keep_mask
 from .sparse import Features, Sparse, scale_rows, store_by_input
 

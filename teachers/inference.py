@@ -5,7 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from .arrays import Array, Csr, Matrix
+from rkd.base.arrays import Array, Csr, Matrix
+
 from .encoder import Encoder
 from .layers import Layer
 from .sparse import Features, Sparse, as_features

@@ -5,7 +5,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .arrays import Array, Csr
+from rkd.base.arrays import Array, Csr
+
 from .encoder import Encoder
 from .inference import infer
 from .loop import Objective

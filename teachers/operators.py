@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.sparse as sp
 
-from .arrays import Array, Csr
+from rkd.base.arrays import Array, Csr
 
 
 def adjacency_of(edge_index: Array, num_nodes: int, *, symmetric: bool = True) -> Csr:

@@ -3,7 +3,8 @@
 import numpy as np
 import pymetis
 
-from .arrays import Array, Csr
+from rkd.base.arrays import Array, Csr
+
 from .sampling import Sampler
 
 _MOST_EDGES = 4_000_000

@@ -7,7 +7,7 @@ import numba
 import numpy as np
 import scipy.sparse as sp
 
-from .arrays import Array, Csr
+from rkd.base.arrays import Array, Csr
 
 
 def _jit(function: Callable[..., Any]) -> Any:

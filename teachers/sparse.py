@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .arrays import Csr, Matrix
+from rkd.base.arrays import Csr, Matrix
 
 
 class Pattern:

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .arrays import Array, Csr, Matrix
+from rkd.base.arrays import Array, Csr, Matrix
+
 from .encoder import Architecture, Encoder
 from .loop import Objective, Schedule
 from .sparse import as_features

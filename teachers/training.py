@@ -5,7 +5,8 @@ import copy
 import numpy as np
 import torch
 
-from .arrays import Array
+from rkd.base.arrays import Array
+
 from .checkpoint import State
 from .encoder import Encoder
 from .inference import infer

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv, parquet
 
-from rkd.data.synthetic import dense_arrays
+from rkd.data.datasets.synthetic import dense_arrays
 from rkd.teachers.catalog import FULL_BATCH
 
 from ..tables import format_table

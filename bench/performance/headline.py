@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
+from rkd.base.files import atomic_file
 from rkd.data.splits import FOLDS
-from rkd.files import atomic_file
 
 from ..accuracy import accuracy_tables
 from ..latency import measure_latency

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from rkd.settings import check_choice
+from rkd.training.settings import check_choice
 
 from . import commands, headline, runtime, serving, training
 from .workbench import Workbench

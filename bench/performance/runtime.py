@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 import rkd
-from rkd.arrays import to_dense
-from rkd.samples import sample_for
-from rkd.timing import time_calls
+from rkd.base.arrays import to_dense
+from rkd.report.timing import time_calls
+from rkd.runtime.example_rows import sample_for
 
 from ..latency import limited_threads, measure_latency
 from ..tables import format_table

@@ -12,18 +12,18 @@ import numpy as np
 import psutil
 
 import rkd
-from rkd.arrays import Array
-from rkd.errors import RkdError, require
-from rkd.runner import tensors_of
-from rkd.samples import sample_for
+from rkd.base.arrays import Array
+from rkd.base.errors import RkdError, require
+from rkd.report.timing import time_calls
+from rkd.runtime.example_rows import sample_for
+from rkd.runtime.runner import tensors_of
+from rkd.runtime.student import Student
 from rkd.serving import config as configs
 from rkd.serving.client import RemoteStudent
 from rkd.serving.install import find_triton
 from rkd.serving.repository import CONFIG_FILE, Deployment, publish
 from rkd.serving.server import Address, Server, running
 from rkd.serving.transports import open_transport
-from rkd.student import Student
-from rkd.timing import time_calls
 
 from ..tables import format_table
 from .workbench import Workbench

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import rkd
-from rkd.arrays import Array
+from rkd.base.arrays import Array
 
 
 class Nothing:

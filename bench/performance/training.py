@@ -10,8 +10,8 @@ from rkd.data.load import load_graph
 from rkd.data.splits import SPLITS
 from rkd.distill.evaluation import teacher_scores
 from rkd.distill.experiment import Experiment
-from rkd.settings import Settings
 from rkd.teachers.loop import Session
+from rkd.training.settings import Settings
 
 from ..latency import measure_latency
 from ..tables import format_table, mean_and_deviation

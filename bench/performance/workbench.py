@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from rkd.data.synthetic import dense_arrays
-from rkd.errors import RkdError
-from rkd.files import atomic_file
+from rkd.base.errors import RkdError
+from rkd.base.files import atomic_file
+from rkd.data.datasets.synthetic import dense_arrays
 
 from ..tables import Results
 

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from cyclopts import App
 
-from rkd.errors import RkdError
+from rkd.base.errors import RkdError
 
 from .shared import SWITCH, lazily
 
@@ -45,8 +45,8 @@ def predict(
 
     student = load(run, threads=1)
     if ray:
-        from rkd.predict_on_ray import predict_on_ray
-        from rkd.scoring import Scorer
+        from rkd.predict.batches import Scorer
+        from rkd.predict.on_ray import predict_on_ray
 
         if out is None or workers < 1:
             raise RkdError(
@@ -56,7 +56,7 @@ def predict(
             Scorer(student, input.parent, edges, features, id_column), input, out, ray, workers
         )
         return
-    from rkd.predict import predict as stream
+    from rkd.predict.stream import predict as stream
 
     rows = stream(student, input, out, edges, features, id_column, decimal)
     if out:

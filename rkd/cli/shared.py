@@ -17,7 +17,7 @@ def lazily(name: str) -> Any:
 
 
 def save_json(path: Path | None, value: Any) -> None:
-    from rkd.files import write_json
+    from rkd.base.files import write_json
 
     if path:
         write_json(path, value)

@@ -10,8 +10,8 @@ from typing import Annotated, Any, Literal
 from cyclopts import App
 from cyclopts.config import Dict
 
-from rkd.errors import RkdError
-from rkd.settings import Common, Settings, read_config
+from rkd.base.errors import RkdError
+from rkd.training.settings import Common, Settings, read_config
 
 from .shared import FLATTENED, SWITCH, lazily, save_json
 
@@ -70,7 +70,7 @@ def pretrain(
         config: A TOML file of these settings; flags win over it.
         overwrite: Replace the encoder in --out.
     """
-    from rkd.pretraining import pretrain_to_folder
+    from rkd.training.pretraining import pretrain_to_folder
 
     rows, width = pretrain_to_folder(data, method, out, settings or Common(), overwrite).shape
     print(f"Wrote the encoder and {rows:,} embeddings of width {width} to {out}.")
@@ -98,7 +98,7 @@ def evaluate(
         json: Also write each seed's scores here.
         config: A TOML file of these settings; flags win over it.
     """
-    from rkd.evaluate import evaluate as score
+    from rkd.training.evaluate_encoder import evaluate as score
 
     if min(seeds, labels_per_class) < 1:
         raise RkdError("--seeds and --labels-per-class must be at least 1.")

@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 import scipy.sparse as sp
 
-from rkd.arrays import Array, Csr, Matrix, is_sparse
-from rkd.errors import RkdError
-from rkd.limits import check_limit
+from rkd.base.arrays import Array, Csr, Matrix, is_sparse
+from rkd.base.errors import RkdError
+from rkd.base.limits import check_limit
 from rkd.teachers.operators import adjacency_of
 
 from .splits import SPLITS, complete_split
 
 if TYPE_CHECKING:
-    from rkd.encoding import Encoding
+    from rkd.student.encoding import Encoding
 
 _SPARSE_BELOW = 0.4
 _CHUNK_ROWS = 65_536

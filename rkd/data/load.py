@@ -4,13 +4,13 @@ import os
 from pathlib import Path
 from typing import Any
 
-from rkd.errors import RkdError
+from rkd.base.errors import RkdError
 
-from .arrays import from_pyg, read_npy_folder, read_npz
-from .folder import Columns, read_folder
+from .datasets.named import NAMED
+from .datasets.synthetic import demo_graph
+from .from_arrays import from_pyg, read_npy_folder, read_npz
 from .graph import Graph
-from .named import NAMED
-from .synthetic import demo_graph
+from .tables.folder import Columns, read_folder
 
 _BUILT_IN = {"demo": demo_graph, **NAMED}
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from rkd.arrays import Array
+from rkd.base.arrays import Array
 
 SPLITS = ("train", "val", "test")
 FOLDS = 5

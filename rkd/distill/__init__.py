@@ -6,10 +6,10 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rkd.settings import Settings
+from rkd.training.settings import Settings
 
 if TYPE_CHECKING:
-    from rkd.student import Student
+    from rkd.runtime.student import Student
 
 __all__ = ["distill"]
 

@@ -5,17 +5,17 @@ from functools import cached_property
 
 import numpy as np
 
-from rkd.arrays import Array, Matrix, softmax
+from rkd.base.arrays import Array, Matrix, softmax
 from rkd.data.graph import Graph
 from rkd.data.splits import hidden_fifth
-from rkd.metrics import MEASURES, fit_temperature, selection_measure
-from rkd.pretraining import fresh_encoder, saved_encoder
-from rkd.scaling import fit_scaling
-from rkd.settings import Settings
+from rkd.student.measures import MEASURES, fit_temperature, selection_measure
+from rkd.student.scaling import fit_scaling
 from rkd.teachers.catalog import Size
 from rkd.teachers.encoder import Encoder
 from rkd.teachers.loop import Session
 from rkd.teachers.supervised import Task
+from rkd.training.pretraining import fresh_encoder, saved_encoder
+from rkd.training.settings import Settings
 
 from . import recipes
 from .lesson import Lesson, View, as_logits, ensemble_logits

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from rkd.arrays import Array
-from rkd.context import NO_NODE, node_keys
-from rkd.metrics import accuracy, summary
+from rkd.base.arrays import Array
+from rkd.report.timing import percentiles, time_calls
+from rkd.runtime.example_rows import SAMPLE_ROWS, Sample
 from rkd.runtime.links import NO_LINKS, links_of_keys
-from rkd.samples import SAMPLE_ROWS, Sample
-from rkd.student import Student
+from rkd.runtime.student import Student
+from rkd.student.measures import accuracy, summary
+from rkd.student.node_store import NO_NODE, node_keys
 from rkd.teachers.checkpoint import State
-from rkd.timing import percentiles, time_calls
 
 from .experiment import Experiment, Outcome
 from .lesson import as_logits

@@ -7,7 +7,7 @@ import torch
 from scipy.optimize import minimize
 from torch import Tensor
 
-from rkd.arrays import Array, Matrix, is_sparse, softmax
+from rkd.base.arrays import Array, Matrix, is_sparse, softmax
 from rkd.teachers.inference import CHUNK_ROWS
 from rkd.teachers.operators import averaging, normalised
 from rkd.teachers.sparse import Sparse, as_features

@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from rkd.arrays import Array
-from rkd.context import Context, node_keys
-from rkd.metrics import fit_temperature
-from rkd.student import Student
+from rkd.base.arrays import Array
+from rkd.runtime.student import Student
+from rkd.student.measures import fit_temperature
+from rkd.student.node_store import Context, node_keys
 from rkd.teachers.checkpoint import State
 from rkd.teachers.loop import fit
 

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from rkd.arrays import Array, Csr, Matrix, softmax
+from rkd.base.arrays import Array, Csr, Matrix, softmax
 from rkd.teachers.encoder import Encoder
 from rkd.teachers.inference import infer
 from rkd.teachers.supervised import Task

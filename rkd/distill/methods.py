@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rkd.arrays import Array
+from rkd.base.arrays import Array
 
 from .lesson import Lesson, as_logits
 

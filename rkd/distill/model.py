@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rkd.network import Network, round_to_bfloat16
+from rkd.student.network import Network, round_to_bfloat16
 from rkd.teachers.loop import Schedule
 from rkd.teachers.noise import dropout
 from rkd.teachers.sparse import Features, linear, store_by_input

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rkd.arrays import Array
+from rkd.base.arrays import Array
 from rkd.teachers.operators import averaging, random_neighbors
 
 from .lesson import Lesson, with_labels

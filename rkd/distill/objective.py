@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rkd.arrays import Array, Matrix, is_sparse, softmax
+from rkd.base.arrays import Array, Matrix, is_sparse, softmax
 from rkd.teachers.inference import in_chunks
 from rkd.teachers.loop import Objective
 from rkd.teachers.noise import feature_dropout

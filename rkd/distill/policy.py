@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Bernoulli
 
-from rkd.arrays import Array
+from rkd.base.arrays import Array
 from rkd.teachers.inference import in_chunks
 
 from .evidence import second_opinion

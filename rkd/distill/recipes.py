@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from rkd.settings import Settings
 from rkd.teachers import catalog
 from rkd.teachers.catalog import Size
 from rkd.teachers.encoder import Encoder
 from rkd.teachers.loop import Schedule
 from rkd.teachers.supervised import Teacher
+from rkd.training.settings import Settings
 
 from . import methods, policy
 from .model import Design

@@ -7,24 +7,25 @@ from typing import Any
 
 import numpy as np
 
-from rkd import models, store
-from rkd.arrays import Array
-from rkd.data.arrays import to_numpy
-from rkd.data.folder import Columns
+from rkd.base.arrays import Array
+from rkd.base.errors import RkdError
+from rkd.base.files import atomic_folder, check_replaceable, write_json
+from rkd.data.from_arrays import to_numpy
 from rkd.data.graph import Graph
 from rkd.data.load import load_graph, source_of
-from rkd.errors import RkdError
-from rkd.files import atomic_folder, check_replaceable, write_json
-from rkd.machine import describe_machine
-from rkd.pretraining import encoder_folder
+from rkd.data.tables.folder import Columns
+from rkd.report.machine import describe_machine
 from rkd.report.page import render_page
 from rkd.report.verdict import verdict
-from rkd.samples import Sample
-from rkd.sessions import device_for, fingerprint, open_session
-from rkd.settings import Settings, check_choice
-from rkd.student import Student
+from rkd.runtime.example_rows import Sample
+from rkd.runtime.student import Student
+from rkd.student import saved_format
 from rkd.teachers import catalog
 from rkd.teachers.loop import workers
+from rkd.training import saved_encoders
+from rkd.training.pretraining import encoder_folder
+from rkd.training.settings import Settings, check_choice
+from rkd.training.workers import device_for, fingerprint, open_session
 
 from . import evaluation, recipes
 from .experiment import Experiment
@@ -61,7 +62,7 @@ def run(
     inputs = [graph.x, graph.adjacency, graph.y, graph.train, graph.val, graph.test]
     inputs += [] if logits is None else [logits]
     if saved and Path(saved).is_dir():
-        inputs += store.read(Path(saved), "encoder")[1].values()
+        inputs += saved_format.read(Path(saved), "encoder")[1].values()
     with open_session(settings, out, fingerprint(settings, *inputs), progress) as session:
         experiment = Experiment(graph, settings, session, logits)
         outcome = experiment.distil(settings.method, settings.student == "context")
@@ -99,11 +100,11 @@ def _write(
     student.save(folder / "student")
     tensors, members = {"logits": experiment.whole_graph_teacher_logits}, []
     for number, member in enumerate(experiment.final.members):
-        description, weights = models.described(member.model, f"{number}.")
+        description, weights = saved_encoders.described(member.model, f"{number}.")
         members.append(description | {"temperature": member.temperature, "weight": member.weight})
         tensors |= weights
-    tensors |= store.scaling_tensors(experiment.scaling)
-    store.write(
+    tensors |= saved_format.scaling_tensors(experiment.scaling)
+    saved_format.write(
         folder / "teacher", "teacher", {"classes": student.classes, "members": members}, tensors
     )
     sample.save(folder)

@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from rkd.arrays import Array, softmax
+from rkd.base.arrays import Array, softmax
 from rkd.data.splits import rank_in_class
-from rkd.metrics import fit_temperature, log_loss
+from rkd.student.measures import fit_temperature, log_loss
 from rkd.teachers.catalog import Size, check_fits
 from rkd.teachers.checkpoint import State
 from rkd.teachers.encoder import Encoder

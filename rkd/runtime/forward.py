@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from rkd.arrays import Array
+from rkd.base.arrays import Array
+from rkd.base.jit import compiled, helper
 
 from . import plan as field
-from .compiled import compiled, helper
 from .inputs import list_context, scale_dense, scale_listed
 from .products import FEWEST_BATCH_ROWS, all_finite, batch_product, list_active, row_product
 from .simd import floats_at, ints_at, longs_at

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from rkd.base.jit import helper
+
 from . import plan as field
-from .compiled import helper
 from .simd import floats_at, ints_at, longs_at
 
 

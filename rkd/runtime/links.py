@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from rkd.arrays import Array
-from rkd.context import NO_NODE, neighbor_lists, node_key
-
-from .compiled import compiled
+from rkd.base.arrays import Array
+from rkd.base.jit import compiled
+from rkd.student.node_store import NO_NODE, neighbor_lists, node_key
 
 NO_LINKS = np.empty(0, np.int64)
 _MOST_CACHED_IDS = 1 << 20

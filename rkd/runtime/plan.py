@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from rkd.arrays import Array
-from rkd.network import Network
+from rkd.base.arrays import Array
+from rkd.student.network import Network
 
 from .simd import LANES, PANEL
 

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from rkd.base.jit import helper
+
 from . import plan as field
-from .compiled import helper
 from .simd import PANEL, dense_tile, floats_at, ints_at, longs_at, scan, sparse_tile
 
 _halved_1, _halved_2, _halved_3, _halved_4 = (sparse_tile(n, True) for n in (1, 2, 3, 4))

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from rkd.arrays import Array
-
-from .compiled import compiled
+from rkd.base.arrays import Array
+from rkd.base.jit import compiled
 
 
 @compiled

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import scipy.sparse as sp
 
-from ..arrays import Array
+from rkd.base.arrays import Array
+
 from ..operators import adjacency_of, summing
 from .corpus import Corpus
 from .s2gae import edges_of

@@ -8,7 +8,8 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 
-from ..arrays import Array, Csr, Matrix
+from rkd.base.arrays import Array, Csr, Matrix
+
 from ..encoder import Encoder
 from ..loop import Objective
 from ..sampling import Sampler

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..arrays import Array
+from rkd.base.arrays import Array
+
 from ..encoder import Encoder
 from ..sparse import as_features
 from .augment import AUGMENTATIONS, drop_nodes, joined, subgraph

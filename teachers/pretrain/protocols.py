@@ -11,7 +11,8 @@ from sklearn.svm import SVC
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..arrays import Array, Csr
+from rkd.base.arrays import Array, Csr
+
 from ..encoder import Encoder
 from ..inference import infer
 from ..loop import Schedule, Session, fit

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from ..arrays import Array
+from rkd.base.arrays import Array
+
 from ..encoder import Architecture, Encoder
 from ..inference import infer
 from ..loop import Schedule, Session, fit

@@ -5,7 +5,8 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor, nn
 
-from ..arrays import Array, Csr
+from rkd.base.arrays import Array, Csr
+
 from ..encoder import Encoder
 from ..operators import adjacency_of
 from ..sparse import as_features

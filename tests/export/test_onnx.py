@@ -7,14 +7,14 @@ from hypothesis import strategies as st
 from onnx import TensorProto, numpy_helper
 
 from builders import random_rows, random_student, sample_of, save_run
-from rkd.context import padded_keys
 from rkd.export import onnx_export
 from rkd.export.onnx_graph import build_graph
 from rkd.export.onnx_runtime import OnnxRunner
 from rkd.export.parity import check_parity
 from rkd.export.write import export
-from rkd.network import Network
-from rkd.student import Student
+from rkd.runtime.student import Student
+from rkd.student.network import Network
+from rkd.student.node_store import padded_keys
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="tests a machine without a GPU")

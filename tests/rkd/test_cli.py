@@ -12,8 +12,8 @@ import torch
 
 import rkd
 from builders import QUICK_FLAGS, node_rows, python, small_graph, write_folder, write_rows
-from rkd import store
-from rkd.tables import file as table_files
+from rkd.data.tables import file as table_files
+from rkd.student import saved_format
 
 
 def read_csv(text):
@@ -200,8 +200,8 @@ def test_a_saved_encoder_starts_the_teacher_and_others_are_refused(tmp_path, cli
         cli(*start, "--data", tmp_path / "g.npz", "--setting", "inductive")
     assert "unseen" not in cli(*start, "--data", tmp_path / "g.npz", *QUICK_FLAGS)
     before, after = (
-        store.read(tmp_path / "e", "encoder")[1],
-        store.read(tmp_path / "run", "teacher")[1],
+        saved_format.read(tmp_path / "e", "encoder")[1],
+        saved_format.read(tmp_path / "run", "teacher")[1],
     )
     change = np.abs(after["0.convs.0.conv.lin.weight"] - before["convs.0.conv.lin.weight"])
     assert 0 < change.max() < 0.01

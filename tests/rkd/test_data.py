@@ -8,10 +8,10 @@ import torch
 from torch_geometric.data import Data
 
 from builders import small_graph
-from rkd.data.folder import Columns
-from rkd.data.graph_sets import read_graph_set
+from rkd.data.datasets.graph_sets import read_graph_set
 from rkd.data.load import load_graph
 from rkd.data.splits import hidden_fifth
+from rkd.data.tables.folder import Columns
 
 
 def test_array_forms_agree(tmp_path):

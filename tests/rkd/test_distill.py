@@ -12,7 +12,6 @@ from torch_geometric.data import Data
 
 import rkd
 from builders import QUICK, QUICK_FLAGS, python, small_graph
-from rkd import metrics, store
 from rkd.data.load import load_graph
 from rkd.data.splits import hidden_fifth
 from rkd.distill import distill, recipes
@@ -24,9 +23,10 @@ from rkd.distill.model import Design
 from rkd.distill.neighborhoods import Neighborhoods
 from rkd.distill.objective import Distillation, Rows, distillation_loss
 from rkd.distill.policy import MetaPolicy, reinforce_loss
-from rkd.settings import Settings
+from rkd.student import measures, saved_format
 from rkd.teachers import catalog
 from rkd.teachers.loop import Schedule, Session, fit
+from rkd.training.settings import Settings
 
 
 def data_of(arrays):
@@ -83,8 +83,10 @@ def test_feature_evidence_is_out_of_fold():
     rng = np.random.default_rng(0)
     labels = rng.integers(2, size=400)
     noise, targets = rng.normal(size=(400, 2000)).astype("f4"), np.eye(2, dtype="f4")[labels]
-    assert metrics.accuracy(from_features_alone(noise, targets), labels) < 0.58
-    assert metrics.accuracy(from_features_alone(noise[:, :2] + 4 * targets, targets), labels) > 0.95
+    assert measures.accuracy(from_features_alone(noise, targets), labels) < 0.58
+    assert (
+        measures.accuracy(from_features_alone(noise[:, :2] + 4 * targets, targets), labels) > 0.95
+    )
 
 
 def test_class_shares_move_only_when_labels_were_uneven():
@@ -227,16 +229,16 @@ def test_large_graph_path_with_features_on_disk(tmp_path, monkeypatch):
 
 def test_a_constant_answer_cannot_win_and_temperature_is_recovered():
     labels = np.int64(np.arange(100) < 10)
-    assert metrics.selection_measure(labels, 2) == "roc_auc"
-    assert metrics.roc_auc(np.tile([5.0, 0], (100, 1)), labels) == 0.5
+    assert measures.selection_measure(labels, 2) == "roc_auc"
+    assert measures.roc_auc(np.tile([5.0, 0], (100, 1)), labels) == 0.5
     assert (
-        metrics.roc_auc(np.array([[0, 1], [0, 3], [0, 2], [0, 4.0]]), np.array([0, 0, 1, 1]))
+        measures.roc_auc(np.array([[0, 1], [0, 3], [0, 2], [0, 4.0]]), np.array([0, 0, 1, 1]))
         == 0.75
     )
     rng = np.random.default_rng(0)
     logits = 2 * rng.normal(size=(5000, 3))
     drawn = (logits + rng.gumbel(size=logits.shape)).argmax(1)
-    assert metrics.fit_temperature(3 * logits, drawn) == pytest.approx(3, rel=0.06)
+    assert measures.fit_temperature(3 * logits, drawn) == pytest.approx(3, rel=0.06)
 
 
 def test_the_run_folder_and_its_report_agree_with_the_saved_student(demo_run):
@@ -247,11 +249,16 @@ def test_the_run_folder_and_its_report_agree_with_the_saved_student(demo_run):
         right[hidden_fifth(graph.test, 0)].mean()
     )
     assert report["student"]["unseen"]["accuracy"] > report["mlp"]["unseen"]["accuracy"]
-    teacher = store.read(demo_run, "teacher")[1]["logits"]
-    assert report["teacher"]["test_accuracy"] == metrics.accuracy(
+    teacher = saved_format.read(demo_run, "teacher")[1]["logits"]
+    assert report["teacher"]["test_accuracy"] == measures.accuracy(
         teacher[graph.test], graph.y[graph.test]
     )
-    assert set(store.read(demo_run, "student")[1]) == {"weight.0", "weight.1", "bias.0", "bias.1"}
+    assert set(saved_format.read(demo_run, "student")[1]) == {
+        "weight.0",
+        "weight.1",
+        "bias.0",
+        "bias.1",
+    }
 
 
 def test_a_killed_run_keeps_the_old_one_and_resumes_to_the_same_student(tmp_path):

@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 
 import rkd
 from builders import python, random_network, random_rows, random_student
-from rkd.arrays import padded
-from rkd.context import padded_keys
-from rkd.network import Network
+from rkd.base.arrays import padded
 from rkd.runtime.links import NO_LINKS
-from rkd.student import Student
+from rkd.runtime.student import Student
+from rkd.student.network import Network
+from rkd.student.node_store import padded_keys
 
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
 

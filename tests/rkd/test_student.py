@@ -7,10 +7,12 @@ import scipy.sparse as sp
 
 import rkd
 from builders import python, random_rows, random_student
-from rkd import files, models, store
-from rkd.scaling import fit_scaling
+from rkd.base import files
+from rkd.student import saved_format
+from rkd.student.scaling import fit_scaling
 from rkd.teachers.inference import infer
 from rkd.teachers.operators import adjacency_of
+from rkd.training import saved_encoders
 
 FORMAT_1 = Path(__file__).parent / "format-1"
 
@@ -86,10 +88,10 @@ def test_format_1_still_gives_its_recorded_answers():
     )
     assert student.classes == ["007", "NA", "café"]
     x, adjacency = np.float32(recorded["x"]), adjacency_of(np.array(recorded["edge_index"]), 3)
-    encoder = models.rebuilt(*store.read(FORMAT_1, "encoder"))
+    encoder = saved_encoders.rebuilt(*saved_format.read(FORMAT_1, "encoder"))
     np.testing.assert_allclose(infer(encoder, x, adjacency), recorded["encoder"], **close)
-    description, tensors = store.read(FORMAT_1, "teacher")
-    teacher = models.rebuilt(description["members"][0], tensors, "0.")
+    description, tensors = saved_format.read(FORMAT_1, "teacher")
+    teacher = saved_encoders.rebuilt(description["members"][0], tensors, "0.")
     np.testing.assert_allclose(infer(teacher, x, adjacency), recorded["teacher"], **close)
 
 

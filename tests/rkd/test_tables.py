@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 from pyarrow import parquet
 
 from builders import edge_rows, node_rows, write_folder, write_rows
-from rkd.arrays import to_dense
-from rkd.data.folder import Columns
+from rkd.base.arrays import to_dense
 from rkd.data.load import load_graph
 from rkd.data.splits import hidden_fifth
-from rkd.tables.cells import as_numbers
-from rkd.tables.encode import encode_frame
-from rkd.tables.file import TableFile
+from rkd.data.tables.cells import as_numbers
+from rkd.data.tables.encode import encode_frame
+from rkd.data.tables.file import TableFile
+from rkd.data.tables.folder import Columns
 
 
 def same_graph(first, second):

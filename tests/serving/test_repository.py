@@ -7,10 +7,10 @@ import pytest
 
 import rkd
 from builders import random_student, save_run
-from rkd.context import padded_keys
+from rkd.runtime.student import Student
 from rkd.serving import config as configs
 from rkd.serving.repository import Deployment, publish, versions
-from rkd.student import Student
+from rkd.student.node_store import padded_keys
 
 
 def config_of(model):

@@ -8,11 +8,11 @@ from itertools import pairwise
 import numpy as np
 import scipy.sparse as sp
 
-from rkd.context import Context, node_keys
-from rkd.network import Network, round_to_bfloat16
-from rkd.samples import Sample
-from rkd.scaling import Scaling
-from rkd.student import Student
+from rkd.runtime.example_rows import Sample
+from rkd.runtime.student import Student
+from rkd.student.network import Network, round_to_bfloat16
+from rkd.student.node_store import Context, node_keys
+from rkd.student.scaling import Scaling
 
 QUICK = {"effort": 0.1, "teacher": "gcn", "hidden": 32, "progress": False}
 QUICK_FLAGS = ["--effort", "0.1", "--teacher", "gcn", "--hidden", "32"]

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rkd.metrics import accuracy
+from rkd.student.measures import accuracy
 from rkd.teachers import partition as partitioning
 from rkd.teachers.encoder import Architecture, Encoder
 from rkd.teachers.loop import Schedule

@@ -1,0 +1,1 @@
+"""The student as data: its encoding, network, head, node store and saved format."""

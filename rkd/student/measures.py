@@ -1,0 +1,100 @@
+"""Scores of `[nodes, classes]` logits against class numbers."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from rkd.base.arrays import Array, softmax
+
+Measure: TypeAlias = Callable[[Array, Array], float]
+_CALIBRATION_BINS = 10
+
+
+def accuracy(logits: Array, y: Array) -> float:
+    return float((logits.argmax(1) == y).mean())
+
+
+def log_loss(logits: Array, y: Array) -> float:
+    return float(-np.log(softmax(logits)[np.arange(len(y)), y] + 1e-12).mean())
+
+
+def confusion(logits: Array, y: Array) -> Array:
+    """`[true class, predicted class]` counts."""
+    classes = logits.shape[1]
+    return np.bincount(y * classes + logits.argmax(1), minlength=classes**2).reshape(classes, -1)
+
+
+def macro_f1(logits: Array, y: Array) -> float:
+    counts = confusion(logits, y)
+    total = counts.sum(0) + counts.sum(1)
+    return float((2 * counts.diagonal()[total > 0] / total[total > 0]).mean())
+
+
+def roc_auc(logits: Array, y: Array) -> float:
+    """For two classes: the chance that a positive node outranks a negative one."""
+    margin = logits[:, 1] - logits[:, 0]
+    negative, positive = np.sort(margin[y == 0]), margin[y == 1]
+    if not len(negative) or not len(positive):
+        return 0.5
+    below = sum(np.searchsorted(negative, positive, side).mean() for side in ("left", "right"))
+    return float(below / (2 * len(negative)))
+
+
+def accuracy_and_f1(logits: Array, y: Array) -> float:
+    return (accuracy(logits, y) + macro_f1(logits, y)) / 2
+
+
+MEASURES: dict[str, Measure] = {
+    "accuracy": accuracy,
+    "roc_auc": roc_auc,
+    "accuracy_and_f1": accuracy_and_f1,
+}
+
+
+def selection_measure(val_labels: Array, num_classes: int) -> str:
+    """What chooses checkpoints: accuracy, unless always answering one class would do well."""
+    largest = np.bincount(val_labels).max() / len(val_labels)
+    if num_classes == 2:
+        return "roc_auc" if largest > 0.6 else "accuracy"
+    return "accuracy_and_f1" if largest > 0.4 else "accuracy"
+
+
+def fit_temperature(logits: Array, y: Array) -> float:
+    """The T in [1/8, 8] that minimises the log loss of `logits / T` (Guo et al. 2017).
+
+    One imagined mistake keeps a small, perfectly classified sample from claiming certainty.
+    """
+    from scipy.optimize import minimize_scalar
+
+    def loss(log_temperature: float) -> float:
+        scaled = logits / np.exp(log_temperature)
+        return len(y) * log_loss(scaled, y) - float(np.log(softmax(scaled) + 1e-12).mean())
+
+    return float(np.exp(minimize_scalar(loss, bounds=(-np.log(8), np.log(8))).x))
+
+
+def summary(logits: Array, y: Array) -> dict[str, Any]:
+    """Every figure that the report gives for one model on one set of nodes."""
+    confidence, right = softmax(logits).max(1), logits.argmax(1) == y
+    bins = np.minimum((confidence * _CALIBRATION_BINS).astype(int), _CALIBRATION_BINS - 1)
+    calibration = [
+        (float(confidence[inside].mean()), float(right[inside].mean()), int(inside.sum()))
+        for inside in (bins == value for value in np.unique(bins))
+    ]
+    scores = {
+        "nodes": len(y),
+        "accuracy": accuracy(logits, y),
+        "macro_f1": macro_f1(logits, y),
+        "calibration_error": sum(abs(said - was) * n for said, was, n in calibration) / len(y),
+        "calibration": calibration,
+        "confusion": confusion(logits, y).tolist(),
+    }
+    if logits.shape[1] == 2 and len(np.unique(y)) == 2:
+        from sklearn.metrics import average_precision_score
+
+        rare = int(y.mean() <= 0.5)
+        margin = logits[:, rare] - logits[:, 1 - rare]
+        scores["roc_auc"] = roc_auc(logits, y)
+        scores["average_precision"] = float(average_precision_score(y == rare, margin))
+    return scores

@@ -1,0 +1,117 @@
+"""The vectors that a context student keeps for known nodes, and how ids find them."""
+
+import hashlib
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from rkd.base.arrays import Array
+from rkd.base.errors import RkdError
+
+_TEXT_KEYS, _KEYS = 1 << 62, 1 << 63
+NO_NODE = -1
+
+
+def node_key(node_id: object) -> int:
+    """The INT64 that stands for an id: a plain whole number is itself, other text is hashed.
+
+    Keys do not depend on the student, so a caller's keys stay right when a model is replaced.
+    """
+    if isinstance(node_id, float | np.floating) and float(node_id).is_integer():
+        node_id = int(node_id)
+    text = str(node_id).strip()
+    plain = len(text) < 20 and text.isascii() and text.isdigit() and str(int(text)) == text
+    if plain and int(text) < _KEYS:
+        return int(text)
+    digest = hashlib.blake2b(text.encode(), digest_size=8).digest()
+    return _TEXT_KEYS + int.from_bytes(digest, "little") % _TEXT_KEYS
+
+
+def node_keys(ids: Any) -> Array:
+    if isinstance(ids, np.ndarray) and ids.dtype.kind in "iu":
+        if not ids.size or 0 <= ids.min() <= int(ids.max()) < _KEYS:
+            return ids.astype(np.int64)
+        ids = ids.tolist()
+    return np.array([node_key(node_id) for node_id in ids], np.int64)
+
+
+def neighbor_lists(neighbors: Any, rows: int) -> list[list[Any]]:
+    """Any sequence of sequences of ids, as plain lists."""
+    if isinstance(neighbors, str) or not isinstance(neighbors, Iterable):
+        raise RkdError("neighbors must hold one list of ids for each row.")
+    lists = []
+    for ids in neighbors.tolist() if hasattr(neighbors, "tolist") else neighbors:
+        if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
+            raise RkdError(f"neighbors must hold one list of ids for each row, not {ids!r}.")
+        lists.append(ids.tolist() if hasattr(ids, "tolist") else list(ids))
+        for node_id in lists[-1]:
+            if not isinstance(node_id, str | int | float | np.number | None):
+                raise RkdError(f"A neighbour's id must be text or a number, not {node_id!r}.")
+    if len(lists) != rows:
+        raise RkdError(f"Got {len(lists)} lists of neighbours for {rows} rows.")
+    return lists
+
+
+def padded_keys(lists: list[list[Any]], width: int = 1) -> Array:
+    """`[rows, K]` keys with K >= `width`, padded with `NO_NODE`."""
+    keys = np.full((len(lists), max([width, *map(len, lists)])), NO_NODE, np.int64)
+    for row, ids in zip(keys, lists, strict=True):
+        row[: len(ids)] = node_keys(ids)
+    return keys
+
+
+@dataclass(frozen=True)
+class HashTable:
+    """A key is among `keys[starts[key % buckets] :][:window]`, with its vector in the same row."""
+
+    buckets: int
+    window: int
+    starts: Array
+    keys: Array
+    vectors: Array
+
+
+@dataclass(frozen=True)
+class Context:
+    """`keys` is int64 `[nodes]` and `vectors` float32 `[nodes, width]`."""
+
+    keys: Array
+    vectors: Array
+
+    @property
+    def width(self) -> int:
+        return int(self.vectors.shape[1])
+
+    @cached_property
+    def table(self) -> HashTable:
+        size = len(self.keys)
+        # A prime spreads ids that go up in tens or thousands.
+        buckets = next(
+            n for n in count(size + 2) if all(n % d for d in range(2, math.isqrt(n) + 1))
+        )
+        bucket = self.keys % buckets
+        order = np.argsort(bucket, kind="stable")
+        sizes = np.bincount(bucket, minlength=buckets)
+        starts = np.concatenate([[0], sizes.cumsum()]).astype(np.int32)
+        return HashTable(buckets, int(sizes.max()), starts, self.keys[order], self.vectors[order])
+
+    def mean(self, neighbors: Array) -> Array:
+        """`[rows, K]` keys to the float64 mean of the known ones' vectors; zeros for none."""
+        order = np.argsort(self.keys)
+        rows = order[np.searchsorted(self.keys, neighbors, sorter=order) % len(order)]
+        known = self.keys[rows] == neighbors
+        total = np.einsum("rk,rkd->rd", known.astype(np.float64), self.vectors[rows])
+        mean: Array = total / np.maximum(known.sum(1, keepdims=True), 1)
+        return mean
+
+    def updated(self, keys: Array, vectors: Array) -> "Context":
+        """With these nodes added, replacing any that it had."""
+        if len(np.unique(keys)) != len(keys):
+            raise RkdError("The ids to add are not all different.")
+        old = ~np.isin(self.keys, keys)
+        return Context(np.r_[self.keys[old], keys], np.r_[self.vectors[old], vectors])

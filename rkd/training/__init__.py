@@ -1,0 +1,1 @@
+"""What every training shares: settings, devices, workers, checkpoints and pretraining."""
