@@ -57,7 +57,7 @@ class SciPyRunner(Runner):
     """For students without scaling."""
 
     def __init__(self, network: Network) -> None:
-        self.first, *self.later = zip(network.weights, network.biases, strict=True)
+        self.first, *self.later = ((one.weight, one.bias) for one in network.layers)
 
     def prepare(self, sample: Sample) -> tuple[Any, ...]:
         return (sample.x,)
@@ -86,7 +86,7 @@ class Entry:
         network = student.network
         return (
             (gpu if self.gpu else importlib.util.find_spec(self.needs) is not None)
-            and (self.takes_context or network.context is None)
+            and (self.takes_context or network.pool is None)
             and (self.takes_scaling or network.scaling is None)
             and (self.inputs == "dense" or student.profile.get("density", 1) < 0.5)
         )

@@ -22,7 +22,7 @@ class TorchNetwork:
             return torch.tensor(array, device=device)
 
         self.layers = [
-            (tensor(w), tensor(b)) for w, b in zip(network.weights, network.biases, strict=True)
+            (tensor(w), tensor(b)) for w, b in ((one.weight, one.bias) for one in network.layers)
         ]
         self.scaling = network.scaling and [
             tensor(array) for array in vars(network.scaling).values()
@@ -80,7 +80,7 @@ class TorchCudaRunner(CudaGraphRunner):
 
     def __init__(self, network: Network) -> None:
         require_gpu("The torch-cuda runner")
-        super().__init__("dense", network.num_classes)
+        super().__init__("dense", network.head.width)
         self.network = TorchNetwork(network, "cuda")
 
     def bind(self, tensors: dict[str, Tensor], logits: Tensor) -> Callable[[], None]:

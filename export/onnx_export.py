@@ -18,13 +18,16 @@ _FP16_LIMIT = 65504 / 4
 
 def _input_ranges(network: Network, sample: Sample) -> list[float]:
     scaled = network.scaling.apply(sample.x) if network.scaling else sample.x
-    hidden = network.activations(sample.x, sample.neighbors)[:-1]
+    hidden = network.activations(sample.x, sample.listed)[:-1]
     return [float(abs(scaled).max()), *(float(output.max(initial=0)) for output in hidden)]
 
 
 def _check_fp16_range(network: Network, sample: Sample) -> None:
     """ONNX Runtime's CPU computes fp16 in fp32, so running the model would not show an overflow."""
-    arrays = *network.activations(sample.x, sample.neighbors), *network.weights, *network.biases
+    arrays = (
+        *network.activations(sample.x, sample.listed),
+        *(a for one in network.layers for a in (one.weight, one.bias)),
+    )
     largest = max(
         *_input_ranges(network, sample), *(float(np.abs(array).max()) for array in arrays)
     )

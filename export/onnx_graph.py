@@ -1,7 +1,7 @@
 """A student as an ONNX graph that both ONNX Runtime and TensorRT 10 and 11 accept."""
 
 import json
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import onnx
@@ -9,12 +9,11 @@ from onnx import TensorProto, helper, numpy_helper
 
 from rkd import __version__
 from rkd.base.arrays import Array
-from rkd.runtime.runner import Inputs
+from rkd.base.kinds import Inputs, Precision
 from rkd.runtime.student import Student
 from rkd.student.network import Network
-from rkd.student.node_store import Context
+from rkd.student.node_store import NodeStore
 
-Precision = Literal["fp32", "fp16", "int8"]
 IR_VERSION, OPSET = 8, 17
 _WEIGHT_LEVELS = 63
 """Seven bits: a CPU without VNNI adds pairs of byte products in 16 bits, and would saturate."""
@@ -70,8 +69,8 @@ def _sparse_layer(graph: _Graph, network: Network, guard: bool) -> tuple[str, st
     """The first layer's output, and the values, in which a bad index has become NaN."""
     count, scaling = network.num_features, network.scaling
     weight, bias, indices, values = (
-        network.weights[0][:count],
-        network.biases[0],
+        network.layers[0].weight[:count],
+        network.layers[0].bias,
         "indices",
         "values",
     )
@@ -95,9 +94,10 @@ def _sparse_layer(graph: _Graph, network: Network, guard: bool) -> tuple[str, st
     return graph.op("Add", graph.weighted_rows(weight, indices, scaled), bias), values
 
 
-def _neighbors_mean(graph: _Graph, context: Context) -> str:
-    """Look each key up in the context's hash table; unknown keys and padding match nothing."""
-    table, buckets = context.table, np.int64(context.table.buckets)
+def _neighbors_mean(graph: _Graph, store: NodeStore) -> str:
+    """Look each key up in the store's hash table; unknown keys and padding match nothing."""
+    table = store.merged()
+    buckets = np.int64(table.buckets)
     key = graph.op("Max", "neighbors", np.int64(0))
     bucket = graph.op("Sub", key, graph.op("Mul", graph.op("Div", key, buckets), buckets))
     start = graph.op("Unsqueeze", graph.op("Gather", table.starts, bucket), [2])
@@ -142,7 +142,7 @@ def input_specs(network: Network, inputs: Inputs) -> dict[str, tuple[type[np.gen
     }
     if inputs == "sparse":
         specs = {"indices": (np.int32, "nonzeros"), "values": (np.float32, "nonzeros")}
-    return specs | {"neighbors": (np.int64, "degree")} if network.context else specs
+    return specs | {"neighbors": (np.int64, "degree")} if network.pool else specs
 
 
 def build_graph(
@@ -157,21 +157,21 @@ def build_graph(
     int8 needs `input_ranges`, the largest input of each layer. Look-ups stay in float32.
     """
     network, graph = student.network, _Graph()
-    count, ranges = network.num_features, input_ranges or [0.0] * len(network.weights)
+    count, ranges = network.num_features, input_ranges or [0.0] * len(network.layers)
     if inputs == "sparse":
         output, raw = _sparse_layer(graph, network, guard)
     else:
         x, raw = _dense_input(graph, network), "features"
         output = _linear(
-            graph, x, network.weights[0][:count], network.biases[0], precision, ranges[0]
+            graph, x, network.layers[0].weight[:count], network.layers[0].bias, precision, ranges[0]
         )
-    if network.context:
-        mean = _neighbors_mean(graph, network.context)
-        output = graph.op("Add", output, graph.op("MatMul", mean, network.weights[0][count:]))
-    for weight, bias, largest in zip(
-        network.weights[1:], network.biases[1:], ranges[1:], strict=True
-    ):
-        output = _linear(graph, graph.op("Relu", output), weight, bias, precision, largest)
+    if network.pool:
+        mean = _neighbors_mean(graph, network.pool.store)
+        output = graph.op("Add", output, graph.op("MatMul", mean, network.layers[0].weight[count:]))
+    for layer, largest in zip(network.layers[1:], ranges[1:], strict=True):
+        output = _linear(
+            graph, graph.op("Relu", output), layer.weight, layer.bias, precision, largest
+        )
     if guard:  # ReLU and quantisation can both hide a NaN
         total = graph.op("ReduceSum", raw, [1])
         graph.op("Add", output, graph.op("Sub", total, total))
@@ -183,7 +183,7 @@ def build_graph(
         for name, (kind, width) in input_specs(network, inputs).items()
     ]
     logits = helper.make_tensor_value_info(
-        "logits", TensorProto.FLOAT, ["batch", network.num_classes]
+        "logits", TensorProto.FLOAT, ["batch", network.head.width]
     )
     model = helper.make_model(
         helper.make_graph(graph.nodes, "student", declared, [logits], graph.constants),

@@ -26,7 +26,7 @@ def check_parity(
     runner: Runner, network: Network, sample: Sample, exact: bool, what: str, batch: int = 256
 ) -> Parity:
     """Against the float64 reference, at several batch sizes. `exact` also bounds the error."""
-    expected = network.activations(sample.x, sample.neighbors)[-1]
+    expected = network.activations(sample.x, sample.listed)[-1]
     parts, sizes, done = [], [1, min(7, batch)], 0
     while done < len(sample):
         size = min(sizes.pop(0) if sizes else batch, len(sample) - done)

@@ -8,7 +8,8 @@ from rkd.base.arrays import Array, Matrix, is_sparse, pad_cells, padded, to_dens
 from rkd.base.errors import RkdError
 from rkd.runtime.feature_rows import BAD_INDEX, NOT_FINITE, as_rows
 from rkd.runtime.predictor import Predictor
-from rkd.student.node_store import neighbor_lists, padded_keys
+from rkd.student.head import Classes
+from rkd.student.keys import neighbor_lists, padded_keys
 
 from .contract import Contract
 from .transports import open_transport
@@ -31,7 +32,9 @@ class RemoteStudent(Predictor):
         except BaseException:
             self.close()
             raise
-        super().__init__(contract.classes, contract.num_features, contract.encoding(1 << 62))
+        super().__init__(
+            Classes(contract.classes), contract.num_features, contract.encoding(1 << 62)
+        )
         self._pad_to, self._version = contract.pad_to, 0
 
     def logits(self, x: Any, neighbors: Any = None) -> Array:

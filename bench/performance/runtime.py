@@ -57,7 +57,7 @@ def _against_limits(run: Path) -> dict[str, Any]:
     inputs = [x != 0, *(output > 0 for output in network.activations(x)[:-1])]
     needed = sum(
         used.mean(axis=0) @ (weight != 0).sum(axis=1)
-        for used, weight in zip(inputs, network.weights, strict=True)
+        for used, weight in zip(inputs, (one.weight for one in network.layers), strict=True)
     )
     square = np.ones((768, 768), np.float32)
     with limited_threads(1):
@@ -70,7 +70,7 @@ def _against_limits(run: Path) -> dict[str, Any]:
     }
     return per_row | {
         "arithmetic_us": arithmetic,
-        "share": needed / sum(w.size for w in network.weights),
+        "share": needed / sum(one.weight.size for one in network.layers),
         "cores": both[0] / both[1],
     }
 
@@ -78,12 +78,14 @@ def _against_limits(run: Path) -> dict[str, Any]:
 def _context_cost(plain: Path, context: Path) -> dict[str, Any]:
     first, second, times = rkd.load(plain, threads=1), rkd.load(context, threads=1), {}
     sample, rng = sample_for(context, second), np.random.default_rng(0)
-    assert second.network.context is not None
+    assert second.network.pool is not None
     for batch in (1, 256):
         rows = [
             to_dense(sample.take(n * batch, batch).x) for n in range(min(256, len(sample) // batch))
         ]
-        lists = [rng.choice(second.network.context.keys, (batch, 10)).tolist() for _ in rows]
+        lists = [
+            rng.choice(second.network.pool.store.merged().keys, (batch, 10)).tolist() for _ in rows
+        ]
         pairs = [
             (
                 _median(first.logits, [(x,) for x in rows], 0.03),

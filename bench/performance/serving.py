@@ -51,9 +51,8 @@ def soak(
     sample = sample_for(run, student)
     rows = [tensors_of(sample.take(n, 1), "sparse") for n in range(min(len(sample), 500))]
     expected, memory = student.logits(sample.x), list[float]()
-    network = replace(
-        student.network, biases=[*student.network.biases[:-1], student.network.biases[-1] + 1]
-    )
+    *earlier, last = student.network.operations
+    network = replace(student.network, operations=(*earlier, replace(last, bias=last.bias + 1)))
 
     def send(number: int) -> str:
         tensors, bad = rows[number % len(rows)], number % 100 == 99
@@ -64,7 +63,7 @@ def soak(
             }
         if number == requests // 2:
             with tempfile.TemporaryDirectory() as scratch:
-                Student(network, student.classes, student.encoding, student.profile).save(scratch)
+                Student(network, student.profile).save(scratch)
                 publish(Path(scratch), repository, name, _PYTHON)
         if number % (requests // 10) == requests // 10 - 1:
             processes = psutil.Process(server.process.pid)

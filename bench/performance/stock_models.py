@@ -27,7 +27,7 @@ class StockTorch:
 
         torch.set_num_threads(1)
         network, layers = rkd.load(Path(arguments["model_repository"]) / "1").network, list[Any]()
-        for weight, bias in zip(network.weights, network.biases, strict=True):
+        for weight, bias in ((one.weight, one.bias) for one in network.layers):
             layer = torch.nn.Linear(*weight.shape)
             layer.load_state_dict({"weight": torch.tensor(weight.T), "bias": torch.tensor(bias)})
             layers += [layer, torch.nn.ReLU()]

@@ -30,6 +30,11 @@ def softmax(logits: Array) -> Array:
     return by_class.T
 
 
+def sigmoid(logits: Array) -> Array:
+    probabilities: Array = np.exp(-np.logaddexp(0, -logits))
+    return probabilities
+
+
 def padded(rows: Csr, width: int = 1) -> tuple[Array, Array]:
     """CSR rows as `indices` and `values`, `[rows, K]` with K >= `width`, padded with zeros."""
     stored = slice(rows.indptr[0], rows.indptr[-1])

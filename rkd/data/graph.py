@@ -1,9 +1,10 @@
-"""A validated graph for node classification."""
+"""A validated graph: nodes, their labels, the relations between them, and their times."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import combinations
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,9 @@ import scipy.sparse as sp
 from rkd.base.arrays import Array, Csr, Matrix, is_sparse
 from rkd.base.errors import RkdError
 from rkd.base.limits import check_limit
+from rkd.student.head import Classes, Head
+from rkd.student.keys import node_keys
+from rkd.student.neighbors import Neighbors, Relation
 from rkd.teachers.operators import adjacency_of
 
 from .splits import SPLITS, complete_split
@@ -25,24 +29,89 @@ _CHUNK_ROWS = 65_536
 
 
 @dataclass(frozen=True)
+class Edges:
+    """One relation's edges. Row v of `matrix` `[N, N]` lists the nodes that v hears.
+
+    Its values are the weights in the user's own units if the relation has any, else True. It has
+    no self-loops and sorted indices. Each direction of a directed edge type is a relation.
+    """
+
+    relation: Relation
+    matrix: Csr
+
+
+@dataclass(frozen=True)
+class Link:
+    """A column whose equal values make rows neighbours.
+
+    `values` is int32 `[N]`: each row's place in `keys`, or -1 for a gap.
+    """
+
+    name: str
+    values: Array
+    keys: Array
+
+
+@dataclass(frozen=True)
 class Graph:
-    """`x` is `[N, F]`, `y` is `[N]` with -1 where unlabelled, and the splits are node numbers."""
+    """`x` is `[N, F]`, `y` is in the form that `head` names, and the splits are node numbers.
+
+    `adjacency` is every edge, both ways and without its meaning; `typed_edges` are the same edges
+    by relation, if they have types, directions or weights. `times` is float64 `[N]`, and with it a
+    row may hear only rows of a smaller time.
+    """
 
     name: str
     x: Matrix
     adjacency: Csr
     y: Array
-    classes: list[str] | list[int]
+    head: Head
     train: Array
     val: Array
     test: Array
     ids: Array
     encoding: Encoding | None = None
     notes: tuple[str, ...] = ()
+    typed_edges: tuple[Edges, ...] = ()
+    links: tuple[Link, ...] = ()
+    times: Array | None = None
 
     @property
     def num_nodes(self) -> int:
         return len(self.y)
+
+    @property
+    def edges(self) -> tuple[Edges, ...]:
+        """By relation. A table with links alone has none."""
+        if self.typed_edges or (self.links and not self.adjacency.nnz):
+            return self.typed_edges
+        return (Edges(Relation(), self.adjacency),)
+
+    @property
+    def relations(self) -> tuple[Relation, ...]:
+        """As a context student lists them: the edges', then the links'."""
+        links = (Relation(link.name, link=True) for link in self.links)
+        return (*(edges.relation for edges in self.edges), *links)
+
+    @cached_property
+    def keys(self) -> Array:
+        return node_keys(self.ids)
+
+    def neighbors(self, nodes: Array) -> Neighbors:
+        """What a request for `nodes` would name: every linked value, and no later node."""
+        parts = []
+        for number, edges in enumerate(self.edges):
+            cells = edges.matrix[nodes].tocoo()
+            rows, others, weights = cells.row, cells.col, cells.data
+            if self.times is not None:
+                earlier = self.times[others] < self.times[nodes[rows]]
+                rows, others, weights = rows[earlier], others[earlier], weights[earlier]
+            parts.append((rows, self.keys[others], np.full(len(rows), number), weights))
+        for number, link in enumerate(self.links, len(self.edges)):
+            rows = np.flatnonzero(link.values[nodes] >= 0)
+            keys = link.keys[link.values[nodes[rows]]]
+            parts.append((rows, keys, np.full(len(rows), number), np.ones(len(rows))))
+        return Neighbors.listed(len(nodes), *map(np.concatenate, zip(*parts, strict=True)))
 
     def without(self, hidden: Array) -> tuple[Graph, Array]:
         """The graph that lacks these nodes, and the old number of each node that is left."""
@@ -53,9 +122,19 @@ class Graph:
             np.searchsorted(kept, np.setdiff1d(nodes, hidden))
             for nodes in (self.train, self.val, self.test)
         )
-        adjacency = self.adjacency[kept][:, kept]
-        parts = {"x": self.x[kept], "y": self.y[kept], "ids": self.ids[kept]}
-        return replace(self, adjacency=adjacency, train=train, val=val, test=test, **parts), kept
+        return replace(
+            self,
+            x=self.x[kept],
+            adjacency=self.adjacency[kept][:, kept],
+            y=self.y[kept],
+            train=train,
+            val=val,
+            test=test,
+            ids=self.ids[kept],
+            typed_edges=tuple(replace(e, matrix=e.matrix[kept][:, kept]) for e in self.typed_edges),
+            links=tuple(replace(link, values=link.values[kept]) for link in self.links),
+            times=None if self.times is None else self.times[kept],
+        ), kept
 
     def check_trainable(self) -> None:
         known = np.concatenate([self.train, self.val])
@@ -100,7 +179,9 @@ def build_graph(
     )
     train, val, test = (splits[split] for split in SPLITS)
     adjacency = adjacency_of(edge_index, count)
-    return Graph(name, x, adjacency, y, present.tolist(), train, val, test, np.arange(count))
+    return Graph(
+        name, x, adjacency, y, Classes(present.tolist()), train, val, test, np.arange(count)
+    )
 
 
 def _features(name: str, x: Matrix) -> Matrix:

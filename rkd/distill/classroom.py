@@ -43,12 +43,12 @@ class Classroom:
         self.scaling = self.saved.scaling if self.saved else fit_scaling(observed.x)
         y, known = np.full(observed.num_nodes, -1), np.r_[observed.train, observed.val]
         y[known] = observed.y[known]
-        self.measure = selection_measure(y[observed.val], len(graph.classes))
+        self.measure = selection_measure(y[observed.val], graph.head.width)
         self.task = Task(
             self.scaled(observed.x),
             observed.adjacency,
             y,
-            len(graph.classes),
+            graph.head.width,
             observed.train,
             observed.val,
             MEASURES[self.measure],

@@ -11,8 +11,8 @@ from rkd.report.timing import percentiles, time_calls
 from rkd.runtime.example_rows import SAMPLE_ROWS, Sample
 from rkd.runtime.links import NO_LINKS, links_of_keys
 from rkd.runtime.student import Student
+from rkd.student.keys import NO_NODE, node_keys
 from rkd.student.measures import accuracy, summary
-from rkd.student.node_store import NO_NODE, node_keys
 from rkd.teachers.checkpoint import State
 
 from .experiment import Experiment, Outcome
@@ -24,7 +24,7 @@ _MOST_SAMPLED_NEIGHBORS = 10
 def student_logits(experiment: Experiment, student: Student, context: bool = True) -> Array:
     """For every node, from the saved weights on the runtime that will serve them."""
     graph, links = experiment.graph, NO_LINKS
-    if student.network.context and context:
+    if student.network.pool and context:
         links = links_of_keys(
             graph.adjacency.indptr.astype(np.int64), node_keys(graph.ids)[graph.adjacency.indices]
         )
@@ -82,7 +82,7 @@ def _curves(history: State) -> dict[str, Any]:
 def real_rows(experiment: Experiment, student: Student) -> Sample:
     graph = experiment.graph
     nodes = np.random.default_rng(0).permutation(experiment.observed)[:SAMPLE_ROWS]
-    if not student.network.context:
+    if not student.network.pool:
         return Sample(sp.csr_array(graph.x[nodes]), None, nodes)
     keys, indptr = node_keys(graph.ids), graph.adjacency.indptr
     places = indptr[nodes, None] + np.arange(_MOST_SAMPLED_NEIGHBORS)
@@ -114,11 +114,11 @@ def measurements(experiment: Experiment, outcome: Outcome, sample: Sample) -> di
     described = {
         "method": outcome.method,
         "layers": student.network.widths,
-        "context": student.network.context is not None,
+        "context": student.network.pool is not None,
         "design": asdict(outcome.design),
         "curves": _curves(outcome.history),
     }
-    if student.network.context:
+    if student.network.pool:
         alone = student_logits(experiment, student, context=False)
         described["without_neighbors"] = scores(experiment, alone, alone[graph.val]) | {
             "val": None,
@@ -134,7 +134,7 @@ def measurements(experiment: Experiment, outcome: Outcome, sample: Sample) -> di
         "data": {
             "name": graph.name,
             **counts,
-            "classes": graph.classes,
+            "classes": graph.head.names,
             "notes": list(graph.notes),
         },
         "labels_used": "training and validation" if experiment.refits else "training",

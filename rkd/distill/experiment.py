@@ -7,8 +7,11 @@ import numpy as np
 
 from rkd.base.arrays import Array
 from rkd.runtime.student import Student
+from rkd.student.keys import node_keys
 from rkd.student.measures import fit_temperature
-from rkd.student.node_store import Context, node_keys
+from rkd.student.network import Network
+from rkd.student.node_store import NodeStore
+from rkd.student.operations import Features, Input, Pool
 from rkd.teachers.checkpoint import State
 from rkd.teachers.loop import fit
 
@@ -159,11 +162,13 @@ class Experiment(Classroom):
                 design, method, Rows(learned, val[:0], val[:0]), context, f"final {name}"
             )
         objective = trial.objective
-        network = replace(objective.model.network(temperature), scaling=self.scaling)
+        inputs: list[Input] = [Features(self.graph.x.shape[1], self.scaling)]
         if objective.neighborhoods:
             keys = node_keys(self.graph.ids[self.observed])
-            network = replace(network, context=Context(keys, objective.neighborhoods.vectors))
-        student = Student(network, self.graph.classes, self.graph.encoding, self._profile())
+            inputs.append(Pool(NodeStore.of(keys, objective.neighborhoods.vectors)))
+        operations = *inputs, *objective.model.folded(temperature)
+        network = Network(operations, self.graph.head, self.graph.encoding)
+        student = Student(network, self._profile())
         return Outcome(
             student,
             name,

@@ -1,4 +1,4 @@
-"""The student in torch, and its conversion to the `Network` that is saved."""
+"""The student in torch, and its conversion to the layers that are saved."""
 
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rkd.student.network import Network, round_to_bfloat16
+from rkd.student.network import round_to_bfloat16
+from rkd.student.operations import Linear
 from rkd.teachers.loop import Schedule
 from rkd.teachers.noise import dropout
 from rkd.teachers.sparse import Features, linear, store_by_input
@@ -98,7 +99,7 @@ class Mlp(nn.Module):
         weight = self.layers[0].weight.detach().T
         weight.mul_(self.kept_blocks.repeat_interleave(PRUNED_BLOCK, dim=1)[:, : weight.shape[1]])
 
-    def network(self, temperature: float) -> Network:
+    def folded(self, temperature: float) -> list[Linear]:
         """Fold the input scale and the calibration into plain layers."""
         weights = [layer.weight.detach().cpu().double().numpy().T for layer in self.layers]
         biases = [layer.bias.detach().cpu().double().numpy() for layer in self.layers]
@@ -106,6 +107,7 @@ class Mlp(nn.Module):
         if self.context is not None:
             weights[0] = np.r_[weights[0], self.context.weight.detach().cpu().numpy().T]
         weights[-1], biases[-1] = weights[-1] / temperature, biases[-1] / temperature
-        # Weights that decayed to almost nothing would make denormal products, which are slow.
-        weights = [round_to_bfloat16(np.where(np.abs(w) < 1e-15, 0, w)) for w in weights]
-        return Network(weights, [bias.astype(np.float32) for bias in biases])
+        return [
+            Linear(round_to_bfloat16(weight), bias.astype(np.float32))
+            for weight, bias in zip(weights, biases, strict=True)
+        ]

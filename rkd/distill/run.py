@@ -84,7 +84,7 @@ def run(
 
 def _checked_logits(given: Any, graph: Graph) -> Array:
     logits = np.asarray(to_numpy(given), np.float32)
-    if logits.shape != (expected := (graph.num_nodes, len(graph.classes))):
+    if logits.shape != (expected := (graph.num_nodes, graph.head.width)):
         raise RkdError(
             f"teacher_logits has shape {list(logits.shape)}; this graph needs "
             f"{list(expected)}, a column for each class that has a label."

@@ -17,7 +17,7 @@ from rkd.data.tables.table import Cells, Table
 from rkd.data.tables.tokens import TOKENS_COLUMN, TOKENS_FILE, TokenFile
 from rkd.runtime.links import NO_LINKS, links_of_keys
 from rkd.runtime.student import Student
-from rkd.student.node_store import node_keys
+from rkd.student.keys import node_keys
 
 
 def _keys_of(text: Cells) -> Array:
@@ -60,7 +60,7 @@ class Scorer:
         features: Path | None = None,
         id_column: str | None = None,
     ) -> None:
-        context, encoding = student.network.context, student.encoding
+        context, encoding = student.network.pool, student.encoding
         if edges and context is None:
             raise RkdError("--edges is for a context student; distil one with --student context.")
         self.student = student

@@ -64,14 +64,14 @@ def predict(
 ) -> int:
     """Write CSV, or Parquet if `out` is named so, and return the number of rows."""
     if source.is_dir():
-        if student.network.context and not edges and any(source.glob("edges.*")):
+        if student.network.pool and not edges and any(source.glob("edges.*")):
             edges = find_table(source, "edges")
         source = find_table(source, "nodes")
     for path in (source, edges, features):
         if out and path and out.exists() and path.exists() and out.samefile(path):
             raise RkdError(f"--out would overwrite the input {path}.")
     scorer = Scorer(student, source.parent, edges, features, id_column)
-    if student.network.context and not edges:
+    if student.network.pool and not edges:
         print("No --edges given, so each row is scored without neighbours.", file=sys.stderr)
     if source.suffix.lower() in {".npy", ".npz"}:
         batches = _array_batches(read_rows(source))

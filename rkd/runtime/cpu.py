@@ -34,7 +34,7 @@ class Native:
             raise RkdError(f"threads must be at least 1, not {threads}.")
         self._packed = Plan(network)
         self._plan = self._packed.address
-        self._features, self._classes = network.num_features, network.num_classes
+        self._features, self._classes = network.num_features, network.head.width
         self._threads = threads or usable_cores()
         self._serial_rows = 64 if self._threads > 1 else 1 << 62
         self._row_seconds = 1e-7

@@ -10,7 +10,8 @@ from safetensors import numpy as safetensors
 
 from rkd.base.arrays import Array, Csr, Matrix
 from rkd.base.errors import RkdError
-from rkd.student.node_store import NO_NODE
+from rkd.student.keys import NO_NODE
+from rkd.student.neighbors import Neighbors
 
 from .student import Student
 
@@ -30,6 +31,10 @@ class Sample:
     @property
     def real(self) -> bool:
         return self.nodes is not None
+
+    @property
+    def listed(self) -> Neighbors | None:
+        return None if self.neighbors is None else Neighbors.of_padded(self.neighbors)
 
     def __len__(self) -> int:
         return int(self.x.shape[0])
@@ -93,8 +98,8 @@ def _synthetic(student: Student) -> Sample:
     if scaling := network.scaling:
         x.data = x.data / scaling.scale[x.indices] + scaling.center[x.indices]
     neighbors = (
-        rng.choice(np.r_[network.context.keys[:64], NO_NODE], (rows, 4))
-        if network.context
+        rng.choice(np.r_[network.pool.store.merged().keys[:64], NO_NODE], (rows, 4))
+        if network.pool
         else None
     )
     return Sample(x, neighbors)

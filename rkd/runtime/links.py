@@ -12,7 +12,7 @@ from numba import types
 
 from rkd.base.arrays import Array
 from rkd.base.jit import compiled
-from rkd.student.node_store import NO_NODE, neighbor_lists, node_key
+from rkd.student.keys import NO_NODE, neighbor_lists, node_key
 
 NO_LINKS = np.empty(0, np.int64)
 _MOST_CACHED_IDS = 1 << 20

@@ -45,13 +45,11 @@ class Plan:
 
     def __init__(self, network: Network) -> None:
         self._buffers: list[Array] = []
-        table = np.zeros((1 + len(network.weights), ROW_LENGTH), np.int64)
+        table = np.zeros((1 + len(network.layers), ROW_LENGTH), np.int64)
         head, inputs = table[0], network.widths[:-1]
-        for row, weight, bias, count in zip(
-            table[1:], network.weights, network.biases, inputs, strict=True
-        ):
-            self._pack_layer(row, _pad(weight), _pad(bias), count)
-        head[[LAYERS, FEATURES, CLASSES]] = len(inputs), inputs[0], network.num_classes
+        for row, layer, count in zip(table[1:], network.layers, inputs, strict=True):
+            self._pack_layer(row, _pad(layer.weight), _pad(layer.bias), count)
+        head[[LAYERS, FEATURES, CLASSES]] = len(inputs), inputs[0], network.head.width
         head[WIDEST] = table[1:, OUTPUTS].max()
         head[POSITIONS] = self._keep(_SET_BITS, np.uint8)
         if scaling := network.scaling:
@@ -65,9 +63,9 @@ class Plan:
                 self._keep(a, np.int32) for a in (centred, slots, logged)
             ]
             head[[CENTRED_COUNT, LOGGED_COUNT]] = len(centred), len(logged)
-        if context := network.context:
-            nodes = context.table
-            head[[BUCKETS, VECTOR_WIDTH]] = nodes.buckets, context.width
+        if pool := network.pool:
+            nodes = pool.store.merged()
+            head[[BUCKETS, VECTOR_WIDTH]] = nodes.buckets, pool.store.width
             head[STARTS] = self._keep(nodes.starts, np.int32)
             head[KEYS] = self._keep(nodes.keys, np.int64)
             head[VECTORS] = self._keep(nodes.vectors, np.float32)

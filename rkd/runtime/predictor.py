@@ -11,6 +11,7 @@ from rkd.base.errors import RkdError
 
 if TYPE_CHECKING:
     from rkd.student.encoding import Encoding
+    from rkd.student.head import Head
 
 
 class Predictor:
@@ -19,13 +20,14 @@ class Predictor:
     `neighbors`, for a context student, is each row's list of neighbour ids.
     """
 
-    def __init__(
-        self, classes: list[str] | list[int], num_features: int, encoding: Encoding | None
-    ) -> None:
-        self.classes = classes
+    def __init__(self, head: Head, num_features: int, encoding: Encoding | None) -> None:
+        self.head = head
+        self.classes = classes = getattr(head, "names", [])
         self.num_features = num_features
         self.encoding = encoding
-        self._labels = np.array(classes, object if isinstance(classes[0], str) else np.int64)
+        self._labels = np.array(
+            classes, object if classes and isinstance(classes[0], str) else np.int64
+        )
 
     def logits(self, x: Any, neighbors: Any = None) -> Array:
         """float32 `[rows, classes]`."""

@@ -1,13 +1,12 @@
 """The one interface behind which every runtime is checked and timed."""
 
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from rkd.base.arrays import Array, padded, to_dense
+from rkd.base.kinds import Inputs
 
 from .example_rows import Sample
 from .student import Student
-
-Inputs = Literal["dense", "sparse"]
 
 
 def tensors_of(sample: Sample, inputs: Inputs) -> dict[str, Array]:

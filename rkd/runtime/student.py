@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 import os
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from rkd.base.arrays import Array
+from rkd.base.arrays import Array, Matrix
 from rkd.base.errors import RkdError
 from rkd.base.files import atomic_folder, check_replaceable
-from rkd.student import saved_format
+from rkd.student import saved_format, saved_network
+from rkd.student.keys import node_keys
+from rkd.student.neighbors import Neighbors
 from rkd.student.network import Network
-from rkd.student.node_store import Context, node_keys
 
 from .cpu import Native
-from .links import NO_LINKS, links_of
+from .links import NO_LINKS, links_of, links_of_keys
 from .predictor import Predictor
-
-if TYPE_CHECKING:
-    from rkd.student.encoding import Encoding
 
 
 class Student(Predictor):
@@ -33,13 +30,11 @@ class Student(Predictor):
     def __init__(
         self,
         network: Network,
-        classes: list[str] | list[int],
-        encoding: Encoding | None = None,
         profile: dict[str, Any] | None = None,
         *,
         threads: int | None = None,
     ) -> None:
-        super().__init__(classes, network.num_features, encoding)
+        super().__init__(network.head, network.num_features, network.encoding)
         self.network = network
         self.profile = profile or {}
         self.threads = threads
@@ -52,20 +47,25 @@ class Student(Predictor):
             x = self._encoded(x)
         if neighbors is None:
             return self.runtime.logits(x, NO_LINKS)
-        if self.network.context is None:
+        if self.network.pool is None:
             raise self._takes_no_neighbors()
         shape = x.shape if hasattr(x, "shape") else np.shape(x)
         return self.runtime.logits(x, links_of(neighbors, shape[0] if len(shape) > 1 else 1))
 
+    def logits_with(self, x: Matrix, neighbors: Neighbors | None) -> Array:
+        """`logits` for callers inside rkd, who hold feature rows and keys already."""
+        links = links_of_keys(neighbors.offsets, neighbors.keys) if neighbors else NO_LINKS
+        return self.runtime.logits(x, links)
+
     def add_nodes(self, ids: Any, x: Any, neighbors: Any = None) -> Student:
         """A copy of this context student that also knows these nodes, by its own predictions."""
-        if self.network.context is None:
+        if self.network.pool is None:
             raise self._takes_no_neighbors()
         keys, vectors = node_keys(ids), self.predict_proba(x, neighbors)
         if len(keys) != len(vectors):
             raise RkdError(f"Got {len(keys)} ids for {len(vectors)} rows.")
-        network = replace(self.network, context=self.network.context.updated(keys, vectors))
-        return Student(network, self.classes, self.encoding, self.profile, threads=self.threads)
+        store = self.network.pool.store.updated(keys, vectors)
+        return Student(self.network.with_store(store), self.profile, threads=self.threads)
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write a student folder. Given a run folder, replace the student inside it."""
@@ -73,49 +73,24 @@ class Student(Predictor):
         if (folder / "student" / "student.json").exists():
             folder /= "student"
         check_replaceable(folder, overwrite, "student", "student.json")
-        network = self.network
-        tensors = {f"weight.{n}": weight for n, weight in enumerate(network.weights)}
-        tensors |= {f"bias.{n}": bias for n, bias in enumerate(network.biases)}
-        tensors |= saved_format.scaling_tensors(network.scaling)
-        if network.context:
-            tensors |= {"context.keys": network.context.keys}
-            tensors |= {"context.vectors": network.context.vectors}
-        description = {
-            "layers": network.widths,
-            "activation": "relu",
-            "classes": self.classes,
-            "encoding": self.encoding.to_json() if self.encoding else None,
-            "profile": self.profile,
-        }
+        description, tensors = saved_network.described(self.network)
+        description["profile"] = self.profile
         with atomic_folder(folder) as partial:
             saved_format.write(partial, "student", description, tensors)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, threads: int | None = None) -> Student:
         description, tensors = saved_format.read(Path(path), "student")
-        has_context = "context.keys" in tensors
-        layers = range(len(description["layers"]) - 1)
-        network = Network(
-            [tensors[f"weight.{n}"] for n in layers],
-            [tensors[f"bias.{n}"] for n in layers],
-            saved_format.stored_scaling(tensors),
-            Context(tensors["context.keys"], tensors["context.vectors"]) if has_context else None,
-        )
-        encoding = None
-        if description["encoding"]:
-            from rkd.student.encoding import Encoding
-
-            encoding = Encoding.from_json(description["encoding"])
-        return cls(
-            network, description["classes"], encoding, description["profile"], threads=threads
-        )
+        with saved_format.understood(Path(path)):
+            network = saved_network.rebuilt(description, tensors)
+        return cls(network, description["profile"], threads=threads)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Copies and worker processes repack the weights; addresses mean nothing to them."""
-        return _rebuilt, (self.network, self.classes, self.encoding, self.profile, self.threads)
+        return _rebuilt, (self.network, self.profile, self.threads)
 
     def __repr__(self) -> str:
-        kind = "context student" if self.network.context else "student"
+        kind = "context student" if self.network.pool else "student"
         return f"<rkd {kind} {'-'.join(map(str, self.network.widths))}>"
 
 

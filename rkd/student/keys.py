@@ -1,11 +1,7 @@
-"""The vectors that a context student keeps for known nodes, and how ids find them."""
+"""Keys: the 64-bit numbers that stand for node ids and linked values in a node store."""
 
 import hashlib
-import math
 from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import count
 from typing import Any
 
 import numpy as np
@@ -28,6 +24,15 @@ def node_key(node_id: object) -> int:
     plain = len(text) < 20 and text.isascii() and text.isdigit() and str(int(text)) == text
     if plain and int(text) < _KEYS:
         return int(text)
+    return _hashed(text)
+
+
+def link_key(column: str, value: str) -> int:
+    """The key of a link column's value, in its canonical spelling. Numbers are hashed too."""
+    return _hashed(f"{column}\x1f{value}")
+
+
+def _hashed(text: str) -> int:
     digest = hashlib.blake2b(text.encode(), digest_size=8).digest()
     return _TEXT_KEYS + int.from_bytes(digest, "little") % _TEXT_KEYS
 
@@ -63,55 +68,3 @@ def padded_keys(lists: list[list[Any]], width: int = 1) -> Array:
     for row, ids in zip(keys, lists, strict=True):
         row[: len(ids)] = node_keys(ids)
     return keys
-
-
-@dataclass(frozen=True)
-class HashTable:
-    """A key is among `keys[starts[key % buckets] :][:window]`, with its vector in the same row."""
-
-    buckets: int
-    window: int
-    starts: Array
-    keys: Array
-    vectors: Array
-
-
-@dataclass(frozen=True)
-class Context:
-    """`keys` is int64 `[nodes]` and `vectors` float32 `[nodes, width]`."""
-
-    keys: Array
-    vectors: Array
-
-    @property
-    def width(self) -> int:
-        return int(self.vectors.shape[1])
-
-    @cached_property
-    def table(self) -> HashTable:
-        size = len(self.keys)
-        # A prime spreads ids that go up in tens or thousands.
-        buckets = next(
-            n for n in count(size + 2) if all(n % d for d in range(2, math.isqrt(n) + 1))
-        )
-        bucket = self.keys % buckets
-        order = np.argsort(bucket, kind="stable")
-        sizes = np.bincount(bucket, minlength=buckets)
-        starts = np.concatenate([[0], sizes.cumsum()]).astype(np.int32)
-        return HashTable(buckets, int(sizes.max()), starts, self.keys[order], self.vectors[order])
-
-    def mean(self, neighbors: Array) -> Array:
-        """`[rows, K]` keys to the float64 mean of the known ones' vectors; zeros for none."""
-        order = np.argsort(self.keys)
-        rows = order[np.searchsorted(self.keys, neighbors, sorter=order) % len(order)]
-        known = self.keys[rows] == neighbors
-        total = np.einsum("rk,rkd->rd", known.astype(np.float64), self.vectors[rows])
-        mean: Array = total / np.maximum(known.sum(1, keepdims=True), 1)
-        return mean
-
-    def updated(self, keys: Array, vectors: Array) -> "Context":
-        """With these nodes added, replacing any that it had."""
-        if len(np.unique(keys)) != len(keys):
-            raise RkdError("The ids to add are not all different.")
-        old = ~np.isin(self.keys, keys)
-        return Context(np.r_[self.keys[old], keys], np.r_[self.vectors[old], vectors])

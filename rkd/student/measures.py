@@ -45,10 +45,25 @@ def accuracy_and_f1(logits: Array, y: Array) -> float:
     return (accuracy(logits, y) + macro_f1(logits, y)) / 2
 
 
+def r2(predicted: Array, targets: Array) -> float:
+    from sklearn.metrics import r2_score
+
+    return float(r2_score(targets, predicted))
+
+
+def average_precision(logits: Array, targets: Array) -> float:
+    """Over all pairs of node and label."""
+    from sklearn.metrics import average_precision_score
+
+    return float(average_precision_score(targets.ravel(), logits.ravel()))
+
+
 MEASURES: dict[str, Measure] = {
     "accuracy": accuracy,
     "roc_auc": roc_auc,
     "accuracy_and_f1": accuracy_and_f1,
+    "r2": r2,
+    "average_precision": average_precision,
 }
 
 

@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from rkd.base.files import write_json
 
 from .scaling import Scaling
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def _checksum(description: Mapping[str, Any], data: bytes) -> str:
@@ -46,9 +47,9 @@ def read(path: Path, kind: str) -> tuple[dict[str, Any], dict[str, Array]]:
         version = description["format_version"]
     except (ValueError, KeyError, TypeError) as error:
         raise RkdError(f"{text} is damaged or is not an rkd {kind}: {error}") from None
-    if version != FORMAT_VERSION:
+    if version not in (1, FORMAT_VERSION):
         raise RkdError(
-            f"{text} has format version {version}, and this rkd reads version {FORMAT_VERSION}. "
+            f"{text} has format version {version}; this rkd reads up to {FORMAT_VERSION}. "
             "A newer rkd wrote it: upgrade."
         )
     data = weights.read_bytes()
@@ -57,7 +58,21 @@ def read(path: Path, kind: str) -> tuple[dict[str, Any], dict[str, Array]]:
             f"{weights} and {text.name} fail their checksum: one was truncated or altered. "
             f"Copy the {kind} again."
         )
-    return description, safetensors.load(data)
+    if version == FORMAT_VERSION:
+        return description, safetensors.load(data)
+    from .migration import from_format_1
+
+    with understood(text):
+        return from_format_1(kind, description, safetensors.load(data))
+
+
+@contextmanager
+def understood(path: Path) -> Iterator[None]:
+    """Refuse a whole file whose contents this release cannot run."""
+    try:
+        yield
+    except (ValueError, KeyError) as error:
+        raise RkdError(f"This rkd does not understand {path}: {error}.") from None
 
 
 def scaling_tensors(scaling: Scaling | None) -> dict[str, Array]:

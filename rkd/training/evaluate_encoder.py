@@ -30,7 +30,7 @@ def _fine_tuned_accuracy(
         return protocols.fine_tune_on_graphs(objective.encoder, corpus, material.labels, session)
     train = graph.train[rank_in_class(graph.y, graph.train, session.seed)[0] < labels]
     task = Task(
-        corpus.x, corpus.adjacency, graph.y, len(graph.classes), train, graph.val[:0], accuracy
+        corpus.x, corpus.adjacency, graph.y, graph.head.width, train, graph.val[:0], accuracy
     )
     teacher = fine_tuned(
         objective.encoder, "neighbors" if Size.of(corpus.x, corpus.adjacency).large else None

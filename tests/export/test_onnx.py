@@ -6,15 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from onnx import TensorProto, numpy_helper
 
-from builders import random_rows, random_student, sample_of, save_run
+from builders import network_of, random_rows, random_student, sample_of, save_run
 from rkd.export import onnx_export
 from rkd.export.onnx_graph import build_graph
 from rkd.export.onnx_runtime import OnnxRunner
 from rkd.export.parity import check_parity
 from rkd.export.write import export
 from rkd.runtime.student import Student
-from rkd.student.network import Network
-from rkd.student.node_store import padded_keys
+from rkd.student.keys import padded_keys
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 no_gpu = pytest.mark.skipif(torch.cuda.is_available(), reason="tests a machine without a GPU")
@@ -49,7 +48,7 @@ def test_matches_the_float64_reference(widths, rows, density, centred, context, 
         random_rows(rows, widths[0], density), neighbors_for(rows) if context else None
     )
     runner = runner_of(student, inputs)
-    expected = student.network.activations(sample.x, sample.neighbors)[-1]
+    expected = student.network.activations(sample.x, sample.listed)[-1]
     np.testing.assert_allclose(runner.infer(*runner.prepare(sample)), expected, atol=1e-4)
 
 
@@ -71,7 +70,7 @@ def test_a_bad_row_gets_nan_and_spares_the_others(index, value):
 @pytest.mark.parametrize("inputs", ["dense", "sparse"])
 def test_graphs_follow_tensorrts_rules(precision, inputs):
     student = random_student([12, 12, 12, 3], centred=0.5, ids=IDS)
-    student.network.weights[1][:, 0] = 0
+    student.network.layers[1].weight[:, 0] = 0
     model = build_graph(student, inputs, precision, [5.0, 0.0, 5.0])
     onnx.checker.check_model(model, full_check=True)
     assert (model.ir_version, model.opset_import[0].version) == (8, 17)
@@ -103,7 +102,7 @@ def test_graphs_follow_tensorrts_rules(precision, inputs):
 
 
 def test_int8_does_not_saturate_or_hide_nan():
-    student = Student(Network([np.ones((64, 2), "f4")], [np.zeros(2, "f4")]), [0, 1])
+    student = Student(network_of([np.ones((64, 2), "f4")], [np.zeros(2, "f4")]))
     runner = OnnxRunner(build_graph(student, "dense", "int8", [1.0]).SerializeToString(), "dense")
     x = np.ones((2, 64), "f4")
     x[1, 5] = np.nan
@@ -121,8 +120,8 @@ def test_a_trained_student_exports(tmp_path, demo_run, precision):
 
 def test_unsafe_exports_are_refused_and_leave_no_file(tmp_path, monkeypatch):
     network, out = random_student([20, 30, 30]).network, tmp_path / "s.onnx"
-    network.weights[0][0] *= 1e5
-    run = save_run(tmp_path / "run", Student(network, list(range(30))))
+    network.layers[0].weight[0] *= 1e5
+    run = save_run(tmp_path / "run", Student(network))
     with pytest.raises(ValueError, match="fp16's limit"):
         export(run, out, "onnx", "fp16", "dense")
     with pytest.raises(ValueError, match=r"changes \d+.\d% of predictions"):

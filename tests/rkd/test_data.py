@@ -129,7 +129,7 @@ def test_a_failed_download_leaves_nothing_and_says_where_to_put_files(tmp_path, 
 )
 def test_real_graphs(real_data, name, shape, classes, train):
     graph = load_graph(name)
-    assert (graph.x.shape, len(graph.classes), len(graph.train)) == (shape, classes, train)
+    assert (graph.x.shape, graph.head.width, len(graph.train)) == (shape, classes, train)
     assert sp.issparse(graph.x) == (name != "tolokers")
 
 

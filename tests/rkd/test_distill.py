@@ -23,7 +23,7 @@ from rkd.distill.model import Design
 from rkd.distill.neighborhoods import Neighborhoods
 from rkd.distill.objective import Distillation, Rows, distillation_loss
 from rkd.distill.policy import MetaPolicy, reinforce_loss
-from rkd.student import measures, saved_format
+from rkd.student import measures, saved_format, saved_network
 from rkd.teachers import catalog
 from rkd.teachers.loop import Schedule, Session, fit
 from rkd.training.settings import Settings
@@ -35,7 +35,7 @@ def data_of(arrays):
 
 def assert_same_weights(first, second):
     for one, other in zip(
-        *(s.network.weights + s.network.biases for s in (first, second)), strict=True
+        *(saved_network.described(s.network)[1].values() for s in (first, second)), strict=True
     ):
         np.testing.assert_array_equal(one, other)
 
@@ -181,7 +181,7 @@ def test_training_for_speed_quietens_and_prunes():
     network = objective.model.network(1.0)
     *hidden, logits = network.activations(task.x)
     assert all((layer > 0).mean() < 0.16 for layer in hidden)
-    assert (~network.weights[0].reshape(64, 4, 16).any(axis=2)).mean() == 0.5
+    assert (~network.layers[0].weight.reshape(64, 4, 16).any(axis=2)).mean() == 0.5
     assert (logits.argmax(1) == soft.argmax(1)).mean() > 0.95
     np.testing.assert_allclose(logits, objective.logits(nodes), atol=0.02 * np.abs(logits).max())
 
@@ -254,10 +254,7 @@ def test_the_run_folder_and_its_report_agree_with_the_saved_student(demo_run):
         teacher[graph.test], graph.y[graph.test]
     )
     assert set(saved_format.read(demo_run, "student")[1]) == {
-        "weight.0",
-        "weight.1",
-        "bias.0",
-        "bias.1",
+        f"operations.{n}.{part}" for n in (1, 2) for part in ("weight", "bias")
     }
 
 

@@ -12,12 +12,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rkd
-from builders import python, random_network, random_rows, random_student
+from builders import network_of, python, random_network, random_rows, random_student
 from rkd.base.arrays import padded
 from rkd.runtime.links import NO_LINKS
 from rkd.runtime.student import Student
-from rkd.student.network import Network
-from rkd.student.node_store import padded_keys
+from rkd.student.keys import node_keys, padded_keys
+from rkd.student.neighbors import Neighbors
 
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
 
@@ -43,7 +43,9 @@ def test_matches_the_float64_reference(widths, rows, density, halved, centred, p
 
 def test_a_hand_computed_answer():
     weights = [np.float32([[1, -1], [2, 0.5]]), np.float32([[1, 0], [3, -2]])]
-    student = Student(Network(weights, [np.float32([0, 1]), np.float32([0.5, 0])]), ["a", "b"])
+    student = Student(
+        network_of(weights, [np.float32([0, 1]), np.float32([0.5, 0])], classes=["a", "b"])
+    )
     np.testing.assert_array_equal(student.logits([[3, 2], [-1, 0]]), [[7.5, 0], [6.5, -4]])
     assert student.predict([[3, 2]]).tolist() == ["a"]
     np.testing.assert_allclose(student.predict_proba([3, 2])[0, 1], 1 / (1 + np.exp(7.5)), 1e-5)
@@ -62,9 +64,9 @@ def test_a_row_does_not_depend_on_its_batch():
 @pytest.mark.parametrize("centred", [None, 0, 1])
 def test_no_relu_or_pruning_hides_a_bad_value(bad, density, centred):
     network = random_network([21, 32, 3], centred=centred)
-    network.weights[0][:] = -np.abs(network.weights[0])
-    network.weights[0][20] = 0
-    student = Student(network, [0, 1, 2])
+    network.layers[0].weight[:] = -np.abs(network.layers[0].weight)
+    network.layers[0].weight[20] = 0
+    student = Student(network)
     for rows, row, column in [(1, 0, 0), (1, 0, 20), (9, 8, 20), (200, 150, 3)]:
         x = random_rows(rows, 21, density)
         x[row, column] = bad
@@ -75,10 +77,9 @@ def test_no_relu_or_pruning_hides_a_bad_value(bad, density, centred):
 
 def test_values_that_overflow_are_refused():
     student = Student(
-        Network(
+        network_of(
             [np.float32([[4.0] * 3]), np.ones((3, 2), "f4")], [np.zeros(3, "f4"), np.zeros(2, "f4")]
-        ),
-        [0, 1],
+        )
     )
     with pytest.raises(ValueError, match="overflow"):
         student.logits([[3e38]])
@@ -134,7 +135,7 @@ def test_threads_share_a_student_and_large_batches_split():
     ids = list(range(50))
     student, x = random_student([64, 128, 128, 4], threads=4, ids=ids), random_rows(5003, 64, 1)
     lists = [[n % 70, n % 11] for n in range(len(x))]
-    expected = student.network.activations(x, padded_keys(lists))[-1]
+    expected = student.network.activations(x, Neighbors.of_padded(padded_keys(lists)))[-1]
     with ThreadPoolExecutor(6) as pool:
         for logits in pool.map(lambda form: student.logits(form, lists), [x, sp.csr_array(x)] * 6):
             np.testing.assert_allclose(logits, expected, **CLOSE)
@@ -166,11 +167,13 @@ def test_context_is_the_mean_of_known_neighbours(lists):
     student, x = random_student([6, 9, 3], ids=ids), random_rows(len(lists), 6, 1)
     network, vectors = (
         student.network,
-        dict(zip(map(str, ids), student.network.context.vectors, strict=True)),
+        dict(zip(map(str, ids), student.network.pool.store.lookup(node_keys(ids))[1], strict=True)),
     )
     known = [[vectors[str(n)] for n in row if str(n) in vectors] or [np.zeros(3)] for row in lists]
     joined = np.c_[x, [np.mean(row, axis=0) for row in known]]
-    expected = Network(network.weights, network.biases).activations(joined)[-1]
+    expected = network_of(
+        *zip(*((one.weight, one.bias) for one in network.layers), strict=True)
+    ).activations(joined)[-1]
     for form in (lists, lists, tuple(map(tuple, lists))):  # the second call finds cached keys
         np.testing.assert_allclose(student.logits(x, form), expected, **CLOSE)
 

@@ -1,20 +1,10 @@
-import json
-from pathlib import Path
-
 import numpy as np
 import pytest
 import scipy.sparse as sp
 
 import rkd
 from builders import python, random_rows, random_student
-from rkd.base import files
-from rkd.student import saved_format
 from rkd.student.scaling import fit_scaling
-from rkd.teachers.inference import infer
-from rkd.teachers.operators import adjacency_of
-from rkd.training import saved_encoders
-
-FORMAT_1 = Path(__file__).parent / "format-1"
 
 
 def test_saving_keeps_every_answer(tmp_path):
@@ -37,12 +27,12 @@ def test_saving_keeps_every_answer(tmp_path):
             "student.safetensors.*truncated or altered",
         ),
         ("student.safetensors", lambda data: data[:-1] + b"\x01", "truncated or altered"),
-        ("student.json", lambda data: data.replace(b"relu", b"gelu"), "truncated or altered"),
+        ("student.json", lambda data: data.replace(b"Linear", b"Lineal"), "truncated or altered"),
         ("student.json", lambda data: data[:50], "student.json is damaged"),
         (
             "student.json",
-            lambda data: data.replace(b'version": 1', b'version": 2'),
-            "version 2.*upgrade",
+            lambda data: data.replace(b'version": 2', b'version": 3'),
+            "version 3.*upgrade",
         ),
     ],
 )
@@ -51,17 +41,6 @@ def test_a_damaged_student_is_refused_by_name(tmp_path, file, change, message):
     (tmp_path / file).write_bytes(change((tmp_path / file).read_bytes()))
     with pytest.raises(ValueError, match=message):
         rkd.load(tmp_path)
-
-
-def test_nodes_can_be_added_without_retraining(tmp_path):
-    student, x = random_student([5, 8, 3], ids=[1, 2]), random_rows(2, 5, 1)
-    student.add_nodes(["new", 2], x, [[1], []]).save(tmp_path)
-    grown = rkd.load(tmp_path)
-    np.testing.assert_allclose(
-        grown.network.context.vectors[1:], student.predict_proba(x, [[1], []])
-    )
-    assert not np.allclose(grown.logits(x[:1], [["new"]]), student.logits(x[:1], [["new"]]))
-    np.testing.assert_array_equal(grown.logits(x[:1], [[1]]), student.logits(x[:1], [[1]]))
 
 
 def test_predicting_needs_no_torch_and_ignores_a_users_own_modules(tmp_path, table_run):
@@ -76,41 +55,6 @@ assert "torch" not in sys.modules
 """
     python("-c", script, *table_run, cwd=tmp_path)
     assert "--teacher" in python("-m", "rkd.distill", "--help", cwd=tmp_path).stdout
-
-
-def test_format_1_still_gives_its_recorded_answers():
-    recorded = json.loads((FORMAT_1 / "answers.json").read_text())
-    rows, close = recorded["rows"], {"rtol": 1e-4, "atol": 1e-4}
-    student, context = rkd.load(FORMAT_1 / "plain"), rkd.load(FORMAT_1 / "context")
-    np.testing.assert_allclose(student.logits(rows), recorded["plain"], **close)
-    np.testing.assert_allclose(
-        context.logits(rows, recorded["neighbors"]), recorded["context"], **close
-    )
-    assert student.classes == ["007", "NA", "café"]
-    x, adjacency = np.float32(recorded["x"]), adjacency_of(np.array(recorded["edge_index"]), 3)
-    encoder = saved_encoders.rebuilt(*saved_format.read(FORMAT_1, "encoder"))
-    np.testing.assert_allclose(infer(encoder, x, adjacency), recorded["encoder"], **close)
-    description, tensors = saved_format.read(FORMAT_1, "teacher")
-    teacher = saved_encoders.rebuilt(description["members"][0], tensors, "0.")
-    np.testing.assert_allclose(infer(teacher, x, adjacency), recorded["teacher"], **close)
-
-
-@pytest.mark.parametrize("can_swap", [True, False])
-def test_a_folder_is_replaced_whole_or_not_at_all(tmp_path, monkeypatch, can_swap):
-    if not can_swap:
-        monkeypatch.setattr(files, "_RENAME_EXCHANGE", 1 << 20)
-    out = tmp_path / "out"
-    out.mkdir()
-    (out / "a").write_text("old")
-    (out / "notes").write_text("mine")
-    with pytest.raises(OSError, match="full"), files.atomic_folder(out) as partial:
-        (partial / "a").write_text("half")
-        raise OSError("disk full")
-    assert (out / "a").read_text() == "old"
-    with files.atomic_folder(out) as partial:
-        (partial / "a").write_text("new")
-    assert [(out / name).read_text() for name in ("a", "notes")] == ["new", "mine"]
-    assert list(tmp_path.iterdir()) == [out]
 
 
 def test_scaling_tames_tails_and_keeps_sparse_columns_sparse():

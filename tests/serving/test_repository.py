@@ -6,11 +6,11 @@ import onnx
 import pytest
 
 import rkd
-from builders import random_student, save_run
+from builders import random_student, renamed, save_run
 from rkd.runtime.student import Student
 from rkd.serving import config as configs
 from rkd.serving.repository import Deployment, publish, versions
-from rkd.student.node_store import padded_keys
+from rkd.student.keys import padded_keys
 
 
 def config_of(model):
@@ -60,7 +60,7 @@ def test_publishers_each_get_a_version_and_other_students_are_refused(tmp_path):
         list(pool.map(lambda _: publish(run, models, "m", python), range(4)))
     others = {
         "inputs": random_student([11, 3]),
-        "classes": Student(rkd.load(run).network, ["a", "b", "c"]),
+        "classes": renamed(rkd.load(run), ["a", "b", "c"]),
     }
     for what, other in others.items():
         with pytest.raises(ValueError, match=f"in its {what}"):
@@ -81,7 +81,7 @@ def test_a_name_cannot_leave_the_folder(tmp_path, demo_run, name):
 
 def test_labels_cannot_break_the_config(tmp_path):
     classes = ['a"}\nbackend: "x', "b\\\r\n", "é:/"]
-    run = save_run(tmp_path / "run", Student(random_student([4, 3]).network, classes))
+    run = save_run(tmp_path / "run", renamed(random_student([4, 3]), classes))
     model = publish(run, tmp_path / "models", "m", Deployment("python")).parent
     assert config_of(model).backend == "python"
     assert configs.contract_in(config_of(model)).classes == classes
@@ -92,7 +92,7 @@ def test_each_version_keeps_its_own_fill_values(tmp_path, table_run):
     student = rkd.load(table_run[1])
     first, *others = student.encoding.columns
     refilled = replace(student.encoding, columns=[replace(first, fill=[9.0]), *others])
-    Student(student.network, student.classes, refilled, student.profile).save(tmp_path / "next")
+    Student(replace(student.network, encoding=refilled), student.profile).save(tmp_path / "next")
     for run in (table_run[1], tmp_path / "next"):
         model = publish(run, tmp_path / "models", "m", Deployment("python")).parent
     contract = configs.contract_in(config_of(model))

@@ -3,6 +3,7 @@
 import csv
 import subprocess
 import sys
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -10,8 +11,11 @@ import scipy.sparse as sp
 
 from rkd.runtime.example_rows import Sample
 from rkd.runtime.student import Student
+from rkd.student.head import Classes
+from rkd.student.keys import node_keys
 from rkd.student.network import Network, round_to_bfloat16
-from rkd.student.node_store import Context, node_keys
+from rkd.student.node_store import NodeStore
+from rkd.student.operations import Features, Linear, Pool
 from rkd.student.scaling import Scaling
 
 QUICK = {"effort": 0.1, "teacher": "gcn", "hidden": 32, "progress": False}
@@ -23,7 +27,7 @@ def random_network(widths, seed=0, halved=True, centred=None, ids=None, pruned=0
     rng = np.random.default_rng(seed)
     context = None
     if ids is not None:
-        context = Context(node_keys(ids), rng.random((len(ids), widths[-1]), np.float32))
+        context = Pool(NodeStore.of(node_keys(ids), rng.random((len(ids), widths[-1]), np.float32)))
     shapes = list(pairwise([widths[0] + (context.width if context else 0), *widths[1:]]))
     weights = [(rng.normal(size=shape) / np.sqrt(shape[0])).astype(np.float32) for shape in shapes]
     blocks = rng.random((shapes[0][0], -(-shapes[0][1] // 16))) >= pruned
@@ -35,13 +39,23 @@ def random_network(widths, seed=0, halved=True, centred=None, ids=None, pruned=0
         center = rng.normal(size=widths[0]) * (rng.random(widths[0]) < centred)
         scaling = Scaling(*np.float32([gain, center, 0.5 + rng.random(widths[0])]))
     weights = [round_to_bfloat16(weight) for weight in weights] if halved else weights
-    return Network(weights, biases, scaling, context)
+    return network_of(weights, biases, scaling, context)
+
+
+def network_of(weights, biases, scaling=None, pool=None, classes=None):
+    features = Features(len(weights[0]) - (pool.width if pool else 0), scaling)
+    operations = (features, *[pool] * bool(pool), *map(Linear, weights, biases))
+    return Network(operations, Classes(classes or list(range(len(biases[-1])))))
+
+
+def renamed(student, classes):
+    return Student(replace(student.network, head=Classes(classes)), student.profile)
 
 
 def random_student(widths, threads=None, **options):
     profile = {"density": 0.2, "nonzeros_p99": 8}
     network = random_network(widths, **options)
-    return Student(network, list(range(widths[-1])), None, profile, threads=threads)
+    return Student(network, profile, threads=threads)
 
 
 def random_rows(rows, width, density=0.2, seed=1):

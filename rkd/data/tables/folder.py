@@ -14,6 +14,7 @@ from rkd.base.limits import check_limit
 from rkd.data.graph import Graph, build_graph
 from rkd.data.splits import SPLITS, complete_split, hidden_fifth
 from rkd.student.encoding import Encoding
+from rkd.student.head import Classes
 from rkd.training.settings import Common
 
 from .cells import as_numbers, as_text, positions_in
@@ -86,7 +87,7 @@ def read_folder(folder: Path, columns: Columns, seed: int, fold: int | None) -> 
     graph = build_graph(folder.resolve().name, x, edge_index, y, masks, seed)
     text_ids = ids.to_numpy(zero_copy_only=False)
     return replace(
-        graph, classes=classes, ids=text_ids, encoding=encoding, notes=(*notes, *left_out)
+        graph, head=Classes(classes), ids=text_ids, encoding=encoding, notes=(*notes, *left_out)
     )
 
 

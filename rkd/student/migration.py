@@ -1,0 +1,36 @@
+"""Format 1 to the current format, at load. Nothing past this module knows of old formats."""
+
+from typing import Any
+
+from rkd.base.arrays import Array
+
+from .encoding import Encoding
+from .head import Classes
+from .network import Network
+from .node_store import NodeStore
+from .operations import Features, Linear, Operation, Pool
+from .saved_network import described
+from .scaling import Scaling
+
+Saved = tuple[dict[str, Any], dict[str, Array]]
+
+
+def from_format_1(kind: str, description: dict[str, Any], tensors: dict[str, Array]) -> Saved:
+    """Teachers and encoders are stored as they were."""
+    return _student(description, dict(tensors)) if kind == "student" else (description, tensors)
+
+
+def _student(old: dict[str, Any], left: dict[str, Array]) -> Saved:
+    if old["activation"] != "relu":
+        raise ValueError(f"its activation is {old['activation']!r}")
+    scaling = None
+    if "scaling.scale" in left:
+        scaling = Scaling(*(left.pop(f"scaling.{name}") for name in ("gain", "center", "scale")))
+    operations: list[Operation] = [Features(old["layers"][0], scaling)]
+    if "context.keys" in left:
+        operations.append(Pool(NodeStore.of(left.pop("context.keys"), left.pop("context.vectors"))))
+    for n in range(len(old["layers"]) - 1):
+        operations.append(Linear(left.pop(f"weight.{n}"), left.pop(f"bias.{n}")))
+    encoding = old["encoding"] and Encoding.from_json(old["encoding"])
+    description, tensors = described(Network(tuple(operations), Classes(old["classes"]), encoding))
+    return description | {"profile": old["profile"]}, tensors | left
