@@ -8,7 +8,8 @@ from cyclopts import App, Parameter
 
 from rkd import __version__
 
-from . import benchmarks, deployment, training
+from . import bench, distill, export, predict, pretrain, serve
+from .config_file import apply_config_file
 
 app = App(
     name="rkd",
@@ -17,9 +18,14 @@ app = App(
     help_format="plaintext",
     default_parameter=Parameter(negative_iterable=(), negative_none=()),
 )
-training.register(app)
-deployment.register(app)
-benchmarks.register(app)
+app.command(distill.distill, config=apply_config_file, sort_key=0)
+app.command(pretrain.pretrain, config=apply_config_file, sort_key=1)
+app.command(pretrain.evaluate, config=apply_config_file, sort_key=2)
+app.command(predict.predict, sort_key=10)
+app.command(export.export, sort_key=13)
+app.command(serve.repo, sort_key=14)
+app.command(serve.serve, sort_key=15)
+bench.register(app)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

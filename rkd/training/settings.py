@@ -9,10 +9,11 @@ from types import NoneType
 from typing import Any, Literal, Self, get_args, get_origin
 
 from rkd.base.errors import RkdError
+from rkd.data.options import DataOptions
 
 
 @dataclass(frozen=True, kw_only=True)
-class Common:
+class Common(DataOptions):
     """What pretraining and distilling share."""
 
     seed: int = 0
@@ -23,16 +24,8 @@ class Common:
     """auto, gcn, sage, gat, appnp, sgc, sampled-sage, cluster-gcn or graphsaint."""
     effort: float = 1.0
     """Scales how long each model trains."""
-    id_column: str = "id"
-    """The node table's ids."""
-    label_column: str = "label"
-    """The node table's labels, empty where unknown."""
-    categorical: tuple[str, ...] = ()
-    """Columns to treat as categories, even if they look like numbers."""
-    ignore: tuple[str, ...] = ()
-    """Columns that are not features."""
-    decimal: Literal[".", ","] | None = None
-    """The node table's decimal mark, where its cells do not show it."""
+    recipe: Literal["default", "paper"] = "default"
+    """`paper` follows the method's own paper."""
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -79,14 +72,20 @@ class Settings(Common):
     """The student's weight matrices. By default 2, or 3 for dense features or a large graph."""
     hidden: int | None = None
     """The student's width. By default 256, or the teacher's in the paper recipe."""
-    recipe: Literal["default", "paper"] = "default"
-    """`paper` is the thesis's protocol."""
     refit: bool = True
     """Once everything is chosen, train again with the validation labels too."""
     setting: Literal["transductive", "inductive"] | None = None
     """Inductive hides a fifth of the test nodes; the default, except in the paper recipe."""
     fold: int = 0
     """Which fifth to hide, 0 to 4."""
+    positive: str | None = None
+    """Of two classes, the one to flag. By default the rarer."""
+    aim: str | None = None
+    """What the threshold is chosen for: f1, precision=0.9, recall=0.8 or share=0.02."""
+
+    @property
+    def context(self) -> bool:
+        return self.student == "context" or bool(self.link)
 
     @property
     def hidden_fold(self) -> int | None:

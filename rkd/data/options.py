@@ -1,0 +1,36 @@
+"""What the user says about their tables. Importing this is cheap."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataOptions:
+    id_column: str = "id"
+    """The node table's ids."""
+    label_column: str = "label"
+    """The node table's labels, empty where unknown."""
+    categorical: tuple[str, ...] = ()
+    """Columns to treat as categories, even if they look like numbers."""
+    ignore: tuple[str, ...] = ()
+    """Columns that are not features."""
+    decimal: Literal[".", ","] | None = None
+    """The node table's decimal mark, where its cells do not show it."""
+    task: Literal["classification", "regression", "multilabel"] | None = None
+    """The kind of label. Needed only where the label column leaves doubt."""
+    text: tuple[str, ...] = ()
+    """Columns to read as free text."""
+    link: tuple[str, ...] = ()
+    """Rows that share a value in such a column are neighbours. Implies --student context."""
+    time_column: str | None = None
+    """Split by this time, unless there is a split column. A row hears only earlier rows."""
+    source_column: str | None = None
+    """The edge table's column of the nodes that edges start from."""
+    target_column: str | None = None
+    """The edge table's column of the nodes that edges point at."""
+    directed: bool = False
+    """Tell the edges that point at a node from those that leave it."""
+    edge_type: str | None = None
+    """The edge table's column of edge types."""
+    edge_weight: str | None = None
+    """The edge table's column of edge weights."""
