@@ -1,17 +1,9 @@
-import csv
-import io
 import json
 
-import numpy as np
 import pytest
 import torch
 
 from builders import QUICK_FLAGS, write_folder
-
-
-def read_csv(text):
-    header, *rows = csv.reader(io.StringIO(text, newline=""))
-    return header, [row[:2] for row in rows], np.float32([row[2:] for row in rows])
 
 
 def test_flags_win_over_the_config_file(tmp_path, cli):

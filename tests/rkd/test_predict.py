@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import rkd
-from builders import QUICK_FLAGS, node_rows, python, write_folder, write_rows
+from builders import QUICK_FLAGS, node_rows, python, read_csv, write_folder, write_rows
 from rkd.data.tables import file as table_files
 
 

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from builders import QUICK_FLAGS, node_rows, write_folder, write_rows
+from builders import QUICK_FLAGS, node_rows, read_csv, write_folder, write_rows
 
 
 def test_users_text_stays_text_in_the_page_and_in_csv(tmp_path, cli):

@@ -1,6 +1,7 @@
 """Small synthetic inputs that tests share."""
 
 import csv
+import io
 import subprocess
 import sys
 from dataclasses import replace
@@ -111,6 +112,11 @@ def write_rows(path, rows, **options):
     with path.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file, **{"lineterminator": "\n", **options}).writerows(rows)
     return path
+
+
+def read_csv(text):
+    header, *rows = csv.reader(io.StringIO(text, newline=""))
+    return header, [row[:2] for row in rows], np.float32([row[2:] for row in rows])
 
 
 def write_folder(folder, nodes=None, edges=None):
