@@ -1,39 +1,195 @@
-"""How a table's columns become the student's features."""
+"""How a table's columns become the student's features: the reference that runtimes follow.
 
+A cell is first read as a typed value: a float64 for a number or a time (seconds since 1970), NaN
+being a gap; `width` such floats for a vector; text for a category, a text or a link; and a list of
+texts for tokens. `plain_cells` does that for Python values, and `rkd.data.tables` for any others.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any, Literal
+
+import numpy as np
+
+from rkd.base.arrays import Array
+from rkd.base.errors import RkdError
+
+from . import plain_cells
+from .keys import NO_NODE, link_key
+from .spelling import GAPS, folded, places_of, terms
+
+Kind = Literal["number", "time", "vector", "category", "tokens", "text", "link"]
+DENSE_KINDS = ("number", "time", "vector")
+DAY = 86_400.0
+WEEK, YEAR = 7 * DAY, 365.2425 * DAY
 
 
 @dataclass(frozen=True)
 class Column:
     """One input column, and the `width` features that it fills.
 
-    number: its value, or `fill` where missing, then if `width` is 2 a flag for missing.
-    vector: a list of `width` numbers; a missing list is `fill`.
-    category: one-hot over `values`, where "" stands for missing; an unseen value is all zeros.
+    number: the value less `origin`, then if `width` is 2 a flag for a gap.
+    time: the days from `origin`, held between 0 and `span`; the sine and cosine of its place in
+        each of `periods` (seconds); then if `width` is even a flag for a gap.
+    vector: its `width` numbers.
+    category: one-hot over `values`, where "" stands for a gap; an unseen value is all zeros.
     tokens: a set of `values`, or with no `values` of the whole numbers below `width`.
+    text: for each term in `values`, (1 + log count) times its `weights`; scaled to length 1.
+    link: no feature, but one neighbour, in the relation of the column's name.
+
+    `fill` has the features of a gap, less the flag. `had_gaps` and `day_first` tell the table
+    readers what the training table showed.
     """
 
     name: str
-    kind: Literal["number", "vector", "category", "tokens"]
+    kind: Kind
     width: int
     fill: list[float] = field(default_factory=list)
     values: list[str] = field(default_factory=list)
     had_gaps: bool = False
+    origin: float = 0.0
+    span: float = 0.0
+    periods: list[float] = field(default_factory=list)
+    weights: list[float] = field(default_factory=list)
+    day_first: bool | None = None
+
+    @cached_property
+    def places(self) -> dict[str, int]:
+        """Every spelling that `place` looks for, or each term of a text."""
+        if self.kind == "text":
+            return {term: place for place, term in enumerate(self.values)}
+        return places_of(self.values)
+
+    def place(self, text: str) -> int:
+        """A category's or token's feature, or -1: by its exact text, or else its folded form."""
+        if self.values:
+            found = self.places.get(text)
+            return self.places.get(folded(text), -1) if found is None else found
+        text = folded(text)
+        whole = text.isascii() and text.isdigit() and len(text) <= len(str(self.width))
+        return int(text) if whole and int(text) < self.width else -1
+
+    def dense(self, values: Array) -> Array:
+        """float32 `[rows, width]` from typed numbers, times or vectors."""
+        if self.kind == "time":
+            days = ((values - self.origin) / DAY).clip(0, self.span)
+            angles = [2 * np.pi * (values / period % 1) for period in self.periods]
+            block = np.stack([days, *(f(a) for a in angles for f in (np.sin, np.cos))], axis=1)
+        else:
+            block = values.reshape(len(values), len(self.fill))
+            block = block - self.origin if self.origin else block
+        with np.errstate(over="ignore"):
+            block = block.astype(np.float32)
+        gaps = np.isnan(block)
+        if not np.isfinite(block).all():
+            if (infinite := np.isinf(block)).any():
+                raise RkdError(
+                    f"Column {self.name!r} holds {values.reshape(block.shape)[infinite][0]}, "
+                    "which is infinite as a 32-bit float."
+                )
+            block = np.where(gaps, np.array(self.fill, np.float32), block)
+        return np.hstack([block, gaps[:, :1]]) if self.width > len(self.fill) else block
+
+    def entries(self, value: Any) -> dict[int, float]:
+        """The features that are not 0, for one row's category, tokens or text."""
+        if self.kind != "text":
+            found = map(self.place, value if self.kind == "tokens" else [value])
+            return {place: 1.0 for place in found if place >= 0}
+        counts = Counter(map(self.places.get, [] if value in GAPS else terms(value)))
+        weighted = {
+            place: (1 + math.log(count)) * self.weights[place]
+            for place, count in counts.items()
+            if place is not None
+        }
+        length = math.hypot(*weighted.values())
+        return {place: weight / length for place, weight in weighted.items()}
+
+    def key(self, text: str) -> int:
+        """A link's neighbour, or `NO_NODE` for a gap."""
+        value = folded(text)
+        return link_key(self.name, value) if value else NO_NODE
+
+    def typed(self, cell: object, decimal: str | None = None) -> Any:
+        """The typed value of a plain Python one; else raises `UnusualCell`."""
+        if self.kind == "number":
+            return plain_cells.number(cell, decimal)
+        if self.kind == "time":
+            return plain_cells.seconds(cell)
+        if self.kind == "tokens":
+            return [plain_cells.text(item) for item in plain_cells.items(cell)]
+        if self.kind != "vector":
+            return plain_cells.text(cell)
+        vector = [plain_cells.number(item) for item in plain_cells.items(cell)]
+        if vector and len(vector) != self.width:
+            raise plain_cells.UnusualCell(f"{len(vector)} numbers are not {self.width}.")
+        return vector or [math.nan] * self.width
 
 
 @dataclass(frozen=True)
 class Encoding:
+    """The columns' features follow one another. Links come last, in the order of their relations.
+
+    `id_digits` is what `node_key` needs: the digits that the training ids were all padded to (1 for
+    plain whole numbers), or 0. `decimal` is the training table's mark. `label_column` and
+    `edge_columns` (by option name, such as `edge_type`) let later tables be read as that one was.
+    """
+
     id_column: str
     columns: list[Column]
+    id_digits: int = 0
+    decimal: str | None = None
+    label_column: str = "label"
+    edge_columns: dict[str, str] = field(default_factory=dict)
 
     @property
     def width(self) -> int:
         return sum(column.width for column in self.columns)
+
+    @property
+    def links(self) -> list[Column]:
+        return [column for column in self.columns if column.kind == "link"]
+
+    @cached_property
+    def slices(self) -> dict[str, slice]:
+        """Each column's features, by its name."""
+        stops = np.cumsum([column.width for column in self.columns]).tolist()
+        return {c.name: slice(s - c.width, s) for c, s in zip(self.columns, stops, strict=True)}
+
+    def features_of(self, *kinds: Kind) -> Array:
+        """The features of these kinds of column, without the flags for gaps, as int32.
+
+        `features_of("number", "time")` are the plain numbers.
+        """
+        ranges = [
+            self.slices[c.name].start + np.arange(len(c.fill) or c.width)
+            for c in self.columns
+            if c.kind in kinds
+        ]
+        return np.concatenate([np.empty(0), *ranges]).astype(np.int32)
+
+    def encode(self, rows: Sequence[Mapping[str, object]]) -> tuple[Array, Array]:
+        """The float32 features `[rows, width]` and int64 link keys `[rows, links]` of dicts."""
+        x, keys = np.zeros((len(rows), self.width), np.float32), []
+        for column in self.columns:
+            if not all(column.name in row for row in rows):
+                raise plain_cells.UnusualCell(f"A row has no column {column.name!r}.")
+            values = [column.typed(row[column.name], self.decimal) for row in rows]
+            block = x[:, self.slices[column.name]]
+            if column.kind == "link":
+                keys.append([column.key(value) for value in values])
+            elif column.kind in DENSE_KINDS:
+                block[:] = column.dense(np.array(values, np.float64))
+            else:
+                for features, entries in zip(block, map(column.entries, values), strict=True):
+                    features[list(entries)] = list(entries.values())
+        return x, np.array(keys, np.int64).reshape(len(keys), len(rows)).T
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Encoding":
-        return cls(stored["id_column"], [Column(**column) for column in stored["columns"]])
+        return cls(**{**stored, "columns": [Column(**column) for column in stored["columns"]]})

@@ -9,26 +9,32 @@ import numpy as np
 from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
 
+from .spelling import canonical_id, text_of
+
 _TEXT_KEYS, _KEYS = 1 << 62, 1 << 63
 NO_NODE = -1
 
 
-def node_key(node_id: object) -> int:
+def node_key(node_id: object, digits: int = 0) -> int:
     """The INT64 that stands for an id: a plain whole number is itself, other text is hashed.
 
     Keys do not depend on the student, so a caller's keys stay right when a model is replaced.
+    `digits`, an encoding's `id_digits`, gives back the zeros that reading `007` as a number lost.
     """
-    if isinstance(node_id, float | np.floating) and float(node_id).is_integer():
-        node_id = int(node_id)
-    text = str(node_id).strip()
+    text = canonical_id(text_of(node_id) if _is_plain(node_id) else str(node_id), digits)
     plain = len(text) < 20 and text.isascii() and text.isdigit() and str(int(text)) == text
     if plain and int(text) < _KEYS:
         return int(text)
     return _hashed(text)
 
 
+def _is_plain(node_id: object) -> bool:
+    """Others, such as a UUID, stand for their text."""
+    return isinstance(node_id, str | float | np.floating)
+
+
 def link_key(column: str, value: str) -> int:
-    """The key of a link column's value, in its canonical spelling. Numbers are hashed too."""
+    """The key of a link column's value, as `folded` writes it. Numbers are hashed too."""
     return _hashed(f"{column}\x1f{value}")
 
 
@@ -37,12 +43,17 @@ def _hashed(text: str) -> int:
     return _TEXT_KEYS + int.from_bytes(digest, "little") % _TEXT_KEYS
 
 
-def node_keys(ids: Any) -> Array:
+def node_keys(ids: Any, digits: int = 0) -> Array:
+    """From a list, or any library's array or tensor."""
+    if hasattr(ids, "detach"):
+        ids = ids.detach().cpu().numpy()
     if isinstance(ids, np.ndarray) and ids.dtype.kind in "iu":
-        if not ids.size or 0 <= ids.min() <= int(ids.max()) < _KEYS:
+        least = 10 ** (digits - 1) if digits > 1 else 0
+        if not ids.size or least <= int(ids.min()) <= int(ids.max()) < _KEYS:
             return ids.astype(np.int64)
-        ids = ids.tolist()
-    return np.array([node_key(node_id) for node_id in ids], np.int64)
+    if hasattr(ids, "to_pylist"):
+        ids = ids.to_pylist()
+    return np.array([node_key(node_id, digits) for node_id in ids], np.int64)
 
 
 def neighbor_lists(neighbors: Any, rows: int) -> list[list[Any]]:
@@ -62,9 +73,9 @@ def neighbor_lists(neighbors: Any, rows: int) -> list[list[Any]]:
     return lists
 
 
-def padded_keys(lists: list[list[Any]], width: int = 1) -> Array:
+def padded_keys(lists: list[list[Any]], width: int = 1, digits: int = 0) -> Array:
     """`[rows, K]` keys with K >= `width`, padded with `NO_NODE`."""
     keys = np.full((len(lists), max([width, *map(len, lists)])), NO_NODE, np.int64)
     for row, ids in zip(keys, lists, strict=True):
-        row[: len(ids)] = node_keys(ids)
+        row[: len(ids)] = node_keys(ids, digits)
     return keys

@@ -1,0 +1,127 @@
+"""How cells are spelled: one text for each id, category and linked value, and the words of a text.
+
+Every rule here can be followed on UTF-8 bytes, so that runtimes without Python agree with it.
+"""
+
+import datetime
+import re
+import string
+import unicodedata
+from collections.abc import Sequence
+from decimal import Decimal
+from itertools import pairwise
+
+import numpy as np
+
+from rkd.base.errors import RkdError
+
+SPACES = " \t\n\r\v\f\N{NO-BREAK SPACE}"
+"""Dropped from both ends of every cell."""
+GAPS = frozenset(
+    [
+        "",
+        "NA",
+        "N/A",
+        "n/a",
+        "#N/A",
+        "#NA",
+        "<NA>",
+        "NaN",
+        "nan",
+        "NaT",
+        "NULL",
+        "null",
+        "None",
+        r"\N",
+    ]
+)
+"""How R, pandas, spreadsheets and databases write a missing value."""
+WORD = "[0-9a-z\u00c0-\u1fff\uac00-\ud7af]+|[\u3040-\u9fff]"
+"""A run of digits and letters, or one Chinese or Japanese character."""
+
+_WORD = re.compile(WORD)
+_WHOLE = re.compile(r"(-?[0-9]+)\.0+")
+_NUMERAL = re.compile(r"(-?)0*([0-9]+)(?:(\.[0-9]*[1-9])0*|\.0*)?")
+_MOMENT = re.compile(r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)(?:\.0+)?(?:Z|\+00:00)?", re.ASCII)
+_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+
+
+def ascii_lower(text: str) -> str:
+    return text.lower() if text.isascii() else text.translate(_LOWER)
+
+
+def text_of(cell: object) -> str:
+    """A value as a CSV file would hold it, without the spaces around it. None and NaN are empty."""
+    if isinstance(cell, str):
+        return cell.strip(SPACES)
+    if cell is None:
+        return ""
+    if isinstance(cell, bool | np.bool_):
+        return "true" if cell else "false"
+    if isinstance(cell, float | np.floating):
+        return _float_text(cell)
+    if isinstance(cell, datetime.datetime) and cell.tzinfo:
+        cell = cell.astimezone(datetime.UTC)
+    if isinstance(cell, int | np.integer | Decimal | datetime.date):
+        return str(cell)
+    raise RkdError(f"{cell!r:.60} is not text or a number.")
+
+
+def _float_text(number: float | np.floating) -> str:
+    if not float(number).is_integer():
+        return "" if np.isnan(number) else str(number)
+    if abs(np.spacing(number)) > 1:
+        raise RkdError(
+            f"{number} is too large for a float to hold every digit of an id or code. "
+            "Read such columns as text or integers."
+        )
+    return str(int(number))
+
+
+def canonical_id(text: str, digits: int = 0) -> str:
+    """`52.0` is `52`. With `digits`, a whole number is padded with zeros to that many."""
+    if whole := _WHOLE.fullmatch(text):
+        text = whole[1]
+    if digits and text.isascii() and text.isdigit():
+        return text.lstrip("0").rjust(digits, "0")
+    return text
+
+
+def canonical(text: str) -> str:
+    """A category as it is stored: a gap is empty, `10.0` is `10`, and a UTC time has one form."""
+    if text in GAPS:
+        return ""
+    if moment := _MOMENT.fullmatch(text):
+        return moment[1] if moment[2] == "00:00:00" else f"{moment[1]} {moment[2]}"
+    return canonical_id(text)
+
+
+def folded(text: str) -> str:
+    """`canonical`, with A to Z lowered and a numeral's needless zeros dropped: `007.50` is `7.5`.
+
+    Linked values are hashed in this form, and a category with no exact match is sought in it.
+    """
+    if numeral := _NUMERAL.fullmatch(text):
+        return "".join(numeral.groups(""))
+    return ascii_lower(canonical(text))
+
+
+def places_of(values: Sequence[str]) -> dict[str, int]:
+    """Each value's place, under its own text and each folded form that no other value shares."""
+    shared = -1
+    loose: dict[str, int] = {}
+    for place, value in enumerate(values):
+        forms = {value}
+        if not value.isascii():
+            cases = value, value.lower(), value.upper(), value.title(), value.casefold()
+            forms = {unicodedata.normalize(f, c) for f in ("NFC", "NFD", "NFKC") for c in cases}
+        for form in set(map(folded, forms)):
+            loose[form] = shared if form in loose else place
+    exact = {value: place for place, value in enumerate(values)}
+    return {form: place for form, place in loose.items() if place != shared} | exact
+
+
+def terms(text: str) -> list[str]:
+    """The words, with A to Z lowered, and then each two neighbouring words joined by a space."""
+    words = _WORD.findall(ascii_lower(text))
+    return words + [f"{first} {second}" for first, second in pairwise(words)]
