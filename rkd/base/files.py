@@ -5,14 +5,16 @@ import json
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from .errors import RkdError
+from .signals import unwinding_on_signals
 
 _AT_CWD, _RENAME_EXCHANGE = -100, 2
+_PRIVATE_FILE, _PRIVATE_FOLDER = 0o600, 0o700
 
 
 def _sibling(path: Path) -> Path:
@@ -27,20 +29,35 @@ def flush(path: Path) -> None:
                 os.fsync(handle.fileno())
 
 
+def _copy_permissions(old: Path, new: Path) -> None:
+    """The mode, and as much of the owner and group as this process may give."""
+    if os.name == "posix":
+        status = old.stat()
+        with suppress(OSError):
+            os.chown(new, -1, status.st_gid)
+            os.chown(new, status.st_uid, -1)
+    shutil.copymode(old, new)
+
+
 @contextmanager
 def atomic_file(path: Path) -> Iterator[Path]:
-    """Yield a path to write; it becomes `path` if the block succeeds."""
+    """Yield a path to write; it becomes `path`, with its permissions, if the block succeeds."""
     if path.exists() and not path.is_file():
         raise RkdError(f"{path} exists and is not a regular file; name a file to write.")
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = _sibling(path)
-    try:
-        yield partial
-        flush(partial)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with unwinding_on_signals():
+        try:
+            if path.exists():
+                partial.touch(_PRIVATE_FILE)
+            yield partial
+            flush(partial)
+            if path.exists():
+                _copy_permissions(path, partial)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
 
 
 def check_replaceable(path: Path, overwrite: bool, kind: str, marker: str) -> None:
@@ -64,34 +81,57 @@ def check_replaceable(path: Path, overwrite: bool, kind: str, marker: str) -> No
 
 
 @contextmanager
-def atomic_folder(path: Path) -> Iterator[Path]:
-    """Yield a folder to fill; it becomes `path` if the block succeeds.
+def atomic_folder(path: Path, ours: Collection[str] = ()) -> Iterator[Path]:
+    """Yield a folder to fill; it becomes `path`, with its permissions, if the block succeeds.
 
-    Files of `path` that the block does not write anew are carried over: they are the user's.
+    Files at any depth of `path` that the block does not write anew are the user's, and are carried
+    over, unless `ours` has their path within the folder: an earlier output would mislead.
     """
     path = path.resolve()
     partial = _sibling(path)
-    partial.mkdir(parents=True)
-    try:
-        yield partial
-        flush(partial)
-        if path.exists() and any(path.iterdir()):
-            _carry_over(path, partial)
-            _exchange(partial, path)
-        else:
-            partial.replace(path)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
+    with unwinding_on_signals():
+        try:
+            partial.mkdir(_PRIVATE_FOLDER if path.exists() else 0o777, parents=True)
+            yield partial
+            flush(partial)
+            if path.exists():
+                _carry_over(path, partial, {path / name for name in ours})
+            if path.exists() and any(path.iterdir()):
+                _exchange(partial, path)
+            else:
+                partial.replace(path)
+        finally:
+            _remove_folder(partial)
 
 
-def _carry_over(old: Path, new: Path) -> None:
+def _carry_over(old: Path, new: Path, dropped: set[Path]) -> None:
+    if old.is_mount():  # removing the old folder would empty the mounted one
+        raise RkdError(f"{old} is a mount point, so its folder cannot be replaced. Name another.")
     for entry in old.iterdir():
-        if (new / entry.name).exists():
-            continue
+        target = new / entry.name
         if entry.is_dir() and not entry.is_symlink():
-            shutil.copytree(entry, new / entry.name, symlinks=True)
-        else:
-            shutil.copy2(entry, new / entry.name, follow_symlinks=False)
+            if target.is_file():
+                raise RkdError(f"{entry} is a folder, and rkd writes a file of that name. Move it.")
+            target.mkdir(exist_ok=True)
+            _carry_over(entry, target, dropped)
+        elif target.is_dir() and entry.is_file():
+            raise RkdError(f"{entry} is a file, and rkd writes a folder of that name. Move it.")
+        elif target.exists():
+            if entry.exists():  # a link may lead nowhere
+                _copy_permissions(entry, target)
+        elif entry not in dropped:
+            try:  # a hard link takes no space, and follows a log that is still being written
+                os.link(entry, target, follow_symlinks=False)
+            except (OSError, NotImplementedError):
+                shutil.copy2(entry, target, follow_symlinks=False)
+    _copy_permissions(old, new)
+
+
+def _remove_folder(folder: Path) -> None:
+    for inner, _, _ in os.walk(folder):
+        with suppress(OSError):
+            Path(inner).chmod(_PRIVATE_FOLDER)  # a read-only folder cannot be emptied
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def _exchange(new: Path, old: Path) -> None:

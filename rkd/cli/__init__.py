@@ -2,14 +2,20 @@
 
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 
 from cyclopts import App, Parameter
 
 from rkd import __version__
+from rkd.base.errors import RkdError
+from rkd.base.signals import unwinding_on_signals
 
 from . import bench, distill, export, predict, pretrain, serve
 from .config_file import apply_config_file
+
+_INTERNAL_ERROR = 70
+"""The exit status of a fault in rkd itself, as in sysexits.h. A user's mistake exits with 1."""
 
 app = App(
     name="rkd",
@@ -31,12 +37,23 @@ bench.register(app)
 def main(arguments: Sequence[str] | None = None) -> None:
     """A mistake ends with one message; set RKD_DEBUG=1 to see where it was raised."""
     try:
-        app(arguments, result_action="return_none", exit_on_error=True)
+        with unwinding_on_signals():
+            app(arguments, result_action="return_none", exit_on_error=True)
         sys.stdout.flush()
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
-    except (ValueError, OSError, MemoryError) as error:
+    except Exception as error:
         if os.environ.get("RKD_DEBUG"):
             raise
-        sys.exit(f"rkd: {error or 'out of memory'}")
+        if isinstance(error, MemoryError):
+            sys.exit(f"rkd: Out of memory. {error}".strip())
+        if isinstance(error, RkdError | OSError):
+            sys.exit(f"rkd: {error}")
+        traceback.print_exc()
+        print(
+            f"rkd: This is a fault in rkd {__version__}, not a mistake of yours. "
+            "Please report it with the lines above.",
+            file=sys.stderr,
+        )
+        sys.exit(_INTERNAL_ERROR)
