@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from safetensors import safe_open
-from safetensors.torch import save_file
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save as serialized
 from torch import Tensor, nn
 from torch.optim import Optimizer
+
+from rkd.base.files import atomic_file
 
 
 @dataclass
@@ -36,14 +38,17 @@ def save(path: Path, state: State, model: nn.Module, optimizers: Sequence[Optimi
         for index, parameter in enumerate(_parameters(optimizer)):
             tensors |= portable(optimizer.state.get(parameter, {}), f"{number}/{index}/")
     scalars = {name: value for name, value in vars(state).items() if name != "best_weights"}
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_suffix(".partial")
-    save_file(tensors, partial, {"state": json.dumps(scalars)})
-    partial.replace(path)
+    with atomic_file(path) as partial:
+        partial.write_bytes(serialized(tensors, {"state": json.dumps(scalars)}))
 
 
 def restore(path: Path, model: nn.Module, optimizers: Sequence[Optimizer]) -> State:
-    with safe_open(path, "pt") as file:
+    """A training whose checkpoint is missing or damaged starts from the beginning."""
+    try:
+        opened = safe_open(path, "pt")
+    except (OSError, SafetensorError):
+        return State()
+    with opened as file:
         names = file.keys()
 
         def section(prefix: str) -> dict[str, Tensor]:

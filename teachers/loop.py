@@ -2,19 +2,23 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import torch
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
-from torch import Tensor, distributed, nn
+from torch import Tensor, nn
+
+from rkd.base.errors import RkdError
 
 from .checkpoint import State, restore, save
+from .collective import average_gradients, copy_from_first, from_first
+from .collective import workers as workers
+from .progress import RunProgress
 
 CHECKPOINT_SECONDS = 15.0
+"""The time between checkpoints. A finished training gets one if it took a quarter of this."""
 
 
 @dataclass(frozen=True)
@@ -29,14 +33,21 @@ class Schedule:
     decoupled: bool = False
     """AdamW's weight decay instead of an L2 penalty."""
     score_every: int = 1
-    accumulate: int = 1
-    """Batches averaged into one update by each worker."""
 
 
 class Objective(nn.Module):
     """A model with its data and loss. All that changes in training is in its `state_dict`."""
 
     steps_per_epoch = 1
+    """Above 1, torchrun's workers each draw a batch for every step and average their gradients."""
+
+    @property
+    def num_workers(self) -> int:
+        return workers()[1] if self.steps_per_epoch > 1 else 1
+
+    def my_share(self, batch_size: int) -> int:
+        """How much of a batch this worker draws, so that more workers make each step shorter."""
+        return -(-batch_size // self.num_workers)
 
     def forward(self, step: int, rng: np.random.Generator) -> Tensor:
         """The loss of one batch."""
@@ -68,7 +79,20 @@ class Session:
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     progress: bool = False
     checkpoints: Path | None = None
-    stages: int = 0
+    trainings: int = 0
+    """How many have started, which numbers their checkpoints."""
+
+    def __post_init__(self) -> None:
+        self.bar = RunProgress(self.progress)
+
+    def stage(
+        self, name: str, share: float = 1.0, trainings: int = 1
+    ) -> AbstractContextManager[None]:
+        """Show `name` during a block that takes about `share` of the enclosing stage or the run.
+
+        `trainings` is how many calls of `fit` it makes. Other work can call `bar.reach`.
+        """
+        return self.bar.stage(name, share, trainings)
 
     def seed_of(self, name: str) -> int:
         """A seed that depends on what is being made, not on what ran before it."""
@@ -82,13 +106,6 @@ class Session:
             yield
 
 
-def workers() -> tuple[int, int]:
-    """This process's rank and the number of processes, as started by torchrun."""
-    if distributed.is_available() and distributed.is_initialized():
-        return distributed.get_rank(), distributed.get_world_size()
-    return 0, 1
-
-
 def fit(objective: Objective, schedule: Schedule, session: Session, name: str) -> State:
     """Train, and leave `objective` in eval mode at its best epoch (or last, without patience)."""
     objective.to(session.device)
@@ -100,15 +117,12 @@ def fit(objective: Objective, schedule: Schedule, session: Session, name: str) -
         fused=True,
     )
     optimizers = [optimizer, *objective.own_optimizers()]
-    session.stages += 1
-    path = session.checkpoints and session.checkpoints / f"{session.stages}.safetensors"
-    state = restore(path, objective, optimizers) if path and path.exists() else State()
-    epoch_runner = _EpochRunner(objective, optimizer, schedule, session.seed_of(name))
-    columns = *Progress.get_default_columns(), MofNCompleteColumn()
-    bar = Progress(*columns, console=Console(stderr=True), disable=not session.progress)
+    session.trainings += 1
+    path = session.checkpoints and session.checkpoints / f"{session.trainings}.safetensors"
+    state = restore(path, objective, optimizers) if path else State()
+    epoch_runner = _EpochRunner(objective, optimizer, schedule, session, name)
     started = saved = time.monotonic()
-    with session.seeded(name), bar, _no_denormals():
-        task = bar.add_task(f"{name:<24}", total=schedule.epochs, completed=len(state.losses))
+    with session.seeded(name), session.bar.training(name), _no_denormals():
         while not state.finished:
             epoch = len(state.losses)
             state.losses.append(epoch_runner.run(epoch))
@@ -122,20 +136,26 @@ def fit(objective: Objective, schedule: Schedule, session: Session, name: str) -
             now = time.monotonic()
             worth_keeping = state.finished and now - started > CHECKPOINT_SECONDS / 4
             if path and workers()[0] == 0 and (worth_keeping or now - saved > CHECKPOINT_SECONDS):
-                save(path, state, objective, optimizers)
+                try:
+                    save(path, state, objective, optimizers)
+                except OSError as error:
+                    session.bar.warn(f"training goes on without checkpoints: {error}")
+                    path = session.checkpoints = None
                 saved = now
-            bar.advance(task)
-        bar.update(task, total=len(state.losses))
     if state.best_weights:
         objective.load_state_dict(state.best_weights)
     objective.eval()
-    return state
+    # A GPU does not repeat bit for bit, and workers that differed would choose differently next.
+    copy_from_first(objective.state_dict().values(), session.device)
+    return replace(from_first(replace(state, best_weights={})), best_weights=state.best_weights)
 
 
 def _score(objective: Objective, state: State, epoch: int, keep_best: bool) -> None:
     objective.eval()
     with torch.no_grad():
         score = objective.score()
+    if objective.num_workers > 1:
+        score = from_first(score)
     if score is None:
         state.best_epoch = epoch
         return
@@ -157,44 +177,54 @@ def _no_denormals() -> Iterator[None]:
 
 
 class _EpochRunner:
-    """Each batch is seeded by its position, so resumed and distributed runs see the same ones."""
+    """Each batch is seeded by its position and worker, so a resumed run sees the same ones."""
 
     def __init__(
-        self, objective: Objective, optimizer: torch.optim.Optimizer, schedule: Schedule, seed: int
+        self,
+        objective: Objective,
+        optimizer: torch.optim.Optimizer,
+        schedule: Schedule,
+        session: Session,
+        name: str,
     ) -> None:
-        self.objective, self.optimizer = objective, optimizer
-        self.schedule, self.seed = schedule, seed
-        self.rank, self.world = workers() if objective.steps_per_epoch > 1 else (0, 1)
-        self.module: nn.Module = objective
-        if self.world > 1:
-            self.module = nn.parallel.DistributedDataParallel(
-                objective, find_unused_parameters=True
-            )
+        self.objective, self.optimizer, self.schedule = objective, optimizer, schedule
+        self.session, self.seed = session, session.seed_of(name)
+        self.parameters = objective.trained_parameters()
+        self.shared = objective.num_workers > 1
+        self.rank = workers()[0] if self.shared else 0
+        if self.shared:
+            copy_from_first(objective.state_dict().values(), session.device)
 
     def _generator(self, *position: int) -> np.random.Generator:
         rng = np.random.default_rng([self.seed, *position])
-        torch.default_generator.manual_seed(int(rng.integers(1 << 62)))
+        seed = int(rng.integers(1 << 62))
+        torch.default_generator.manual_seed(seed)
+        if self.session.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
         return rng
 
     def run(self, epoch: int) -> float:
         objective, schedule = self.objective, self.schedule
         objective.begin_epoch(epoch, self._generator(epoch))
         objective.train()
-        steps, group = objective.steps_per_epoch, self.world * schedule.accumulate
-        losses = []
-        for first in range(0, steps, group):
+        steps, losses = objective.steps_per_epoch, []
+        for step in range(steps):
+            done = (epoch + step / steps) / schedule.epochs
             if schedule.anneal:
-                done = (epoch + first / steps) / schedule.epochs
                 rate = schedule.learning_rate * (1 + np.cos(np.pi * done)) / 2
                 self.optimizer.param_groups[0]["lr"] = float(rate)
             self.optimizer.zero_grad()
-            for step in range(first + self.rank, first + group, self.world):
-                loss = self.module(step % steps, self._generator(epoch, step + 1))
-                (loss / schedule.accumulate).backward()
-                losses.append(loss.detach())
+            loss = objective(step, self._generator(epoch, step + 1, self.rank))
+            loss.backward()
+            losses.append(loss.detach())
+            if self.shared:
+                average_gradients(self.parameters)
             self.optimizer.step()
             objective.after_update()
+            self.session.bar.reach(done)
+        if self.shared:  # such as batch normalisation's running statistics
+            copy_from_first(objective.buffers(), self.session.device)
         mean = float(torch.stack(losses).mean())
         if not np.isfinite(mean):
-            raise ValueError(f"Training diverged in epoch {epoch + 1}: the loss is {mean}.")
+            raise RkdError(f"Training diverged in epoch {epoch + 1}: the loss is {mean}.")
         return mean

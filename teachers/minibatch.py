@@ -69,7 +69,7 @@ class NeighborSampled(Sampled):
 
     def forward(self, step: int, rng: np.random.Generator) -> Tensor:
         train = self.task.train
-        targets = rng.choice(train, min(_BATCH_TARGETS, len(train)), replace=False)
+        targets = rng.choice(train, self.my_share(min(_BATCH_TARGETS, len(train))), replace=False)
         nodes, blocks = self.sampler.neighborhood(targets, fanouts_for(self.model.num_hops), rng)
         return self.loss(nodes, [averaging(block) for block in blocks])
 
@@ -95,7 +95,7 @@ class ClusterGcn(Sampled):
         self.per_batch = min(len(self.clusters), max(1, len(clusters) * batch_nodes // count))
 
     def forward(self, step: int, rng: np.random.Generator) -> Tensor:
-        chosen = rng.choice(len(self.clusters), self.per_batch, replace=False)
+        chosen = rng.choice(len(self.clusters), self.my_share(self.per_batch), replace=False)
         nodes = np.concatenate([self.clusters[index] for index in chosen])
         block = averaging(self.sampler.induced(nodes)[0])
         inputs, (first,) = self.sampler.neighborhood(nodes, [25], rng)
@@ -126,7 +126,7 @@ class GraphSaint(Sampled):
 
     def _walked(self, index: int) -> Array:
         rng, length = np.random.default_rng([self.seed, index]), self.model.num_hops
-        roots = min(_BATCH_NODES, len(self.labels)) // (length + 1)
+        roots = self.my_share(min(_BATCH_NODES, len(self.labels)) // (length + 1))
         steps = [rng.choice(self.task.train, roots)]
         for _ in range(length):
             steps.append(random_neighbors(self.task.adjacency, steps[-1], rng))

@@ -1,23 +1,15 @@
 """Samplers over one CSR graph, in Numba, so that they need no compiled PyG extra."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-import numba
 import numpy as np
 import scipy.sparse as sp
 
 from rkd.base.arrays import Array, Csr
+from rkd.base.jit import compiled
 
 
-def _jit(function: Callable[..., Any]) -> Any:
-    try:
-        return numba.njit(cache=True, nogil=True)(function)
-    except RuntimeError:  # no writable cache folder
-        return numba.njit(nogil=True)(function)
-
-
-@_jit
+@compiled
 def _expand(
     indptr: Array, indices: Array, targets: Array, fanout: int, grow: bool, local: Array, seed: int
 ) -> tuple[Array, Array, Array, Array]:
@@ -54,7 +46,7 @@ def _expand(
     return offsets, columns[:found], edges[:found], nodes[:known]
 
 
-@_jit
+@compiled
 def _push(
     indptr: Array, indices: Array, seeds: Array, alpha: float, tolerance: float, size: int
 ) -> tuple[Array, Array]:
