@@ -10,12 +10,12 @@ import numpy as np
 
 from rkd.base.arrays import Array
 from rkd.base.errors import require
+from rkd.export.old_runner import Inputs, NativeRunner, Runner, tensors_of
 from rkd.export.onnx_graph import build_graph
 from rkd.export.onnx_runtime import OnnxRunner
 from rkd.export.profiles import shape_profile
 from rkd.export.tensorrt_engine import TensorRtRunner, build_plan
 from rkd.runtime.example_rows import Sample
-from rkd.runtime.runner import Inputs, NativeRunner, Runner, tensors_of
 from rkd.runtime.student import Student
 from rkd.student.network import Network
 

@@ -9,8 +9,8 @@ from torch.nn import functional
 
 from rkd.base.arrays import Array
 from rkd.export.cuda_graphs import CudaGraphRunner, require_gpu
+from rkd.export.old_runner import Runner
 from rkd.runtime.example_rows import Sample
-from rkd.runtime.runner import Runner
 from rkd.student.network import Network
 
 

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
+from rkd.export.old_runner import Inputs, Runner, tensors_of
 from rkd.runtime.example_rows import Sample
-from rkd.runtime.runner import Inputs, Runner, tensors_of
 
 
 def require_gpu(what: str) -> None:

@@ -3,8 +3,8 @@
 import numpy as np
 
 from rkd.base.errors import RkdError
+from rkd.export.old_runner import Inputs
 from rkd.runtime.example_rows import Sample
-from rkd.runtime.runner import Inputs
 from rkd.runtime.student import Student
 from rkd.student.network import Network
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from rkd.base.arrays import Array
 from rkd.base.errors import RkdError, require
+from rkd.export.old_runner import Inputs, Runner, tensors_of
 from rkd.runtime.example_rows import Sample
-from rkd.runtime.runner import Inputs, Runner, tensors_of
 
 _CUDA = "CUDAExecutionProvider"
 

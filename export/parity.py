@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from rkd.base.errors import RkdError
+from rkd.export.old_runner import Runner
 from rkd.runtime.example_rows import Sample
-from rkd.runtime.runner import Runner
 from rkd.student.network import Network
 
 _FP32_TOLERANCE = 1e-3

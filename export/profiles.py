@@ -1,6 +1,6 @@
 """The shapes that a TensorRT plan is built for."""
 
-from rkd.runtime.runner import Inputs
+from rkd.export.old_runner import Inputs
 from rkd.runtime.student import Student
 
 from .onnx_graph import input_specs

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from rkd.base.errors import RkdError, require
 from rkd.base.files import atomic_file
+from rkd.export.old_runner import Inputs
 from rkd.runtime.example_rows import Sample
-from rkd.runtime.runner import Inputs
 from rkd.runtime.student import Student
 
 from .cuda_graphs import CudaGraphRunner, require_gpu

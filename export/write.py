@@ -5,8 +5,8 @@ from pathlib import Path
 
 from rkd.base.errors import RkdError
 from rkd.base.files import atomic_file, write_json
+from rkd.export.old_runner import Inputs
 from rkd.runtime.example_rows import sample_for
-from rkd.runtime.runner import Inputs
 from rkd.runtime.student import Student
 
 from .onnx_export import checked_onnx

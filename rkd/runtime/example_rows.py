@@ -1,105 +1,248 @@
-"""Rows on which exports are checked and benchmarks are run. They stay outside `student/`."""
+"""Rows on which exports are checked and benchmarks are run. They stay outside `student/`.
 
-from dataclasses import dataclass
+No linked value and no id that is text is saved, only its key. Where a caller's text is needed,
+the key is spelled as a *stand-in*, which `Sample.known_to` teaches a copy of the node store.
+"""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy.sparse as sp
 from safetensors import SafetensorError
 from safetensors import numpy as safetensors
 
-from rkd.base.arrays import Array, Csr, Matrix
+from rkd.base.arrays import Array, Csr
 from rkd.base.errors import RkdError
-from rkd.student.keys import NO_NODE
-from rkd.student.neighbors import Neighbors
+from rkd.student.keys import link_key, node_key
+from rkd.student.neighbors import Neighbors, Relation
+from rkd.student.network import Network
+from rkd.student.node_store import NodeStore
 
-from .student import Student
+if TYPE_CHECKING:
+    from rkd.data.graph import Graph
+
+    from .student import Student
 
 SAMPLE_FILE = "rows.safetensors"
 SAMPLE_ROWS = 2048
+FIRST_HASHED_KEY = 1 << 62
+_FEWEST_ROWS, _MOST_CELLS = 256, 2_000_000
+"""Wide rows and rows of many neighbours are fewer, to keep the file small."""
+_SYNTHETIC_ROWS, _SYNTHETIC_DEGREE = 256, 4
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Raw features; for a context student also `neighbors`, `[rows, K]` keys padded with -1."""
+    """Unscaled features `x`, and for a context student the rows' `neighbors` in its `relations`."""
 
     x: Csr
-    neighbors: Array | None = None
+    neighbors: Neighbors | None = None
     nodes: Array | None = None
     """The rows' node numbers in the graph; synthetic rows have none."""
+    cells: list[dict[str, Any]] | None = None
+    """A table's raw rows, without their link columns."""
+    relations: tuple[Relation, ...] = (Relation(),)
+
+    def __post_init__(self) -> None:  # TEMPORARY
+        if isinstance(self.neighbors, np.ndarray):
+            object.__setattr__(self, "neighbors", Neighbors.of_padded(self.neighbors))
+
+    @property
+    def listed(self) -> Neighbors | None:  # TEMPORARY
+        return self.neighbors
 
     @property
     def real(self) -> bool:
         return self.nodes is not None
 
-    @property
-    def listed(self) -> Neighbors | None:
-        return None if self.neighbors is None else Neighbors.of_padded(self.neighbors)
-
     def __len__(self) -> int:
         return int(self.x.shape[0])
 
-    def take(self, start: int, count: int) -> "Sample":
+    def take(self, start: int, count: int) -> Sample:
         """`count` rows from `start`, going round at the end."""
-        rows = np.arange(start, start + count) % len(self)
-        return Sample(
-            self.x[rows],
-            *(None if part is None else part[rows] for part in (self.neighbors, self.nodes)),
-        )
+        rows, neighbors = np.arange(start, start + count) % len(self), self.neighbors
+        if neighbors is not None:
+            lengths = np.diff(neighbors.offsets)[rows]
+            offsets = np.r_[0, lengths.cumsum()]
+            places = np.arange(offsets[-1]) + np.repeat(
+                neighbors.offsets[rows] - offsets[:-1], lengths
+            )
+            parts = neighbors.keys, neighbors.relations, neighbors.weights
+            neighbors = Neighbors(offsets, *(part[places] for part in parts))
+        nodes = None if self.nodes is None else self.nodes[rows]
+        cells = self.cells and [self.cells[row] for row in rows]
+        return Sample(self.x[rows], neighbors, nodes, cells, self.relations)
 
-    def call_arguments(self, dense: bool) -> tuple[Matrix, list[list[int]] | None]:
-        """`x` and `neighbors` as a Python caller would pass them."""
-        lists = (
-            None if self.neighbors is None else [row[row >= 0].tolist() for row in self.neighbors]
+    def edges(self) -> Neighbors | None:
+        """The neighbours that are nodes, not linked values; None if the student takes none."""
+        links, every = np.array([relation.link for relation in self.relations]), self.neighbors
+        if every is None or links.all():
+            return None
+        kept = ~links[every.relations]
+        parts = every.rows, every.keys, every.relations, every.weights
+        return Neighbors.listed(len(self), *(part[kept] for part in parts))
+
+    @staticmethod
+    def ids(neighbors: Neighbors) -> list[int | str]:
+        """Each neighbour's id if that is a whole number, and else its stand-in."""
+        return [
+            key if key < FIRST_HASHED_KEY else _stand_in(key) for key in neighbors.keys.tolist()
+        ]
+
+    def raw_rows(self) -> list[dict[str, Any]]:
+        """A dict for each row, with stand-ins in its link columns."""
+        if self.cells is None:
+            raise RkdError("This run keeps no raw rows to check against; distil it again.")
+        links = {n: relation.name for n, relation in enumerate(self.relations) if relation.link}
+        rows = [cells | dict.fromkeys(links.values()) for cells in self.cells]
+        if links and self.neighbors is not None:
+            every = self.neighbors
+            for row, relation, key in np.c_[every.rows, every.relations, every.keys].tolist():
+                if relation in links:
+                    rows[row][links[relation]] = _stand_in(key)
+        return rows
+
+    def neighbor_lists(self) -> list[Any] | None:
+        """The `neighbors` that a Python caller would pass."""
+        if (edges := self.edges()) is None:
+            return None
+        rows: list[dict[str, list[Any]]] = [{} for _ in range(len(self))]
+        parts = edges.rows.tolist(), edges.relations.tolist(), edges.weights.tolist()
+        for node_id, row, number, weight in zip(self.ids(edges), *parts, strict=True):
+            relation = self.relations[number]
+            item = (node_id, weight) if relation.weight_unit else node_id
+            rows[row].setdefault(relation.name, []).append(item)
+        names = [relation.name for relation in self.relations if not relation.link]
+        return rows if len(names) > 1 else [row.get(names[0], []) for row in rows]
+
+    def call_arguments(self, dense: bool) -> tuple[Any, list[Any] | None]:
+        """Features and `neighbors`, as a Python caller would pass them."""
+        return self.x.toarray() if dense else self.x, self.neighbor_lists()
+
+    def known_to(self, network: Network) -> Network:
+        """A network that answers for these rows' stand-ins as `network` does for the real values."""
+        if network.pool is None or self.neighbors is None:
+            return network
+        keys, store = self.neighbors.keys, network.pool.store
+        hashed = np.unique(np.c_[keys, self.neighbors.relations][keys >= FIRST_HASHED_KEY], axis=0)
+        found, vectors = store.lookup(hashed[:, 0])
+        if not found.any():
+            return network
+        aliases = [self._alias(key, self.relations[n]) for key, n in hashed[found].tolist()]
+        distinct, first = np.unique(aliases, return_index=True)
+        store = store.updated(distinct, vectors[found][first])
+        return network.with_store(NodeStore((store.merged(),)))
+
+    @staticmethod
+    def _alias(key: int, relation: Relation) -> int:
+        return (
+            link_key(relation.name, _stand_in(key)) if relation.link else node_key(_stand_in(key))
         )
-        return self.x.toarray() if dense else self.x, lists
 
     def save(self, run: Path) -> None:
         tensors = {"data": self.x.data, "indices": self.x.indices, "indptr": self.x.indptr}
-        tensors |= {
-            name: part
-            for name in ("neighbors", "nodes")
-            if (part := getattr(self, name)) is not None
-        }
-        (run / SAMPLE_FILE).write_bytes(safetensors.save(tensors))
+        if self.nodes is not None:
+            tensors["nodes"] = self.nodes
+        if self.neighbors is not None:
+            tensors |= {f"neighbors.{name}": part for name, part in vars(self.neighbors).items()}
+        if self.cells is not None:
+            tensors["cells"] = np.frombuffer(json.dumps(self.cells).encode(), np.uint8)
+        contiguous = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
+        (run / SAMPLE_FILE).write_bytes(safetensors.save(contiguous))
+
+
+def _stand_in(key: int) -> str:
+    """As long as a card number."""
+    return f"s{key % 16**15:015x}"
+
+
+def sample_of_graph(graph: Graph, network: Network, nodes: Array) -> Sample:
+    """A seeded choice of `nodes`, each with all the neighbours that a request would name."""
+    nodes = np.random.default_rng(0).permutation(nodes)[:SAMPLE_ROWS]
+    sample = Sample(sp.csr_array(graph.x[nodes]), None, nodes)
+    sizes = np.diff(sample.x.indptr)
+    if network.pool:
+        neighbors = _anonymous(graph.neighbors(nodes), network.pool.store)
+        if graph.relations != network.pool.relations:
+            neighbors = _renumbered(neighbors, graph.relations, network.pool.relations)
+        sample = replace(sample, neighbors=neighbors, relations=network.pool.relations)
+        sizes = sizes + np.diff(neighbors.offsets)
+    count = max(_FEWEST_ROWS, int(np.searchsorted(sizes.cumsum(), _MOST_CELLS)))
+    sample = sample.take(0, min(count, len(nodes)))
+    if network.encoding is None or not hasattr(graph, "raw_rows"):  # TEMPORARY
+        return sample
+    names = [column.name for column in network.encoding.columns if column.kind != "link"]
+    rows = graph.raw_rows(nodes[: len(sample)])
+    return replace(sample, cells=[{name: row[name] for name in names} for row in rows])
+
+
+def _anonymous(neighbors: Neighbors, store: NodeStore) -> Neighbors:
+    """Hashes that the store does not hold are replaced, so the file reveals no more than it."""
+    keys = neighbors.keys.copy()
+    unknown = (keys >= FIRST_HASHED_KEY) & ~store.lookup(keys)[0]
+    keys[unknown] = FIRST_HASHED_KEY + np.arange(unknown.sum())
+    return replace(neighbors, keys=keys)
+
+
+def _renumbered(
+    neighbors: Neighbors, old: tuple[Relation, ...], new: tuple[Relation, ...]
+) -> Neighbors:
+    """For a student that pools only some of its graph's relations."""
+    places = {relation.name: place for place, relation in enumerate(new)}
+    relations = np.array([places.get(relation.name, -1) for relation in old])[neighbors.relations]
+    parts = neighbors.rows, neighbors.keys, relations, neighbors.weights
+    return Neighbors.listed(len(neighbors.offsets) - 1, *(part[relations >= 0] for part in parts))
+
+
+def run_folder(path: Path) -> Path:
+    """The run that `path` is, or whose student it is."""
+    inside = (path / "student.json").exists() and path.resolve().name == "student"
+    return path.resolve().parent if inside else path
 
 
 def sample_for(run: Path, student: Student) -> Sample:
     """The run's real rows, or for a student on its own, synthetic rows like them."""
-    folder = (
-        run.resolve().parent
-        if (run / "student.json").exists() and run.resolve().name == "student"
-        else run
-    )
-    if not (folder / SAMPLE_FILE).exists():
-        return _synthetic(student)
+    file, network = run_folder(run) / SAMPLE_FILE, student.network
+    if not file.exists():
+        return _synthetic(network, student.profile.get("density", 1.0))
     try:
-        tensors = safetensors.load((folder / SAMPLE_FILE).read_bytes())
-        shape = len(tensors["indptr"]) - 1, student.num_features
-        x = sp.csr_array((tensors["data"], tensors["indices"], tensors["indptr"]), shape)
-        x.check_format()
+        return _stored(safetensors.load(file.read_bytes()), network)
     except (SafetensorError, KeyError, ValueError) as error:
-        raise RkdError(
-            f"{folder / SAMPLE_FILE} is damaged or is another student's: {error}"
-        ) from None
-    return Sample(x, tensors.get("neighbors"), tensors.get("nodes"))
+        raise RkdError(f"{file} is damaged or is another student's: {error}") from None
 
 
-def _synthetic(student: Student) -> Sample:
-    rng, network, rows = np.random.default_rng(0), student.network, 256
-    density = min(1.0, max(student.profile.get("density", 1.0), 1 / network.num_features))
-    x = sp.random_array(
-        (rows, network.num_features),
-        density=density,
-        format="csr",
-        dtype=np.float32,
-        random_state=rng,
-    )
+def _stored(tensors: dict[str, Array], network: Network) -> Sample:
+    shape = len(tensors["indptr"]) - 1, network.num_features
+    x = sp.csr_array((tensors["data"], tensors["indices"], tensors["indptr"]), shape)
+    x.check_format()
+    cells = json.loads(tensors["cells"].tobytes()) if "cells" in tensors else None
+    if network.pool is None:
+        return Sample(x, None, tensors.get("nodes"), cells)
+    if "neighbors" in tensors:  # format 1
+        neighbors = Neighbors.of_padded(tensors["neighbors"])
+    else:
+        neighbors = Neighbors(*(tensors[f"neighbors.{part.name}"] for part in fields(Neighbors)))
+    if neighbors.relations.max(initial=0) >= len(network.pool.relations):
+        raise ValueError("it has more relations")
+    return Sample(x, neighbors, tensors.get("nodes"), cells, network.pool.relations)
+
+
+def _synthetic(network: Network, density: float) -> Sample:
+    rng, shape = np.random.default_rng(0), (_SYNTHETIC_ROWS, network.num_features)
+    density = min(1.0, max(density, 1 / network.num_features))
+    x = sp.random_array(shape, density=density, format="csr", dtype=np.float32, random_state=rng)
     if scaling := network.scaling:
         x.data = x.data / scaling.scale[x.indices] + scaling.center[x.indices]
-    neighbors = (
-        rng.choice(np.r_[network.pool.store.merged().keys[:64], NO_NODE], (rows, 4))
-        if network.pool
-        else None
-    )
-    return Sample(x, neighbors)
+    if network.pool is None:
+        return Sample(x)
+    relations = network.pool.relations
+    each = [1 if relation.link else _SYNTHETIC_DEGREE for relation in relations]
+    numbers = np.repeat(np.arange(len(relations)), each)
+    keys = rng.choice(network.pool.store.tables[0].keys, (_SYNTHETIC_ROWS, len(numbers)))
+    weights = np.array([relation.weight_unit or 1 for relation in relations])[numbers]
+    return Sample(x, Neighbors.of_padded(keys, numbers, weights), relations=relations)

@@ -1,0 +1,126 @@
+"""The named tensors that a network takes and gives, in ONNX, in TensorRT and on Triton."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rkd.base.arrays import Array
+from rkd.base.errors import RkdError
+from rkd.base.kinds import Inputs
+from rkd.student.head import Classes, Head, Labels
+from rkd.student.keys import NO_NODE
+from rkd.student.network import Network
+
+Tensors = dict[str, Array]
+NONZEROS, DEGREE = "nonzeros", "degree"
+"""The two widths that each request chooses for itself."""
+
+_DTYPES = {
+    "FP32": np.float32,
+    "FP64": np.float64,
+    "INT32": np.int32,
+    "INT64": np.int64,
+    "BOOL": np.bool_,
+    "BYTES": np.object_,
+}
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """A tensor `[batch, width]`. `datatype` is Triton's name for its type; BYTES holds text.
+
+    Tensors whose `width` is the same name are equally wide, and short rows end in `padding`.
+    """
+
+    name: str
+    datatype: str
+    width: int | str = 1
+    padding: int | str = 0
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(_DTYPES[self.datatype])
+
+
+@dataclass(frozen=True)
+class Schema:
+    form: Inputs
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+
+    def check(self, tensors: Mapping[str, Array]) -> None:
+        """Refuse input tensors whose names, types or shapes do not fit."""
+        names = [spec.name for spec in self.inputs]
+        if set(tensors) != set(names):
+            raise RkdError(f"Got the tensors {list(tensors)}; this model takes {names}.")
+        sizes: dict[str, int] = {}
+        for spec in self.inputs:
+            tensor, axes = tensors[spec.name], ("batch", spec.width)
+            expected = tuple(
+                sizes.setdefault(axis, size) if isinstance(axis, str) else axis
+                for axis, size in zip(axes, (*tensor.shape, 1, 1), strict=False)
+            )
+            if (tensor.dtype, tensor.shape) != (spec.dtype, expected):
+                raise RkdError(
+                    f"{spec.name} is {tensor.dtype} of shape {list(tensor.shape)}; "
+                    f"this model takes {spec.dtype} of shape {list(expected)}."
+                )
+
+
+def schema_of(network: Network, form: Inputs, doubles: bool = True) -> Schema:
+    """Without `doubles`, which TensorRT lacks, a regression's prediction is FP32."""
+    inputs = (*_row_inputs(network, form), *_neighbor_inputs(network, form))
+    names = [spec.name for spec in inputs]
+    if clash := next((name for name in names if names.count(name) > 1), None):
+        raise RkdError(f"The column {clash!r} has the name of a neighbours' tensor; rename it.")
+    return Schema(form, inputs, _outputs(network.head, form, doubles))
+
+
+def _row_inputs(network: Network, form: Inputs) -> list[TensorSpec]:
+    if form == "dense":
+        return [TensorSpec("features", "FP32", network.num_features)]
+    if form == "sparse":
+        return [TensorSpec("indices", "INT32", NONZEROS), TensorSpec("values", "FP32", NONZEROS)]
+    if network.encoding is None:
+        raise RkdError("This student was not made from a table, so it has no columns to take.")
+    return [
+        TensorSpec(column.name, "FP64", column.width if column.kind == "vector" else 1)
+        if column.kind in {"number", "vector"}
+        else TensorSpec(column.name, "BYTES", padding="")
+        for column in network.encoding.columns
+    ]
+
+
+def _neighbor_inputs(network: Network, form: Inputs) -> list[TensorSpec]:
+    """With raw columns, a linked value travels in its own column instead."""
+    relations = network.pool.relations if network.pool else ()
+    listed = [relation for relation in relations if form != "columns" or not relation.link]
+    if not listed:
+        return []
+    specs = [
+        TensorSpec("neighbor_ids", "BYTES", DEGREE, "")
+        if form == "columns"
+        else TensorSpec("neighbors", "INT64", DEGREE, NO_NODE)
+    ]
+    if len(listed) > 1:
+        specs.append(TensorSpec("neighbor_relations", "INT32", DEGREE))
+    if any(relation.weight_unit for relation in listed):
+        specs.append(TensorSpec("neighbor_weights", "FP32", DEGREE))
+    return specs
+
+
+def _outputs(head: Head, form: Inputs, doubles: bool) -> tuple[TensorSpec, ...]:
+    """A class's `label` is its name with raw columns, and else its place, for lack of text."""
+    logits = TensorSpec("logits", "FP32", head.width)
+    answers = [TensorSpec(head.output, "FP32", head.width)]
+    if isinstance(head, Classes):
+        if head.threshold is None and form != "columns":
+            return (logits,)  # the largest is the answer
+        answers.append(TensorSpec("label", "BYTES" if form == "columns" else "INT64"))
+    elif isinstance(head, Labels):
+        answers.append(TensorSpec("label", "BOOL", head.width))
+    elif doubles:
+        answers = [TensorSpec(head.output, "FP64")]
+    return (*answers, logits) if form == "columns" else (logits, *answers)
