@@ -11,6 +11,7 @@ import numpy as np
 from rkd.base.arrays import Array, Matrix, is_sparse
 
 from .neighbors import Neighbors, Relation
+from .node_vectors import NodeEncoder
 from .node_store import NodeStore
 from .scaling import Scaling
 
@@ -81,6 +82,8 @@ class Pool:
     labels: int = 0
     shrinkage: float = 1.0
     counts: bool = False
+    encoder: NodeEncoder | None = None
+    """What makes a stored vector. Without one, it is the node's probabilities."""
 
     @property
     def relation_width(self) -> int:
@@ -108,18 +111,22 @@ class Pool:
         block = np.zeros((x.shape[0] * len(self.relations), self.relation_width))
         if neighbors is not None:
             groups, weights, vectors = self.heard(neighbors)
-            present, starts, sizes = np.unique(groups, return_index=True, return_counts=True)
-            total = np.add.reduceat(weights, starts)[:, None]
-            sums = np.add.reduceat(weights[:, None] * vectors, starts)
-            plain = self.store.width - self.labels - bool(self.labels)
-            parts = [sums[:, :plain] / np.where(total > 0, total, 1)]
-            if self.labels:
-                labelled = sums[:, -1:]
-                parts += [sums[:, plain:-1] / (labelled + self.shrinkage), np.log1p(labelled)]
-            parts.append(np.maximum.reduceat(vectors[:, : self.maxed], starts))
-            parts += [np.log1p(sizes[:, None]), np.log1p(total)] * self.counts
-            block[present] = np.hstack(parts)
+            present, starts = np.unique(groups, return_index=True)
+            block[present] = self.summaries(starts, weights, vectors)
         return block.reshape(x.shape[0], self.width)
+
+    def summaries(self, starts: Array, weights: Array, vectors: Array) -> Array:
+        """`[groups, relation_width]`, for the groups of neighbours that begin at `starts`."""
+        total = np.add.reduceat(weights, starts)[:, None]
+        sums = np.add.reduceat(weights[:, None] * vectors, starts)
+        plain = self.store.width - self.labels - bool(self.labels)
+        parts = [sums[:, :plain] / np.where(total > 0, total, 1)]
+        if self.labels:
+            labelled = sums[:, -1:]
+            parts += [sums[:, plain:-1] / (labelled + self.shrinkage), np.log1p(labelled)]
+        parts.append(np.maximum.reduceat(vectors[:, : self.maxed], starts))
+        sizes = np.diff(starts, append=len(weights))[:, None]
+        return np.hstack(parts + [np.log1p(sizes), np.log1p(total)] * self.counts)
 
 
 @dataclass(frozen=True)

@@ -13,12 +13,22 @@ from .head import HEADS
 from .neighbors import Relation
 from .network import Network
 from .node_store import HashTable, NodeStore
+from .node_vectors import LabelCode, NodeEncoder
 from .operations import OPERATIONS
 from .scaling import Scaling
 
 _PARTS = {
     part.__name__: part
-    for part in (*OPERATIONS, *HEADS.values(), Scaling, Relation, NodeStore, HashTable)
+    for part in (
+        *OPERATIONS,
+        *HEADS.values(),
+        Scaling,
+        Relation,
+        NodeStore,
+        HashTable,
+        NodeEncoder,
+        LabelCode,
+    )
 }
 
 
