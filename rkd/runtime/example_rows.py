@@ -7,6 +7,7 @@ the key is spelled as a *stand-in*, which `Sample.known_to` teaches a copy of th
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -23,17 +24,18 @@ from rkd.student.neighbors import Neighbors, Relation
 from rkd.student.network import Network
 from rkd.student.node_store import NodeStore
 
+from .made_up_rows import made_up_features, made_up_neighbors, made_up_rows
+from .student import Student
+
 if TYPE_CHECKING:
     from rkd.data.graph import Graph
-
-    from .student import Student
 
 SAMPLE_FILE = "rows.safetensors"
 SAMPLE_ROWS = 2048
 FIRST_HASHED_KEY = 1 << 62
 _FEWEST_ROWS, _MOST_CELLS = 256, 2_000_000
 """Wide rows and rows of many neighbours are fewer, to keep the file small."""
-_SYNTHETIC_ROWS, _SYNTHETIC_DEGREE = 256, 4
+_MOST_CALLS, _MOST_CALLED_CELLS = 256, 4_000_000
 
 
 @dataclass(frozen=True)
@@ -124,8 +126,20 @@ class Sample:
         """Features and `neighbors`, as a Python caller would pass them."""
         return self.x.toarray() if dense else self.x, self.neighbor_lists()
 
+    def user_call(self) -> tuple[Any, list[Any] | None]:
+        """`x` and `neighbors` as users have them: a table's raw rows, or else an array."""
+        if self.cells is None:
+            return self.call_arguments(dense=True)
+        rows = self.raw_rows()
+        return rows[0] if len(rows) == 1 else rows, self.neighbor_lists()
+
+    def batches(self, batch: int) -> list[Sample]:
+        """Successive batches for a benchmark to go round: few enough to hold as dense arrays."""
+        most = min(_MOST_CALLS, len(self) // batch, _MOST_CALLED_CELLS // (batch * self.x.shape[1]))
+        return [self.take(n * batch, batch) for n in range(max(1, most))]
+
     def known_to(self, network: Network) -> Network:
-        """A network that answers for these rows' stand-ins as `network` does for the real values."""
+        """A copy that answers for these rows' stand-ins as `network` does for the real values."""
         if network.pool is None or self.neighbors is None:
             return network
         keys, store = self.neighbors.keys, network.pool.store
@@ -209,7 +223,7 @@ def sample_for(run: Path, student: Student) -> Sample:
     """The run's real rows, or for a student on its own, synthetic rows like them."""
     file, network = run_folder(run) / SAMPLE_FILE, student.network
     if not file.exists():
-        return _synthetic(network, student.profile.get("density", 1.0))
+        return synthetic_sample(student)
     try:
         return _stored(safetensors.load(file.read_bytes()), network)
     except (SafetensorError, KeyError, ValueError) as error:
@@ -232,17 +246,25 @@ def _stored(tensors: dict[str, Array], network: Network) -> Sample:
     return Sample(x, neighbors, tensors.get("nodes"), cells, network.pool.relations)
 
 
-def _synthetic(network: Network, density: float) -> Sample:
-    rng, shape = np.random.default_rng(0), (_SYNTHETIC_ROWS, network.num_features)
-    density = min(1.0, max(density, 1 / network.num_features))
-    x = sp.random_array(shape, density=density, format="csr", dtype=np.float32, random_state=rng)
-    if scaling := network.scaling:
-        x.data = x.data / scaling.scale[x.indices] + scaling.center[x.indices]
+def synthetic_sample(student: Student) -> Sample:
+    network, rng, cells = student.network, np.random.default_rng(0), None
+    if network.encoding:
+        rows = made_up_rows(network, _FEWEST_ROWS, rng)
+        x, links = sp.csr_array(network.encoding.encode(rows)[0]), network.encoding.links
+        cells = [{k: v for k, v in row.items() if all(k != c.name for c in links)} for row in rows]
+    else:
+        x = made_up_features(network, _FEWEST_ROWS, student.profile.get("density", 1.0), rng)
     if network.pool is None:
-        return Sample(x)
-    relations = network.pool.relations
-    each = [1 if relation.link else _SYNTHETIC_DEGREE for relation in relations]
-    numbers = np.repeat(np.arange(len(relations)), each)
-    keys = rng.choice(network.pool.store.tables[0].keys, (_SYNTHETIC_ROWS, len(numbers)))
-    weights = np.array([relation.weight_unit or 1 for relation in relations])[numbers]
-    return Sample(x, Neighbors.of_padded(keys, numbers, weights), relations=relations)
+        return Sample(x, cells=cells)
+    neighbors = made_up_neighbors(network.pool, _FEWEST_ROWS, rng)
+    return Sample(x, neighbors, None, cells, network.pool.relations)
+
+
+def user_calls(
+    student: Student, sample: Sample, batch: int = 1
+) -> tuple[Callable[..., Array], list[tuple[Any, ...]]]:
+    """The method that this student's users call, and its arguments for each batch of `sample`."""
+    if (network := sample.known_to(student.network)) is not student.network:
+        student = Student(network, student.profile, threads=student.threads)
+    call = student.predict if student.head.output == "prediction" else student.predict_proba
+    return call, [part.user_call() for part in sample.batches(batch)]
