@@ -1,26 +1,30 @@
 """The parts of the performance page."""
 
+import importlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from rkd.training.settings import check_choice
 
-from . import commands, headline, runtime, serving, training
 from .workbench import Workbench
 
 PARTS = {
-    "headline": headline.accuracy_against_latency,
-    "runtime": runtime.against_peers,
-    "commands": commands.whole_commands,
-    "triton": serving.on_triton,
-    "training": training.against_stock_pyg,
-    "samplers": training.sampled_teachers,
-    "scale": training.at_scale,
+    "headline": ("headline", "accuracy_against_latency"),
+    "runtime": ("runtime", "against_peers"),
+    "commands": ("commands", "whole_commands"),
+    "triton": ("serving", "on_triton"),
+    "gpu": ("gpu", "against_cuda_graphs"),
+    "training": ("training", "against_stock_pyg"),
+    "samplers": ("training", "sampled_teachers"),
+    "scale": ("training", "at_scale"),
 }
+"""Each part's module and function. A part runs without the extras that only others need."""
 
 
 def sections(parts: Sequence[str], folder: Path) -> Iterator[str]:
     for part in parts:
         check_choice("part", part, PARTS)
     for part in parts or PARTS:
-        yield f"## {part}\n\n{PARTS[part](Workbench(folder))}\n"
+        module, function = PARTS[part]
+        measure = getattr(importlib.import_module(f".{module}", __package__), function)
+        yield f"## {part}\n\n{measure(Workbench(folder))}\n"

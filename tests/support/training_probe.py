@@ -1,0 +1,51 @@
+"""A tiny objective whose updates can be followed by hand. torchrun runs this file as a script."""
+
+import json
+from pathlib import Path
+
+import torch
+
+from rkd.teachers.collective import workers
+from rkd.teachers.loop import Objective, Schedule, fit
+from rkd.training.settings import Common
+from rkd.training.workers import open_session
+
+SCHEDULE = Schedule(epochs=6, learning_rate=0.1, weight_decay=0.0, patience=None)
+
+
+class Line(Objective):
+    """Fits y = x0 - 2 x1 to random batches, and stops with an error after `most_steps`."""
+
+    steps_per_epoch = 4
+
+    def __init__(self, most_steps=None):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.zeros(2))
+        self.batches, self.most_steps = [], most_steps
+
+    def loss(self, rows):
+        x = self.weight.new_tensor(rows)
+        return (x @ self.weight - x[:, 0] + 2 * x[:, 1]).square().mean()
+
+    def forward(self, step, rng):
+        if len(self.batches) == self.most_steps:
+            raise KeyboardInterrupt
+        self.batches.append(rng.normal(size=(self.my_share(8), 2)).tolist())
+        return self.loss(self.batches[-1]) * (1 + torch.rand(()) * (workers()[1] == 1))
+
+
+def trained(objective, out=None):
+    with open_session(Common(), out, "key", progress=False) as session:
+        fit(objective, SCHEDULE, session, "line")
+    return objective
+
+
+if __name__ == "__main__":
+    from rkd.cli import main
+
+    with open_session(Common(), None, "key", progress=False):
+        line = trained(Line())
+        result = {"weight": line.weight.tolist(), "batches": line.batches}
+        Path(f"{workers()[0]}.json").write_text(json.dumps(result))
+        flags = "--effort 0.1 --hidden 32 --teacher sampled-sage --no-refit"
+        main(f"distill --data g.npz --out run {flags}".split())
