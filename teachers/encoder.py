@@ -17,6 +17,8 @@ from .sparse import Features, Sparse, scale_rows, store_by_input
 
 @dataclass(frozen=True)
 class Architecture:
+    """An encoder's shape. It is saved with the weights, so a new field needs a default."""
+
     kind: str
     hidden_channels: int = 128
     num_layers: int = 2
@@ -28,9 +30,17 @@ class Architecture:
     node_dropout: float = 0.0
     attention_dropout: float = 0.0
     steps: int = 10
+    """APPNP's propagation steps."""
     alpha: float = 0.1
+    """The share of its own features that a node gets back in each of those steps."""
     unit_rows: bool = False
     """Scale each sparse feature row to unit length."""
+    unit_sums: bool = False
+    """Scale each sparse feature row so that its sizes add up to 1."""
+    gcn_hops: int = 1
+    """How many times each GCN layer propagates."""
+    activate_embeddings: bool = True
+    """Whether an encoder without classes ends with a norm and an activation."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +69,7 @@ def _grand(shape: Architecture, inputs: int, outputs: int, last: bool) -> layers
 
 
 KINDS = {
-    "gcn": Kind(lambda _, i, o, last: layers.Gcn(i, o), operators.normalised),
+    "gcn": Kind(lambda a, i, o, last: layers.Gcn(i, o, a.gcn_hops), operators.normalised),
     "sage": Kind(lambda _, i, o, last: layers.Sage(i, o), operators.averaging),
     "gat": Kind(_gat, operators.with_loops),
     "gin": Kind(lambda _, i, o, last: layers.Gin(i, o), operators.with_loops),
@@ -94,13 +104,14 @@ class Encoder(nn.Module):
             for index, (inputs, outputs) in enumerate(pairwise(widths))
         ]
         self.convs = nn.ModuleList(self.layers)
+        linear_end = num_classes is not None or not architecture.activate_embeddings
         self.activations = nn.ModuleList(
             nn.Sequential(
                 _NORMS[architecture.norm](hidden), _ACTIVATIONS[architecture.activation]()
             )
-            for _ in range(depth - (num_classes is not None))
+            for _ in range(depth - linear_end)
         )
-        self.activations.extend([nn.Identity()] * (num_classes is not None))
+        self.activations.extend([nn.Identity()] * linear_end)
         self.head: nn.Module = nn.Identity()
         self.num_hops = sum(layer.num_hops for layer in self.layers)
         store_by_input(self.layers[0])
@@ -111,9 +122,12 @@ class Encoder(nn.Module):
 
     def prepared(self, x: Matrix) -> Matrix:
         """Feature rows as this encoder was trained to take them."""
-        if not self.architecture.unit_rows or isinstance(x, np.ndarray):
+        shape = self.architecture
+        if not (shape.unit_rows or shape.unit_sums) or isinstance(x, np.ndarray):
             return x
-        lengths = np.sqrt(operators.reweighted(x, x.data**2).sum(axis=1)).clip(1e-12)
+        power = 1 if shape.unit_sums else 2
+        totals = operators.reweighted(x, np.abs(x.data) ** power).sum(axis=1)
+        lengths = (totals ** (1 / power)).clip(1e-12)
         return operators.reweighted(x, x.data / np.repeat(lengths, np.diff(x.indptr)))
 
     def hops(self, adjacency: Csr) -> list[Sparse]:
@@ -124,8 +138,13 @@ class Encoder(nn.Module):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
-    def layer_outputs(self, x: Features, hops: Sequence[Sparse], repeats: int = 1) -> list[Tensor]:
-        """Every layer's output. `repeats` propagates that many times a layer, on whole graphs."""
+    def layer_outputs(
+        self, x: Features, hops: Sequence[Sparse], steps: Sequence[int] = ()
+    ) -> list[Tensor]:
+        """Every layer's output.
+
+        On a whole graph, `steps` can replace the number of times that each layer propagates.
+        """
         shape, outputs, used = self.architecture, list[Tensor](), 0
         if self.training:
             x = feature_dropout(x, shape.input_dropout)
@@ -134,12 +153,15 @@ class Encoder(nn.Module):
                 x = dropout(outputs[-1], shape.dropout * self.training)
             if self.training and shape.node_dropout and layer.num_hops and not used:
                 x = scale_rows(x, keep_mask(x.shape[0], shape.node_dropout, x.device))
-            outputs.append(activation(layer(x, list(hops[used : used + layer.num_hops]) * repeats)))
+            own_hops = hops[used : used + layer.num_hops]
+            if steps:
+                own_hops = list(own_hops[:1]) * steps[len(outputs)]
+            outputs.append(activation(layer(x, own_hops)))
             used += layer.num_hops
         return outputs
 
-    def forward(self, x: Features, hops: Sequence[Sparse], repeats: int = 1) -> Tensor:
-        output = self.layer_outputs(x, hops, repeats)[-1]
+    def forward(self, x: Features, hops: Sequence[Sparse]) -> Tensor:
+        output = self.layer_outputs(x, hops)[-1]
         if isinstance(self.head, nn.Linear):
             output = self.head(dropout(output, self.architecture.dropout * self.training))
         return output

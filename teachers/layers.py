@@ -16,6 +16,8 @@ from torch_geometric.utils import softmax
 from .noise import dropout
 from .sparse import Features, Sparse, first_rows, linear
 
+_NEGATIVE_SLOPE = 0.2
+
 
 class Layer(nn.Module):
     """`[sources, in_channels]` to `[targets, out_channels]` over `num_hops` hops."""
@@ -41,10 +43,11 @@ class Layer(nn.Module):
 
 
 class Gcn(Layer):
-    """H = A_hat X W + b (Kipf and Welling 2017, eq. 2)."""
+    """H = A_hat X W + b (Kipf and Welling 2017, eq. 2), with A_hat applied `hops` times."""
 
-    def __init__(self, in_channels: int, out_channels: int) -> None:
+    def __init__(self, in_channels: int, out_channels: int, hops: int = 1) -> None:
         super().__init__()
+        self.num_hops = hops
         self.conv = GCNConv(in_channels, out_channels)
 
     def messages(self, x: Features) -> Tensor:
@@ -84,7 +87,7 @@ def attend(hop: Sparse, as_source: Tensor, as_target: Tensor, rate: float) -> li
     """
     rows, columns = hop.pattern.rows, hop.pattern.indices.long()
     scores = as_source.index_select(0, columns) + as_target.index_select(0, rows)
-    weights = softmax(functional.leaky_relu(scores, 0.2), rows, num_nodes=hop.shape[0])
+    weights = softmax(functional.leaky_relu(scores, _NEGATIVE_SLOPE), rows, num_nodes=hop.shape[0])
     return [hop.with_values(head) for head in dropout(weights, rate).T.contiguous()]
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from rkd.base.errors import RkdError
 from rkd.training.settings import Common
 
-from .shared import FLATTENED, SWITCH, lazily, save_json
+from .shared import FLATTENED, SWITCH, save_json
 
 
 def pretrain(
@@ -19,7 +19,7 @@ def pretrain(
     overwrite: Annotated[bool, SWITCH] = False,
     settings: Annotated[Common | None, FLATTENED] = None,
 ) -> None:
-    """Train an encoder without labels, and save it with its embeddings.
+    """Train an encoder without labels, and save it with its embeddings and their ids.
 
     Args:
         data: As for distill, or a TU data set's name, such as mutag.
@@ -56,11 +56,12 @@ def evaluate(
         json: Also write each seed's scores here.
         config: A TOML file of these settings; flags win over it.
     """
+    from rkd.bench.tables import format_table, mean_and_deviation
     from rkd.training.evaluate_encoder import evaluate as score
 
     if min(seeds, labels_per_class) < 1:
         raise RkdError("--seeds and --labels-per-class must be at least 1.")
-    first, tables = settings or Common(), lazily("bench.tables")
+    first = settings or Common()
     runs = [
         score(data, method, protocol, replace(first, seed=first.seed + n), labels_per_class)
         for n in range(seeds)
@@ -68,7 +69,7 @@ def evaluate(
     save_json(json, runs)
     measures = list(runs[0]["pretrained"])
     rows = [
-        [state, *(tables.mean_and_deviation([run[state][m] for run in runs]) for m in measures)]
+        [state, *(mean_and_deviation([run[state][m] for run in runs]) for m in measures)]
         for state in runs[0]
     ]
-    print(tables.format_table(["encoder", *measures], rows))
+    print(format_table(["encoder", *measures], rows))

@@ -1,12 +1,14 @@
 """`rkd evaluate`: an initialiser by its paper's protocol, beside the same encoder untrained."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
+from rkd.data.graph import Graph
 from rkd.data.splits import rank_in_class
+from rkd.student.head import Classes, score
 from rkd.student.measures import accuracy
 from rkd.teachers.catalog import Size, fine_tuned
 from rkd.teachers.inference import infer
@@ -18,6 +20,7 @@ from rkd.teachers.supervised import Task
 from rkd.teachers.training import train_teacher
 
 from .pretraining import Material, initialiser, load_material
+from .probe import probe_logits
 from .settings import Common
 from .workers import device_for
 
@@ -39,6 +42,30 @@ def _fine_tuned_accuracy(
     return accuracy(infer(model, corpus.x, corpus.adjacency)[graph.test], graph.y[graph.test])
 
 
+def _probe_scores(rows: Array, graph: Graph) -> dict[str, float]:
+    """Accuracy for classes, and the measure that chose the probe where that is another."""
+    head, logits = graph.head, probe_logits(rows, graph)[graph.test]
+    measures = ["accuracy"] * isinstance(head, Classes) + [head.measure(graph.y[graph.val])]
+    return {measure: score(head, measure, logits, graph.y[graph.test]) for measure in measures}
+
+
+def _check_protocol(protocol: str, graph: Graph | None, data: Any) -> None:
+    if protocol in ({"svm"} if graph else {"probe", "links"}):
+        raise RkdError(
+            f"The {protocol} protocol is not for "
+            f"{'one graph' if graph else 'a set of graphs'}, which {data} is."
+        )
+    if graph and protocol != "links":
+        graph.check_trainable()
+        if not len(graph.test):
+            raise RkdError(f"{graph.name} has no labelled test nodes to score.")
+        if protocol == "finetune" and not isinstance(graph.head, Classes):
+            raise RkdError(
+                f"The finetune protocol takes a few labels of each class, so it is not for "
+                f"{graph.head.task}. Use --protocol probe."
+            )
+
+
 def evaluate(
     data: Any,
     name: str,
@@ -51,39 +78,26 @@ def evaluate(
     material = load_material(data, settings)
     graph, corpus = material.graph, material.corpus
     protocol = protocol or ("probe" if graph else "svm")
-    if protocol in ({"svm"} if graph else {"probe", "links"}):
-        raise RkdError(
-            f"The {protocol} protocol is not for "
-            f"{'one graph' if graph else 'a set of graphs'}, which {data} is."
-        )
-    if graph and protocol != "links":
-        graph.check_trainable()
-        if not len(graph.test):
-            raise RkdError(f"{graph.name} has no labelled test nodes to score.")
+    _check_protocol(protocol, graph, data)
     session = Session(settings.seed, device_for(settings.device), progress)
     if protocol == "links":
-        visible, positive, negative = protocols.hold_out_links(
-            corpus.adjacency, np.random.default_rng(settings.seed)
-        )
-        corpus = replace(corpus, adjacency=visible)
-    method, scores = initialiser(name, corpus, settings), {}
-    for state, make in (("untrained", untrained), ("pretrained", pretrain)):
-        objective = make(method, corpus, session)
+        rng = np.random.default_rng(settings.seed)
+        corpus, positive, negative = protocols.hold_out_links(corpus, rng)
+    method = initialiser(name, corpus, settings)
+
+    def scores(objective: Pretraining, trained: bool) -> dict[str, float]:
         if protocol == "links":
-            scores[state] = protocols.link_scores(
-                objective, positive, negative, trained=make is pretrain
-            )
-        elif protocol == "finetune":
-            scores[state] = {
+            return protocols.link_scores(objective, positive, negative, trained)
+        if protocol == "finetune":
+            return {
                 "accuracy": _fine_tuned_accuracy(objective, material, labels_per_class, session)
             }
-        else:
-            rows = embeddings(objective.encoder, corpus, method.all_layers)
-            scores[state] = {
-                "accuracy": protocols.probe_accuracy(
-                    rows, graph.y, graph.train, graph.val, graph.test
-                )
-                if graph
-                else protocols.svm_accuracy(rows, material.labels, settings.seed)
-            }
-    return scores
+        rows = embeddings(objective.encoder, corpus, method.all_layers)
+        if graph:
+            return _probe_scores(rows, graph)
+        return {"accuracy": protocols.svm_accuracy(rows, material.labels, settings.seed)}
+
+    return {
+        "untrained": scores(untrained(method, corpus, session), trained=False),
+        "pretrained": scores(pretrain(method, corpus, session), trained=True),
+    }

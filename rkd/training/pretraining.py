@@ -1,6 +1,6 @@
 """Pretrained encoders: making and saving one, and starting a teacher from one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from rkd.base.files import atomic_folder, check_replaceable
 from rkd.data.datasets.graph_sets import GRAPH_SETS, read_graph_set
 from rkd.data.graph import Graph
 from rkd.data.load import load_graph
+from rkd.data.splits import hidden_fifth
 from rkd.data.tables.folder import Columns
 from rkd.student import saved_format
 from rkd.student.scaling import Scaling, fit_scaling
@@ -19,17 +20,20 @@ from rkd.teachers import catalog
 from rkd.teachers.encoder import Encoder
 from rkd.teachers.loop import Session, workers
 from rkd.teachers.pretrain.corpus import Corpus
+from rkd.teachers.pretrain.presets import Initialiser
 from rkd.teachers.pretrain.registry import (
     INITIALISERS,
-    Initialiser,
     embeddings,
     initialiser_for,
     pretrain,
 )
-from rkd.training import saved_encoders
 
+from . import saved_encoders
+from .node_marks import marked_nodes, marks_of
 from .settings import Common, Settings, check_choice
-from .workers import checksum_of, fingerprint, open_session
+from .workers import fingerprint, open_session
+
+_MARKS = "node_marks"
 
 
 @dataclass(frozen=True)
@@ -48,8 +52,26 @@ def load_material(data: Any, settings: Common) -> Material:
         return Material(Corpus(x, adjacency, graph_of), labels)
     graph = load_graph(data, settings.seed, Columns.of(settings, label_required=False))
     scaling = fit_scaling(graph.x)
-    corpus = Corpus(scaling.apply(graph.x) if scaling else graph.x, graph.adjacency)
+    corpus = _corpus_of(replace(graph, x=scaling.apply(graph.x)) if scaling else graph)
     return Material(corpus, graph.y, graph, scaling)
+
+
+def _check_plain(graph: Graph) -> None:
+    """An encoder hears every edge both ways, and nothing else."""
+    if graph.times is not None:
+        raise RkdError(
+            "A pretrained encoder cannot be used with --time-column: it would hear later rows."
+        )
+    if graph.links and not graph.adjacency.nnz:
+        raise RkdError(
+            f"A pretrained encoder reads an edge table and not --link columns; {graph.name} has "
+            "only links."
+        )
+
+
+def _corpus_of(graph: Graph) -> Corpus:
+    _check_plain(graph)
+    return Corpus(graph.x, graph.adjacency)
 
 
 def _layer_kind(teacher: str) -> str | None:
@@ -59,7 +81,8 @@ def _layer_kind(teacher: str) -> str | None:
 
 def initialiser(name: str, corpus: Corpus, settings: Common) -> Initialiser:
     check_choice("initialiser", name, INITIALISERS)
-    return initialiser_for(name, corpus, _layer_kind(settings.teacher), settings.effort)
+    paper, kind = settings.recipe == "paper", _layer_kind(settings.teacher)
+    return initialiser_for(name, corpus, paper=paper, kind=kind, effort=settings.effort)
 
 
 def _feature_names(graph: Graph | None) -> list[Any] | None:
@@ -71,11 +94,11 @@ def _feature_names(graph: Graph | None) -> list[Any] | None:
 
 
 def pretrain_to_folder(data: Any, name: str, out: Path, settings: Common, overwrite: bool) -> Array:
-    """Save the encoder and `embeddings.npy`, and return the embeddings."""
+    """Save the encoder, `embeddings.npy` and their `ids.npy`, and return the embeddings."""
     check_replaceable(out, overwrite, "pretrained encoder", "encoder.json")
     check_choice("initialiser", name, INITIALISERS)
     material = load_material(data, settings)
-    corpus = material.corpus
+    corpus, graph = material.corpus, material.graph
     method = initialiser(name, corpus, settings)
     with open_session(
         settings, out, fingerprint([name, settings], corpus.x, corpus.adjacency), True
@@ -85,15 +108,18 @@ def pretrain_to_folder(data: Any, name: str, out: Path, settings: Common, overwr
         description, tensors = saved_encoders.described(encoder)
         description |= {
             "method": name,
-            "edges": checksum_of(corpus.adjacency),
             "seed": settings.seed,
-            "columns": _feature_names(material.graph),
+            "columns": _feature_names(graph),
         }
         tensors |= saved_format.scaling_tensors(material.scaling)
+        tensors[_MARKS] = marks_of(graph) if graph else np.empty(0, np.uint64)
+        ids = graph.ids if graph else np.arange(corpus.num_graphs)
         if workers()[0] == 0:
+            check_replaceable(out, overwrite, "pretrained encoder", "encoder.json")
             with atomic_folder(out) as partial:
                 saved_format.write(partial, "encoder", description, tensors)
                 np.save(partial / "embeddings.npy", rows)
+                np.save(partial / "ids.npy", ids if ids.dtype.kind in "iu" else ids.astype(str))
     return rows
 
 
@@ -132,12 +158,41 @@ def saved_encoder(graph: Graph, settings: Settings) -> Saved | None:
             f"The encoder in {folder} has {kind} layers, so it cannot start "
             f"--teacher {settings.teacher}."
         )
-    if settings.hidden_fold is not None and description["edges"] == checksum_of(graph.adjacency):
-        raise RkdError(
-            f"The encoder in {folder} was pretrained on this whole graph, so no node is unseen. "
-            f"To pretrain without the hidden nodes, use --init {description['method']}."
+    _check_plain(graph)
+    if settings.hidden_fold is not None:
+        _check_unseen(
+            graph,
+            hidden_fifth(graph.test, settings.hidden_fold),
+            tensors.get(_MARKS),
+            folder,
+            description["method"],
         )
     return Saved(encoder, saved_format.stored_scaling(tensors))
+
+
+def _check_unseen(
+    graph: Graph, hidden: Array, marks: Array | None, folder: str, method: str
+) -> None:
+    if marks is None:
+        problem = "does not record the nodes that it was pretrained on"
+    elif seen := len(np.intersect1d(hidden, marked_nodes(graph, marks))):
+        problem = (
+            f"was pretrained on {seen:,} of the {len(hidden):,} nodes that this run would hide"
+        )
+    else:
+        return
+    raise RkdError(
+        f"The encoder in {folder} {problem}, so they cannot be called unseen. Use --setting "
+        f"transductive, or --init {method} to pretrain without them."
+    )
+
+
+def pretrained_encoder(graph: Graph, settings: Settings, session: Session) -> Encoder | None:
+    """What `--init METHOD` asks for. `graph` has scaled features and none of the hidden nodes."""
+    if settings.init is None:
+        return None
+    corpus = _corpus_of(graph)
+    return pretrain(initialiser(settings.init, corpus, settings), corpus, session).encoder
 
 
 def fresh_encoder(

@@ -9,9 +9,10 @@ from rkd.base.arrays import Array
 
 from ..operators import adjacency_of, summing
 from .corpus import Corpus
-from .s2gae import edges_of
+from .edges import edges_of
 
 RATIO = 0.2
+"""The share of a graph's nodes or edges that an augmentation changes."""
 
 
 def _graph_of(batch: Corpus) -> Array:

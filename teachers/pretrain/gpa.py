@@ -1,6 +1,7 @@
-"""GPA (thesis ch. 2), with its baselines: GraphCL, and GraphCL with random pairs."""
+"""GPA (Zhang et al. 2022), with its baselines: GraphCL, and GraphCL with random pairs."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -8,62 +9,70 @@ import torch
 from torch import Tensor, nn
 
 from rkd.base.arrays import Array
+from rkd.base.errors import RkdError
 
 from ..encoder import Encoder
-from ..sparse import as_features
 from .augment import AUGMENTATIONS, drop_nodes, joined, subgraph
 from .corpus import GRAPHS_IN_A_BATCH, Corpus, Pretraining
 from .losses import graph_contrast, projection_head
 
 _KINDS = len(AUGMENTATIONS)
+_VIEWS = 2 * _KINDS
 PAIRS = np.array(list(combinations_with_replacement(range(_KINDS), 2))) + np.array([0, _KINDS])
 """The 15 pairs, `[15, 2]`, as places among the views: each augmentation is drawn twice."""
 _LOCAL_GRAPH_SIZE = 16
-_TEMPERATURE = 0.2
+_SELECTOR_WIDTH = 128
+_HELD_OUT_SHARE, _FEWEST_TO_CONTRAST = 0.1, 2
 
 
 class GraphCl(Pretraining):
-    """One fixed pair for every graph: node dropping and subgraph. One graph gives PPR subgraphs."""
+    """One fixed pair for every graph: node dropping and subgraph.
 
-    def __init__(self, encoder: Encoder, corpus: Corpus) -> None:
+    Its items are a set's graphs, or the local graph around each node of one graph.
+    """
+
+    def __init__(self, encoder: Encoder, corpus: Corpus, *, temperature: float) -> None:
         super().__init__(encoder, corpus)
-        self.projector = projection_head(len(encoder.layers) * self.width, self.width, self.width)
-        count = corpus.num_nodes if corpus.graph_of is None else corpus.num_graphs
-        self.items = torch.randperm(count).numpy()
+        self.temperature = temperature
+        self.projector = projection_head(len(encoder.layers) * self.width, self.width)
+        self.items = torch.randperm(
+            corpus.num_graphs if corpus.is_set else corpus.num_nodes
+        ).numpy()
 
-    def views(self, items: Array, rng: np.random.Generator) -> Corpus:
-        """Ten views of each graph of a batch drawn from `items`, view by view."""
-        chosen = rng.choice(items, min(len(items), GRAPHS_IN_A_BATCH), replace=False)
-        if self.corpus.graph_of is None:
-            batch = self.corpus.local_graphs(chosen, _LOCAL_GRAPH_SIZE)
-        else:
-            batch = self.corpus.graphs(chosen)
-        return joined([augment(batch, rng) for augment in AUGMENTATIONS * 2])
+    def drawn(self, items: Array, count: int, rng: np.random.Generator) -> Corpus:
+        chosen = rng.choice(items, min(len(items), count), replace=False)
+        if self.corpus.is_set:
+            return self.corpus.graphs(chosen)
+        return self.corpus.local_graphs(chosen, _LOCAL_GRAPH_SIZE)
 
     def embed(self, graphs: Corpus) -> Tensor:
-        encoder = self.encoder
-        layers = encoder.layer_outputs(
-            as_features(graphs.x, encoder.device), encoder.hops(graphs.adjacency)
-        )
-        projected: Tensor = self.projector(torch.cat([graphs.pooled(h) for h in layers], dim=1))
+        projected: Tensor = self.projector(graphs.pooled(graphs.encoded(self.encoder)))
         return projected
 
-    def choose(self, views: Corpus, step: int, rng: np.random.Generator) -> Array:
-        """Each graph's two views, `[graphs, 2]`."""
-        pair = AUGMENTATIONS.index(drop_nodes), _KINDS + AUGMENTATIONS.index(subgraph)
-        return np.tile(pair, (views.num_graphs // (2 * _KINDS), 1))
+    def pairs(self, batch: Corpus, rng: np.random.Generator) -> Corpus:
+        """Each graph's first view, then each graph's second."""
+        return joined([drop_nodes(batch, rng), subgraph(batch, rng)])
 
     def forward(self, step: int, rng: np.random.Generator) -> Tensor:
-        views = self.views(self.items, rng)
-        pairs = self.choose(views, step, rng)
-        chosen = views.graphs((pairs.T * len(pairs) + np.arange(len(pairs))).ravel())
-        first, second = self.embed(chosen).chunk(2)
-        return graph_contrast(first, second, _TEMPERATURE).mean()
+        batch = self.drawn(self.items, GRAPHS_IN_A_BATCH, rng)
+        first, second = self.embed(self.pairs(batch, rng)).chunk(2)
+        return graph_contrast(first, second, self.temperature).mean()
+
+
+def _all_views(batch: Corpus, rng: np.random.Generator) -> Corpus:
+    """Ten views of each graph, view by view."""
+    return joined([augment(batch, rng) for augment in AUGMENTATIONS * 2])
 
 
 class RandomPairs(GraphCl):
-    def choose(self, views: Corpus, step: int, rng: np.random.Generator) -> Array:
-        return rng.choice(PAIRS, views.num_graphs // (2 * _KINDS))
+    def choose(self, views: Corpus, rng: np.random.Generator) -> Array:
+        """Each graph's two views, `[graphs, 2]`."""
+        return rng.choice(PAIRS, views.num_graphs // _VIEWS)
+
+    def pairs(self, batch: Corpus, rng: np.random.Generator) -> Corpus:
+        views = _all_views(batch, rng)
+        chosen = self.choose(views, rng).T * batch.num_graphs + np.arange(batch.num_graphs)
+        return views.graphs(chosen.ravel())
 
 
 def hypergradient(
@@ -74,7 +83,7 @@ def hypergradient(
     rate: float,
     radius: float = 0.01,
 ) -> list[Tensor]:
-    """d val_loss(w - rate * d train_loss / dw, theta) / d theta, by thesis eq. 2.8 and 2.9.
+    """d val_loss(w - rate * d train_loss / dw, theta) / d theta, as in DARTS (Liu et al. 2019).
 
     `inner` is w and `outer` theta. The second derivative is a central difference over `radius`.
     """
@@ -99,15 +108,33 @@ def hypergradient(
     return [d - rate * (a - b) / (2 * step) for d, a, b in zip(direct, above, below, strict=True)]
 
 
-class Gpa(GraphCl):
-    """A selector picks each graph's pair, and learns once an epoch on a tenth of the graphs."""
+class Gpa(RandomPairs):
+    """A selector picks each graph's pair, and learns on a held-out tenth of the graphs.
 
-    def __init__(self, encoder: Encoder, corpus: Corpus, rate: float = 1e-3) -> None:
-        super().__init__(encoder, corpus)
-        self.selector = nn.Sequential(nn.Linear(2 * self.width, 128), nn.ReLU(), nn.Linear(128, 1))
-        held = max(2, len(self.items) // 10)
-        self.val_items, self.items, self.rate = self.items[:held], self.items[held:], rate
-        self.selector_optimizer = torch.optim.Adam(self.selector.parameters(), lr=rate)
+    Before each epoch it takes `selector_steps` bi-level steps, on `selector_batch` graphs each.
+    """
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        corpus: Corpus,
+        *,
+        temperature: float,
+        selector_steps: int,
+        selector_batch: int,
+        selector_rate: float = 1e-3,
+    ) -> None:
+        super().__init__(encoder, corpus, temperature=temperature)
+        held = max(_FEWEST_TO_CONTRAST, int(_HELD_OUT_SHARE * len(self.items)))
+        if len(self.items) < held + _FEWEST_TO_CONTRAST:
+            raise RkdError(f"GPA needs at least {held + _FEWEST_TO_CONTRAST} nodes or graphs.")
+        self.val_items, self.items = self.items[:held], self.items[held:]
+        self.selector_steps, self.selector_batch = selector_steps, selector_batch
+        self.selector_rate = selector_rate
+        self.selector = nn.Sequential(
+            nn.Linear(2 * self.width, _SELECTOR_WIDTH), nn.ReLU(), nn.Linear(_SELECTOR_WIDTH, 1)
+        )
+        self.selector_optimizer = torch.optim.Adam(self.selector.parameters(), lr=selector_rate)
 
     def trained_parameters(self) -> list[nn.Parameter]:
         return [*self.encoder.parameters(), *self.projector.parameters()]
@@ -116,32 +143,34 @@ class Gpa(GraphCl):
         return [self.selector_optimizer]
 
     def _scored_pairs(self, views: Corpus) -> tuple[Tensor, Tensor, Tensor]:
-        """Both views of every pair `[15, graphs, width]`, and eq. 2.1's scores `[15, graphs]`."""
-        by_view = self.embed(views).view(2 * _KINDS, -1, self.width)
+        """Both views of every pair `[15, graphs, width]`, and their scores `[15, graphs]`."""
+        by_view = self.embed(views).view(_VIEWS, -1, self.width)
         first, second = (by_view.index_select(0, side) for side in self.tensor(PAIRS.T))
         return first, second, self.selector(torch.cat([first, second], dim=2))[..., 0].softmax(0)
 
     def relaxed_loss(self, views: Corpus) -> Tensor:
-        """Eq. 2.5: every pair's loss, weighted by its score."""
+        """Every pair's loss, weighted by its score."""
         first, second, scores = self._scored_pairs(views)
-        return (scores * graph_contrast(first, second, _TEMPERATURE)).sum(0).mean()
+        return (scores * graph_contrast(first, second, self.temperature)).sum(0).mean()
 
     def begin_epoch(self, epoch: int, rng: np.random.Generator) -> None:
         self.eval()  # a finite difference needs the same function on both sides
-        train, val = self.views(self.items, rng), self.views(self.val_items, rng)
         outer = list(self.selector.parameters())
-        gradients = hypergradient(
-            lambda: self.relaxed_loss(train),
-            lambda: self.relaxed_loss(val),
-            self.trained_parameters(),
-            outer,
-            self.rate,
-        )
-        for parameter, gradient in zip(outer, gradients, strict=True):
-            parameter.grad = gradient
-        self.selector_optimizer.step()
+        for _ in range(self.selector_steps):
+            train_loss, val_loss = (
+                partial(
+                    self.relaxed_loss, _all_views(self.drawn(items, self.selector_batch, rng), rng)
+                )
+                for items in (self.items, self.val_items)
+            )
+            gradients = hypergradient(
+                train_loss, val_loss, self.trained_parameters(), outer, self.selector_rate
+            )
+            for parameter, gradient in zip(outer, gradients, strict=True):
+                parameter.grad = gradient
+            self.selector_optimizer.step()
 
     @torch.no_grad()
-    def choose(self, views: Corpus, step: int, rng: np.random.Generator) -> Array:
+    def choose(self, views: Corpus, rng: np.random.Generator) -> Array:
         pairs: Array = PAIRS[self._scored_pairs(views)[2].argmax(0).cpu().numpy()]
         return pairs

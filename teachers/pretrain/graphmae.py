@@ -1,6 +1,7 @@
 """GraphMAE2 (Hou et al. 2023), and GraphMAE (Hou et al. 2022) as its special case."""
 
 import copy
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -9,32 +10,44 @@ from torch.nn import functional
 
 from ..encoder import Encoder
 from ..layers import Gat, attend
+from ..noise import dropout
 from ..operators import with_loops
-from ..sparse import Features, Pattern, Sparse, as_features, scale_rows
+from ..sparse import Features, Sparse
 from .corpus import Corpus, Pretraining
-from .losses import projection_head, scaled_cosine_error
+from .losses import scaled_cosine_error
+
+_DECODER_DROPOUT, _DECODER_ATTENTION_DROPOUT = 0.2, 0.1
+_PROJECTOR_WIDTH = 256
 
 
-class _WithToken(Sparse):
-    """Sparse rows plus `token` on the `masked` ones, without making those rows dense."""
+@dataclass(frozen=True)
+class Corruption:
+    """Row v becomes `token` where `masked[v]` is 1, and otherwise row `sources[v]`."""
 
-    def __init__(self, pattern: Pattern, values: Tensor, masked: Tensor, token: Tensor) -> None:
-        super().__init__(pattern, values)
-        self.masked, self.token = masked, token
+    masked: Tensor
+    token: Tensor
+    sources: Tensor | None = None
+
+    def of_rows(self, rows: Tensor, token: Tensor) -> Tensor:
+        rows = rows if self.sources is None else rows.index_select(0, self.sources)
+        return torch.lerp(rows, token, self.masked[:, None])
+
+    def __call__(self, x: Features) -> Features:
+        return _Corrupted(x, self) if isinstance(x, Sparse) else self.of_rows(x, self.token)
+
+
+class _Corrupted(Sparse):
+    """Sparse rows that are corrupted after their first product, so that none is made dense."""
+
+    def __init__(self, x: Sparse, corruption: Corruption) -> None:
+        super().__init__(x.pattern, x.values)
+        self.corruption = corruption
 
     def with_values(self, values: Tensor) -> Sparse:
-        return _WithToken(self.pattern, values, self.masked, self.token)
+        return _Corrupted(super().with_values(values), self.corruption)
 
     def __matmul__(self, dense: Tensor) -> Tensor:
-        return torch.addr(super().__matmul__(dense), self.masked, self.token @ dense)
-
-
-def with_token(x: Features, masked: Tensor, token: Tensor) -> Features:
-    """Replace the rows where `masked` `[nodes]` is 1 by `token`."""
-    x = scale_rows(x, 1 - masked)
-    if isinstance(x, Sparse):
-        return _WithToken(x.pattern, x.values, masked, token)
-    return torch.addr(x, masked, token)
+        return self.corruption.of_rows(super().__matmul__(dense), self.corruption.token @ dense)
 
 
 class Decoder(nn.Module):
@@ -48,85 +61,110 @@ class Decoder(nn.Module):
         super().__init__()
         self.gat = Gat(width, features)
 
-    def cosines(self, views: list[Tensor], hop: Sparse, nodes: Tensor, truth: Features) -> Tensor:
-        """`[views, len(nodes)]`. `hop` has the rows of `nodes`, and `truth` their features."""
+    def cosines(self, views: list[Tensor], hop: Sparse, x: Features, nodes: Tensor) -> Tensor:
+        """`[views, len(nodes)]`: between the decoded codes of `nodes` and their rows of `x`."""
         conv = self.gat.conv
         weight, bias = conv.lin.weight, conv.bias
         halves = torch.cat([conv.att_src[0], conv.att_dst[0]]) @ weight
         gathered = []
-        for codes in views:
+        for view in views:
+            codes = dropout(view, _DECODER_DROPOUT * self.training)
             as_source, as_target = (codes @ halves.T).chunk(2, dim=1)
-            gathered.append(attend(hop, as_source, as_target[nodes], 0.0)[0] @ codes)
+            (head,) = attend(hop, as_source, as_target, _DECODER_ATTENTION_DROPOUT * self.training)
+            gathered.append((head @ codes).index_select(0, nodes))
         hidden = torch.stack(gathered)
-        if isinstance(truth, Tensor):
-            return functional.cosine_similarity(
-                functional.linear(hidden, weight, bias), truth[None], dim=2
-            )
-        dots = (hidden * (truth @ weight)).sum(2) + (truth @ bias[:, None]).T
+        if isinstance(x, Tensor):
+            decoded = functional.linear(hidden, weight, bias)
+            return functional.cosine_similarity(decoded, x[nodes][None], dim=2)
+        dots = (hidden * (x @ weight).index_select(0, nodes)).sum(2) + (x @ bias[:, None])[nodes].T
         squares = (functional.linear(hidden, weight.T @ weight, 2 * bias @ weight) * hidden).sum(2)
-        lengths = truth.with_values(truth.values.square()) @ torch.ones_like(bias)[:, None]
-        cosines: Tensor = dots * ((squares + bias @ bias) * lengths.T).clamp(min=1e-12).rsqrt()
+        lengths = (x.with_values(x.values.square()) @ torch.ones_like(bias)[:, None])[nodes]
+        cosines: Tensor = dots * ((squares + bias @ bias) * lengths.T).clamp(min=1e-24).rsqrt()
         return cosines
 
 
 class GraphMae(Pretraining):
-    """Reconstruct the features of masked nodes from codes that are masked again."""
+    """Reconstruct the features of masked nodes from codes that are masked again.
 
-    def __init__(
-        self, encoder: Encoder, corpus: Corpus, mask_rate: float = 0.5, gamma: float = 2.0
-    ) -> None:
-        super().__init__(encoder, corpus)
-        self.mask_rate, self.gamma = mask_rate, gamma
-        self.token = nn.Parameter(torch.zeros(encoder.in_channels))
-        self.decoder = Decoder(self.width, encoder.in_channels)
-
-    def remasked(self, codes: Tensor, masked: Tensor) -> list[Tensor]:
-        return [codes * (1 - masked)[:, None]]
-
-    def latent_loss(self, codes: Tensor, x: Features, hops: list[Sparse]) -> Tensor | float:
-        return 0.0
-
-    def forward(self, step: int, rng: np.random.Generator) -> Tensor:
-        batch, device = self.corpus.batch(rng), self.encoder.device
-        chosen = rng.permutation(batch.num_nodes) < self.mask_rate * batch.num_nodes
-        masked, nodes = self.tensor(chosen).float(), np.flatnonzero(chosen)
-        x, hops = as_features(batch.x, device), self.encoder.hops(batch.adjacency)
-        codes = self.encoder(with_token(x, masked, self.token), hops)
-        hop = Sparse.of(with_loops(batch.adjacency)[nodes], device)
-        truth = as_features(batch.x[nodes], device)
-        cosines = self.decoder.cosines(self.remasked(codes, masked), hop, self.tensor(nodes), truth)
-        return scaled_cosine_error(cosines, self.gamma) + self.latent_loss(codes, x, hops)
-
-
-class GraphMae2(GraphMae):
-    """Adds random re-masking in several views, and predicts a moving-average target's codes."""
+    The share `replaced` of the masked nodes get another node's features in place of the token.
+    """
 
     def __init__(
         self,
         encoder: Encoder,
         corpus: Corpus,
-        views: int = 3,
-        remask_rate: float = 0.5,
-        latent_weight: float = 0.15,
-        momentum: float = 0.99,
-        **masking: float,
+        *,
+        gamma: float,
+        mask_rate: float = 0.5,
+        replaced: float = 0.0,
     ) -> None:
-        super().__init__(encoder, corpus, **masking)
-        self.views, self.remask_rate = views, remask_rate
+        super().__init__(encoder, corpus)
+        self.gamma, self.mask_rate, self.replaced = gamma, mask_rate, replaced
+        self.token = nn.Parameter(torch.zeros(encoder.in_channels))
+        self.to_decoder = nn.Linear(self.width, self.width, bias=False)
+        self.decoder = Decoder(self.width, encoder.in_channels)
+
+    def remasked(self, codes: Tensor, masked: Tensor) -> list[Tensor]:
+        return [codes * (1 - masked)[:, None]]
+
+    def latent_loss(self, codes: Tensor, batch: Corpus) -> Tensor | float:
+        return 0.0
+
+    def forward(self, step: int, rng: np.random.Generator) -> Tensor:
+        batch, device = self.batch(rng), self.encoder.device
+        x, order = batch.features(device), torch.randperm(batch.num_nodes, device=device)
+        nodes = order[: max(1, int(self.mask_rate * len(order)))]
+        masked = torch.zeros(len(order), device=device).index_fill_(0, nodes, 1)
+        corruption = Corruption(masked, self.token)
+        if count := int(self.replaced * len(nodes)):
+            sources = torch.arange(len(order), device=device)
+            sources.index_copy_(0, nodes[:count], order[-count:])
+            corruption = Corruption(masked.index_fill(0, nodes[:count], 0), self.token, sources)
+        codes = self.encoder(corruption(x), batch.hops(self.encoder))
+        views = self.remasked(self.to_decoder(codes), masked)
+        cosines = self.decoder.cosines(views, batch.hop(with_loops, device), x, nodes)
+        return scaled_cosine_error(cosines, self.gamma) + self.latent_loss(codes, batch)
+
+
+class GraphMae2(GraphMae):
+    """Also predicts the codes that a moving average of the encoder gives the unmasked graph.
+
+    It decodes `random_views` views, each re-masked at random, or with none GraphMAE's one view.
+    """
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        corpus: Corpus,
+        *,
+        gamma: float,
+        random_views: int,
+        latent_weight: float,
+        momentum: float,
+        latent_width: int,
+        remask_rate: float = 0.5,
+    ) -> None:
+        super().__init__(encoder, corpus, gamma=gamma)
+        self.random_views, self.remask_rate = random_views, remask_rate
         self.latent_weight, self.momentum = latent_weight, momentum
         self.code_token = nn.Parameter(torch.zeros(self.width))
-        self.projector = projection_head(self.width, 128, 128)
-        self.predictor = nn.Sequential(nn.PReLU(), nn.Linear(128, 128))
+        hidden = min(_PROJECTOR_WIDTH, latent_width)
+        self.projector = nn.Sequential(
+            nn.Linear(self.width, hidden), nn.PReLU(), nn.Linear(hidden, latent_width)
+        )
+        self.predictor = nn.Sequential(nn.PReLU(), nn.Linear(latent_width, latent_width))
         self.target_encoder = copy.deepcopy(encoder).requires_grad_(False)
         self.target_projector = copy.deepcopy(self.projector).requires_grad_(False)
 
     def remasked(self, codes: Tensor, masked: Tensor) -> list[Tensor]:
-        masks = (torch.rand(self.views, len(codes)) < self.remask_rate).to(codes)
-        return [torch.addr(codes * (1 - mask)[:, None], mask, self.code_token) for mask in masks]
+        if not self.random_views:
+            return super().remasked(codes, masked)
+        masks = torch.rand(self.random_views, len(codes), 1, device=codes.device) < self.remask_rate
+        return [torch.lerp(codes, self.code_token, mask) for mask in masks.float()]
 
-    def latent_loss(self, codes: Tensor, x: Features, hops: list[Sparse]) -> Tensor:
+    def latent_loss(self, codes: Tensor, batch: Corpus) -> Tensor:
         with torch.no_grad():
-            target = self.target_projector(self.target_encoder.eval()(x, hops))
+            target = self.target_projector(batch.encoded(self.target_encoder)[-1])
         cosines = functional.cosine_similarity(self.predictor(self.projector(codes)), target)
         return self.latent_weight * scaled_cosine_error(cosines, 1.0)
 
@@ -134,8 +172,5 @@ class GraphMae2(GraphMae):
     def after_update(self) -> None:
         pairs = (self.target_encoder, self.encoder), (self.target_projector, self.projector)
         for target, online in pairs:
-            for old, new in zip(
-                target.state_dict().values(), online.state_dict().values(), strict=True
-            ):
-                if old.is_floating_point():
-                    old.lerp_(new, 1 - self.momentum)
+            for old, new in zip(target.parameters(), online.parameters(), strict=True):
+                old.lerp_(new, 1 - self.momentum)

@@ -1,63 +1,99 @@
-"""PerturbGCL (thesis ch. 3): contrast two perturbed copies of one encoder."""
+"""PerturbGCL: contrast two perturbed copies of one encoder."""
+
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 from torch.func import functional_call
 
 from ..encoder import Encoder
-from ..sparse import as_features
+from ..sparse import Features, Sparse
 from .corpus import Corpus, Pretraining
-from .losses import info_nce, projection_head
-from .s2gae import mask_edges
+from .edges import mask_edges
+from .losses import CONTRAST_BLOCK, info_nce, projection_head
 
 
-def weight_prune(weight: Tensor, share: float) -> Tensor:
-    """W * M, where M drops the `share` of entries of smallest magnitude (eq. 3.6)."""
-    sizes, dropped = weight.detach().abs(), int(share * weight.numel())
-    if not dropped:
-        return weight
-    threshold = np.partition(sizes.cpu().numpy().ravel("K"), dropped - 1)[dropped - 1]
-    return weight * (sizes > float(threshold))
+def weight_prune(weights: Mapping[str, Tensor], share: float) -> dict[str, Tensor]:
+    """W * M, where M drops the `share` of all their entries that are smallest."""
+    sizes = torch.cat([weight.detach().abs().flatten() for weight in weights.values()])
+    dropped = int(share * len(sizes))
+    threshold = float(np.partition(sizes.cpu().numpy(), dropped)[dropped])
+    return {name: weight * (weight.abs() >= threshold) for name, weight in weights.items()}
+
+
+def _mask_columns(x: Features, rate: float) -> Features:
+    kept = torch.rand(x.shape[1], device=x.device) >= rate
+    if isinstance(x, Sparse):
+        return x.with_values(x.values * kept.index_select(0, x.pattern.indices))
+    return x * kept
+
+
+class _LayerOutputs(nn.Module):
+    """`Encoder.layer_outputs` as a module's `forward`, which is what `functional_call` runs."""
+
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__()
+        self.encoder = encoder
+
+    def forward(self, x: Features, hops: Sequence[Sparse], steps: Sequence[int]) -> list[Tensor]:
+        return self.encoder.layer_outputs(x, hops, steps)
 
 
 class PerturbGcl(Pretraining):
-    """Both branches use randMP (eq. 3.4), and the second also weightPrune.
+    """In both branches each layer propagates 1 to `most_steps` times (randMP). The second also
+    loses the share `pruned` of its weights (weightPrune): of each matrix, or with
+    `one_threshold` of all together, which can empty a small layer.
 
-    `edge_dropout`, like the encoder's input dropout, follows the authors' code and not their text.
+    Three things follow the authors' code and not their text: the pruned branch passes no gradient
+    to the encoder, only sets of graphs have a projection head, and each branch may lose feature
+    columns and edges.
     """
 
     def __init__(
         self,
         encoder: Encoder,
         corpus: Corpus,
-        pruned: float = 0.5,
-        most_repeats: int = 3,
-        temperature: float = 0.25,
-        edge_dropout: float = 0.4,
+        *,
+        pruned: float,
+        temperature: float,
+        most_steps: int,
+        masked_columns: float = 0.0,
+        masked_edges: float = 0.0,
+        one_threshold: bool = False,
+        block: int = CONTRAST_BLOCK,
     ) -> None:
         super().__init__(encoder, corpus)
-        self.pruned, self.most_repeats = pruned, most_repeats
-        self.temperature, self.edge_dropout = temperature, edge_dropout
-        self.projector = projection_head(self.width, 256, 128)
+        self.pruned, self.temperature, self.most_steps = pruned, temperature, most_steps
+        self.masked_columns, self.masked_edges, self.block = masked_columns, masked_edges, block
+        self.one_threshold = one_threshold
+        self.projector: nn.Module = nn.Identity()
+        if corpus.is_set:
+            self.projector = projection_head(len(encoder.layers) * self.width, self.width)
+
+    def _pruned_weights(self) -> dict[str, Tensor]:
+        matrices = {name: w for name, w in self.encoder.named_parameters("encoder") if w.dim() == 2}
+        if self.one_threshold:
+            return weight_prune(matrices, self.pruned)
+        return {name: weight_prune({name: w}, self.pruned)[name] for name, w in matrices.items()}
 
     def _branch(
         self, batch: Corpus, weights: dict[str, Tensor], rng: np.random.Generator
     ) -> Tensor:
-        adjacency = mask_edges(batch.adjacency, self.edge_dropout, False, rng)[0]
-        x, repeats = as_features(batch.x, self.encoder.device), rng.integers(self.most_repeats) + 1
-        codes = functional_call(
-            self.encoder, weights, (x, self.encoder.hops(adjacency), int(repeats))
+        encoder = self.encoder
+        x = _mask_columns(batch.features(encoder.device), self.masked_columns)
+        seen = mask_edges(batch, self.masked_edges, True, rng)[0] if self.masked_edges else batch
+        steps = rng.integers(1, self.most_steps + 1, len(encoder.layers)).tolist()
+        layers: list[Tensor] = functional_call(
+            _LayerOutputs(encoder), weights, (x, seen.hops(encoder), steps)
         )
-        projected: Tensor = self.projector(codes if batch.graph_of is None else batch.pooled(codes))
-        return projected
+        return batch.pooled(layers) if batch.is_set else layers[-1]
 
     def forward(self, step: int, rng: np.random.Generator) -> Tensor:
-        batch = self.corpus.batch(rng)
-        pruned = {
-            name: weight_prune(weight, self.pruned)
-            for name, weight in self.encoder.named_parameters()
-            if weight.dim() == 2
-        }
+        batch = self.batch(rng)
+        with torch.no_grad():
+            target = self._branch(batch, self._pruned_weights(), rng)
+        online = self._branch(batch, {}, rng)
         return info_nce(
-            self._branch(batch, {}, rng), self._branch(batch, pruned, rng), self.temperature
+            self.projector(online), self.projector(target), self.temperature, self.block
         )

@@ -1,6 +1,7 @@
-"""How the papers score an encoder: a linear probe, link prediction, an SVM, and fine-tuning."""
+"""How the papers score an encoder: link prediction, an SVM, and fine-tuning on graphs."""
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -11,38 +12,29 @@ from sklearn.svm import SVC
 from torch import Tensor, nn
 from torch.nn import functional
 
-from rkd.base.arrays import Array, Csr
+from rkd.base.arrays import Array
+from rkd.base.errors import RkdError
 
 from ..encoder import Encoder
 from ..inference import infer
 from ..loop import Schedule, Session, fit
 from ..operators import adjacency_of
-from ..sparse import as_features
-from ..training import linear_probe
 from .corpus import Corpus, Pretraining
-from .s2gae import S2gae, edges_of
+from .edges import edges_of, non_edges
+from .s2gae import S2gae
 
-_FOLDS = 10
-
-
-def probe_accuracy(rows: Array, y: Array, train: Array, val: Array, test: Array) -> float:
-    """Logistic regression on frozen embeddings, with its penalty chosen on validation nodes."""
-    rows = rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-12)
-
-    def score(probe: tuple[Array, Array], nodes: Array) -> float:
-        return float(((rows[nodes] @ probe[0].T + probe[1]).argmax(axis=1) == y[nodes]).mean())
-
-    probes = [
-        linear_probe(rows[train], y[train], y.max() + 1, strength)
-        for strength in (10, 3, 1, 0.3, 0.1, 0.01)
-    ]
-    return score(max(probes, key=lambda probe: score(probe, val)), test)
+_FOLDS, _INNER_FOLDS = 10, 3
+_SVM_PENALTIES = (0.1, 1, 10, 100, 1000)
+_TESTED_LINKS, _HELD_OUT_LINKS = 0.1, 0.15
+"""The usual split of edges: 85% to train on, 5% to validate (unused here) and 10% to test."""
+_FINE_TUNING = Schedule(epochs=8, learning_rate=1e-3, weight_decay=0.0, patience=None, anneal=True)
+_FINE_TUNING_BATCH = 64
 
 
 def svm_accuracy(rows: Array, y: Array, seed: int) -> float:
     """Ten-fold cross-validation of an RBF SVM whose C is chosen inside each training fold."""
     kernel = rbf_kernel(rows, gamma=1 / max(rows.shape[1] * rows.var(), 1e-12))
-    search = GridSearchCV(SVC(kernel="precomputed"), {"C": [0.1, 1, 10, 100]}, cv=3)
+    search = GridSearchCV(SVC(kernel="precomputed"), {"C": _SVM_PENALTIES}, cv=_INNER_FOLDS)
     return float(
         cross_val_score(
             search, kernel, y, cv=StratifiedKFold(_FOLDS, shuffle=True, random_state=seed)
@@ -50,15 +42,15 @@ def svm_accuracy(rows: Array, y: Array, seed: int) -> float:
     )
 
 
-def hold_out_links(adjacency: Csr, rng: np.random.Generator) -> tuple[Csr, Array, Array]:
-    """The usual 85/5/10 split: the training graph, the test edges, and as many non-edges."""
-    edges, count = rng.permutation(edges_of(adjacency), axis=1), adjacency.shape[0]
-    tested, held = edges.shape[1] // 10, edges.shape[1] * 15 // 100
-    pairs = rng.integers(count, size=(2, 4 * tested + 16))
-    pairs = pairs[:, (pairs[0] != pairs[1]) & ~adjacency[pairs[0], pairs[1]]]
-    if not tested or not pairs.size:
-        raise ValueError("This graph has too few edges, or too few non-edges, to score links.")
-    return adjacency_of(edges[:, held:], count), edges[:, :tested], pairs[:, :tested]
+def hold_out_links(corpus: Corpus, rng: np.random.Generator) -> tuple[Corpus, Array, Array]:
+    """The graph to train on, the test edges `[2, M]`, and about as many non-edges."""
+    edges = rng.permutation(edges_of(corpus.adjacency), axis=1)
+    tested, held = (int(share * edges.shape[1]) for share in (_TESTED_LINKS, _HELD_OUT_LINKS))
+    negative = non_edges(corpus, rng.integers(corpus.num_nodes, size=tested), rng)
+    if not negative.size:
+        raise RkdError("This graph has too few edges, or too few non-edges, to score links.")
+    visible = replace(corpus, adjacency=adjacency_of(edges[:, held:], corpus.num_nodes))
+    return visible, edges[:, :tested], negative
 
 
 @torch.no_grad()
@@ -92,14 +84,11 @@ class _GraphClassifier(Pretraining):
         self.head = nn.Sequential(nn.BatchNorm1d(self.width), nn.Linear(self.width, classes))
 
     def logits(self, graphs: Corpus) -> Tensor:
-        codes = self.encoder(
-            as_features(graphs.x, self.encoder.device), self.encoder.hops(graphs.adjacency)
-        )
-        logits: Tensor = self.head(graphs.pooled(codes))
+        logits: Tensor = self.head(graphs.pooled(graphs.encoded(self.encoder)[-1:]))
         return logits
 
     def forward(self, step: int, rng: np.random.Generator) -> Tensor:
-        chosen = rng.permutation(len(self.labels))[:64]
+        chosen = rng.permutation(len(self.labels))[:_FINE_TUNING_BATCH]
         return functional.cross_entropy(
             self.logits(self.corpus.graphs(chosen)), self.tensor(self.labels[chosen])
         )
@@ -116,7 +105,7 @@ def fine_tune_on_graphs(encoder: Encoder, corpus: Corpus, y: Array, session: Ses
         train, name = folds[number - 1], f"fine-tuning {number + 1}"
         with session.seeded(name):
             model = _GraphClassifier(encoder, corpus.graphs(train), y[train], int(y.max()) + 1)
-        fit(model, Schedule(8, 1e-3, 0.0, None, anneal=True), session, name)
+        fit(model, _FINE_TUNING, session, name)
         with torch.no_grad():
             scores.append(
                 (model.logits(corpus.graphs(test)).argmax(1).cpu().numpy() == y[test]).mean()

@@ -1,86 +1,86 @@
-"""The initialisers, their default encoders, and running one."""
+"""Choosing an initialiser's settings for a corpus, and running it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import nn
 
 from rkd.base.arrays import Array
 
-from ..encoder import Architecture, Encoder
+from ..encoder import Encoder
 from ..inference import infer
 from ..loop import Schedule, Session, fit
-from .corpus import Corpus, Pretraining
-from .gpa import Gpa, GraphCl, RandomPairs
-from .graphmae import GraphMae, GraphMae2
-from .perturbgcl import PerturbGcl
-from .s2gae import S2gae
+from . import presets
+from .corpus import BATCHES_IN_AN_EPOCH, GRAPHS_IN_A_BATCH, Corpus, Pretraining
+from .presets import Initialiser
 
-
-@dataclass(frozen=True)
-class Initialiser:
-    """An epoch is ten batches. `all_layers` embeds a node by every layer's output, not the last."""
-
-    objective: Callable[[Encoder, Corpus], Pretraining]
-    architecture: Architecture
-    schedule: Schedule
-    all_layers: bool = False
-
-
-def _schedule(epochs: int, rate: float, decay: float = 0.0) -> Schedule:
-    return Schedule(epochs, rate, decay, patience=None, anneal=True)
-
-
-_GAT = Architecture(
-    "gat", 512, activation="prelu", dropout=0.0, input_dropout=0.6, attention_dropout=0.1
-)
-_GCN = Architecture("gcn", 512, activation="prelu", dropout=0.0, input_dropout=0.5, unit_rows=True)
-_SMALL_GCN = Architecture("gcn", 256, activation="prelu", dropout=0.2, input_dropout=0.5)
-_GIN = Architecture("gin", 128, 3, norm="batch", dropout=0.0)
-
-INITIALISERS = {
-    "graphmae2": Initialiser(GraphMae2, _GAT, _schedule(15, 5e-3, 2e-4)),
-    "graphmae": Initialiser(GraphMae, _GAT, _schedule(15, 5e-3, 2e-4)),
-    "s2gae": Initialiser(S2gae, _SMALL_GCN, _schedule(10, 3e-3), all_layers=True),
-    "perturbgcl": Initialiser(PerturbGcl, _GCN, _schedule(10, 1e-3)),
-    "gpa": Initialiser(Gpa, _SMALL_GCN, _schedule(6, 5e-4)),
-    "gpa-random": Initialiser(RandomPairs, _SMALL_GCN, _schedule(6, 5e-4)),
-    "graphcl": Initialiser(GraphCl, _SMALL_GCN, _schedule(6, 5e-4)),
-}
-_ON_GRAPH_SETS: dict[str, Callable[[Encoder, Corpus], Pretraining]] = {
-    "s2gae": partial(S2gae, mask_rate=0.5, directed=False),
-    "perturbgcl": partial(PerturbGcl, pruned=0.7, temperature=0.2, edge_dropout=0.0),
-}
+INITIALISERS = tuple(presets.DEFAULT)
+_LARGE_NODES, _WIDEST_ON_LARGE = 100_000, 256
+"""A large graph's embeddings must fit in memory."""
+_GRAPHS_FOR_STATISTICS = 1024
 
 
 def initialiser_for(
-    name: str, corpus: Corpus, kind: str | None = None, effort: float = 1.0
+    name: str, corpus: Corpus, *, paper: bool = False, kind: str | None = None, effort: float = 1.0
 ) -> Initialiser:
-    """`kind` replaces the default encoder's layers; `effort` scales the epochs."""
-    method = INITIALISERS[name]
-    if corpus.graph_of is not None:
-        objective = _ON_GRAPH_SETS.get(name, method.objective)
-        method = Initialiser(objective, _GIN, _schedule(10, 1e-3), all_layers=True)
-    architecture = replace(method.architecture, kind=kind or method.architecture.kind)
-    if corpus.num_nodes > 100_000 and corpus.graph_of is None:  # embeddings must fit in memory
-        architecture = replace(architecture, hidden_channels=min(256, architecture.hidden_channels))
-    schedule = replace(method.schedule, epochs=max(1, round(effort * method.schedule.epochs)))
-    return replace(method, architecture=architecture, schedule=schedule)
+    """`kind` replaces the encoder's layers, and `effort` scales the batches.
+
+    Where its authors gave no settings for this shape of data, `paper` keeps the default.
+    """
+    method = (presets.DEFAULT_ON_SETS if corpus.is_set else presets.DEFAULT)[name]
+    if paper:
+        method = (presets.PAPER_ON_SETS if corpus.is_set else presets.PAPER).get(name, method)
+    shape = replace(method.architecture, kind=kind or method.architecture.kind)
+    if corpus.num_nodes > _LARGE_NODES and not corpus.is_set:
+        width = min(_WIDEST_ON_LARGE, shape.hidden_channels)
+        shape = replace(shape, hidden_channels=width, gcn_hops=1)
+    batches = method.passes * -(-corpus.num_graphs // GRAPHS_IN_A_BATCH) or method.batches
+    return replace(method, architecture=shape, batches=round(effort * batches), passes=0)
+
+
+def schedule_of(method: Initialiser) -> Schedule:
+    return Schedule(
+        epochs=max(1, round(method.batches / BATCHES_IN_AN_EPOCH)),
+        learning_rate=method.learning_rate,
+        weight_decay=method.weight_decay,
+        patience=None,
+        anneal=method.anneal,
+    )
+
+
+@torch.no_grad()
+def _settle_norms(objective: Pretraining) -> None:
+    """Give batch normalisation the statistics of clean graphs: training saw perturbed ones."""
+    encoder, corpus = objective.encoder, objective.corpus
+    norms = [module for module in encoder.modules() if isinstance(module, nn.BatchNorm1d)]
+    if norms:
+        chosen = np.random.default_rng(0).permutation(corpus.num_graphs)[:_GRAPHS_FOR_STATISTICS]
+        usual = norms[0].momentum
+        for norm in norms:
+            norm.train().momentum = 1.0
+        corpus.graphs(chosen).encoded(encoder)
+        for norm in norms:
+            norm.eval().momentum = usual
 
 
 def untrained(method: Initialiser, corpus: Corpus, session: Session) -> Pretraining:
     with session.seeded("encoder"):
         encoder = Encoder(method.architecture, corpus.x.shape[1]).to(session.device)
         corpus = replace(corpus, x=encoder.prepared(corpus.x))
-        return method.objective(encoder, corpus).to(session.device).eval()
+        objective = method.objective(encoder, corpus).to(session.device).eval()
+    _settle_norms(objective)
+    return objective
 
 
 def pretrain(method: Initialiser, corpus: Corpus, session: Session) -> Pretraining:
     objective = untrained(method, corpus, session)
-    fit(objective, method.schedule, session, "pretraining")
+    fit(objective, schedule_of(method), session, "pretraining")
+    _settle_norms(objective)
     return objective
 
 
 def embeddings(encoder: Encoder, corpus: Corpus, all_layers: bool) -> Array:
     """A row per node, or for a set of graphs the sum of each graph's rows."""
     rows = infer(encoder, corpus.x, corpus.adjacency, all_layers)
-    return rows if corpus.graph_of is None else corpus.pooling @ rows
+    return corpus.pooling @ rows if corpus.is_set else rows

@@ -1,74 +1,64 @@
-"""S2GAE (thesis ch. 5): predict hidden edges from every pair of layers."""
+"""S2GAE (Tan et al. 2023): predict hidden edges from every pair of layers."""
 
 import numpy as np
-import scipy.sparse as sp
 import torch
 from torch import Tensor, nn
 
-from rkd.base.arrays import Array, Csr
+from rkd.base.arrays import Array
+from rkd.base.errors import RkdError
 
 from ..encoder import Encoder
-from ..operators import adjacency_of
-from ..sparse import as_features
 from .corpus import Corpus, Pretraining
+from .edges import mask_edges, non_edges
 from .losses import edge_loss
 
-_MOST_EDGES_SCORED = 4096
-
-
-def edges_of(adjacency: Csr, directed: bool = False) -> Array:
-    """`[2, E]`: each edge both ways if `directed`, else once."""
-    return np.array((adjacency if directed else sp.triu(adjacency)).nonzero(), np.int64)
-
-
-def mask_edges(
-    adjacency: Csr, rate: float, directed: bool, rng: np.random.Generator
-) -> tuple[Csr, Array]:
-    """What is left of the graph, and the hidden edges `[2, M]`.
-
-    Directed masking hides each direction separately, so an edge may stay visible one way.
-    """
-    edges = edges_of(adjacency, directed)
-    hidden = rng.permutation(edges.shape[1]) < rate * edges.shape[1]
-    return adjacency_of(edges[:, ~hidden], adjacency.shape[0], symmetric=not directed), edges[
-        :, hidden
-    ]
+_DECODER_WIDTH = 256
 
 
 class S2gae(Pretraining):
+    """Each step hides `mask_rate` of the edges, and scores up to `edges_scored` of those."""
+
     def __init__(
-        self, encoder: Encoder, corpus: Corpus, mask_rate: float = 0.7, directed: bool = True
+        self,
+        encoder: Encoder,
+        corpus: Corpus,
+        *,
+        mask_rate: float,
+        directed: bool,
+        edges_scored: int,
+        decoder_layers: int = 2,
+        decoder_dropout: float = 0.0,
     ) -> None:
         super().__init__(encoder, corpus)
         if len(encoder.layers) < 2:
-            raise ValueError(
+            raise RkdError(
                 f"S2GAE correlates the outputs of several layers, and {encoder.architecture.kind} "
                 "has only one. Choose another teacher, such as gcn."
             )
-        self.mask_rate, self.directed = mask_rate, directed
-        self.decoder = nn.Sequential(
-            nn.Linear(len(encoder.layers) ** 2 * self.width, 256), nn.ReLU(), nn.Linear(256, 1)
-        )
-
-    def encode(self, x: Array, adjacency: Csr) -> Tensor:
-        """`[nodes, layers, width]`."""
-        encoder = self.encoder
-        return torch.stack(
-            encoder.layer_outputs(as_features(x, encoder.device), encoder.hops(adjacency)), dim=1
-        )
+        if not corpus.adjacency.nnz:
+            raise RkdError("S2GAE learns to predict edges, and this graph has none.")
+        self.mask_rate, self.directed, self.edges_scored = mask_rate, directed, edges_scored
+        self.decoder, width = nn.Sequential(), len(encoder.layers) ** 2 * self.width
+        for _ in range(decoder_layers - 1):
+            self.decoder.append(nn.Linear(width, _DECODER_WIDTH))
+            self.decoder.append(nn.ReLU()).append(nn.Dropout(decoder_dropout))
+            width = _DECODER_WIDTH
+        self.decoder.append(nn.Linear(width, 1))
 
     def edge_logits(self, codes: Tensor, edges: Array) -> Tensor:
-        """The cross-correlation decoder: MLP of h_v^k * h_u^j over all layers k and j."""
+        """The cross-correlation decoder: an MLP of h_v^k * h_u^j over all layers k and j.
+
+        `codes` is `[nodes, layers, width]` and `edges` `[2, E]`.
+        """
         source, target = (codes.index_select(0, ends) for ends in self.tensor(edges))
         logits: Tensor = self.decoder((source[:, :, None] * target[:, None]).flatten(1))
         return logits[:, 0]
 
     def forward(self, step: int, rng: np.random.Generator) -> Tensor:
-        batch = self.corpus.batch(rng)
-        visible, hidden = mask_edges(batch.adjacency, self.mask_rate, self.directed, rng)
-        hidden = hidden[:, rng.permutation(hidden.shape[1])[:_MOST_EDGES_SCORED]]
-        # Negatives come from the source's own graph, or they would be told apart by graph alone.
-        graph = np.searchsorted(batch.bounds, hidden[0], "right")
-        negative = np.stack([hidden[0], rng.integers(batch.bounds[graph - 1], batch.bounds[graph])])
-        logits = self.edge_logits(self.encode(batch.x, visible), np.c_[hidden, negative])
-        return edge_loss(*logits.view(2, hidden.shape[1]))
+        batch = self.batch(rng)
+        visible, hidden = mask_edges(batch, self.mask_rate, self.directed, rng)
+        positive = rng.permutation(hidden, axis=1)[:, : self.edges_scored]
+        negative = non_edges(batch, positive[0], rng)
+        codes = torch.stack(visible.encoded(self.encoder), dim=1)
+        logits = self.edge_logits(codes, np.c_[positive, negative])
+        return edge_loss(logits[: positive.shape[1]], logits[positive.shape[1] :])

@@ -30,7 +30,7 @@ def test_a_saved_encoder_starts_the_teacher_and_others_are_refused(tmp_path, cli
         cli(*start, "--data", "demo")
     with pytest.raises(SystemExit, match="has gcn layers"):
         cli(*start, "--data", tmp_path / "g.npz", "--teacher", "gat")
-    with pytest.raises(SystemExit, match="no node is unseen"):
+    with pytest.raises(SystemExit, match="cannot be called unseen"):
         cli(*start, "--data", tmp_path / "g.npz", "--setting", "inductive")
     assert "unseen" not in cli(*start, "--data", tmp_path / "g.npz", *QUICK_FLAGS)
     before, after = (

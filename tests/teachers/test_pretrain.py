@@ -4,20 +4,30 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from torch.nn import functional
 
 from builders import random_rows, small_graph
+from rkd.base.errors import RkdError
 from rkd.teachers.catalog import FULL_BATCH
 from rkd.teachers.loop import Session, fit
 from rkd.teachers.operators import adjacency_of, with_loops
 from rkd.teachers.pretrain import augment, losses, protocols
 from rkd.teachers.pretrain import corpus as corpora
 from rkd.teachers.pretrain.corpus import Corpus
+from rkd.teachers.pretrain.edges import mask_edges, non_edges
 from rkd.teachers.pretrain.gpa import PAIRS, hypergradient
-from rkd.teachers.pretrain.graphmae import Decoder, with_token
+from rkd.teachers.pretrain.graphmae import Corruption, Decoder
 from rkd.teachers.pretrain.perturbgcl import weight_prune
-from rkd.teachers.pretrain.registry import INITIALISERS, embeddings, initialiser_for, untrained
-from rkd.teachers.pretrain.s2gae import mask_edges
+from rkd.teachers.pretrain.registry import (
+    INITIALISERS,
+    embeddings,
+    initialiser_for,
+    pretrain,
+    schedule_of,
+    untrained,
+)
 from rkd.teachers.sparse import Sparse, as_features
 
 CPU = torch.device("cpu")
@@ -36,12 +46,13 @@ def rings(count=24, size=10):
     return Corpus(1 + random_rows(len(nodes), 5, 1), adjacency_of(edges, len(nodes)), nodes // size)
 
 
-def small(name, corpus, kind=None):
-    method = initialiser_for(name, corpus, kind)
+def small(name, corpus, kind=None, paper=False):
+    method = initialiser_for(name, corpus, kind=kind, paper=paper)
     return replace(
         method,
         architecture=replace(method.architecture, hidden_channels=16),
-        schedule=replace(method.schedule, epochs=4, learning_rate=0.01),
+        batches=30,
+        learning_rate=0.01,
     )
 
 
@@ -63,8 +74,22 @@ def test_losses_by_hand():
     )
 
 
-def test_weight_prune_drops_the_smallest():
-    assert weight_prune(torch.tensor([[1.0, -4], [3, -2]]), 0.5).tolist() == [[0, -4], [3, 0]]
+def test_weight_prune_drops_the_smallest_of_all_layers():
+    weights = {"a": torch.tensor([[1.0, -4], [3, -2]]), "b": torch.tensor([5.0, -6])}
+    pruned = weight_prune(weights, 0.5)
+    assert (pruned["a"].tolist(), pruned["b"].tolist()) == ([[0, -4], [0, 0]], [5, -6])
+
+
+def test_one_of_perturbgcls_branches_is_pruned():
+    corpus = one_graph()
+    objective = untrained(small("perturbgcl", corpus), corpus, Session())
+    objective.most_steps, objective.masked_columns, objective.masked_edges = 1, 0.0, 0.0
+    codes = objective.corpus.encoded(objective.encoder)[-1]
+    identical = losses.info_nce(codes, codes, objective.temperature).item()
+    objective.pruned = 0.0
+    assert objective(0, np.random.default_rng(0)).item() == pytest.approx(identical)
+    objective.pruned = 0.9
+    assert objective(0, np.random.default_rng(0)).item() > identical + 0.05
 
 
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
@@ -72,7 +97,7 @@ def test_the_decoders_shortcut_equals_a_real_gat(form):
     torch.manual_seed(0)
     graph, decoder, codes, nodes = (
         one_graph(),
-        Decoder(6, 12),
+        Decoder(6, 12).eval(),
         torch.randn(90, 6),
         np.arange(0, 90, 3),
     )
@@ -84,13 +109,14 @@ def test_the_decoders_shortcut_equals_a_real_gat(form):
     expected = functional.cosine_similarity(
         decoder.gat.conv(codes, edge_index), torch.from_numpy(x)
     )[nodes]
-    hop = Sparse.of(with_loops(graph.adjacency)[nodes], CPU)
-    found = decoder.cosines([codes], hop, torch.from_numpy(nodes), as_features(form(x[nodes]), CPU))
+    hop = Sparse.of(with_loops(graph.adjacency), CPU)
+    found = decoder.cosines([codes], hop, as_features(form(x), CPU), torch.from_numpy(nodes))
     torch.testing.assert_close(found[0], expected, atol=1e-5, rtol=1e-4)
     masked, token = torch.arange(90.0) % 2, torch.randn(12)
-    replaced = with_token(as_features(form(x), CPU), masked, token) @ torch.eye(12)
+    sources = torch.randperm(90)
+    replaced = Corruption(masked, token, sources)(as_features(form(x), CPU)) @ torch.eye(12)
     torch.testing.assert_close(
-        replaced, torch.where(masked[:, None] > 0, token, torch.from_numpy(x))
+        replaced, torch.where(masked[:, None] > 0, token, torch.from_numpy(x)[sources])
     )
 
 
@@ -101,6 +127,7 @@ def test_the_target_network_is_a_moving_average():
     )
     before = target.clone()
     online.data.add_(1)
+    objective.momentum = 0.99
     objective.after_update()
     torch.testing.assert_close(target, before + 0.01)
 
@@ -108,15 +135,26 @@ def test_the_target_network_is_a_moving_average():
 @pytest.mark.parametrize("directed", [False, True])
 def test_masked_edges_are_hidden(directed):
     adjacency = one_graph().adjacency
-    visible, hidden = mask_edges(adjacency, 0.5, directed, np.random.default_rng(0))
+    left, hidden = mask_edges(one_graph(), 0.5, directed, np.random.default_rng(0))
+    visible = left.adjacency
     assert not visible.toarray()[hidden[1], hidden[0]].any()
     assert visible.toarray()[hidden[0], hidden[1]].any() == directed
     assert visible.nnz + hidden.shape[1] * (2 - directed) == adjacency.nnz
 
 
+@given(st.integers(0, 1000), st.integers(1, 12))
+def test_negatives_are_non_edges_within_one_graph(seed, size):
+    graphs = rings(5, size)
+    sources, targets = non_edges(graphs, np.arange(5 * size), np.random.default_rng(seed))
+    assert (sources // size == targets // size).all()
+    assert not (graphs.adjacency.toarray() | np.eye(5 * size, dtype=bool))[sources, targets].any()
+    assert len(sources) >= 4 * size or size < 6  # a ring of three has no non-edge at all
+
+
 def test_held_out_links_are_not_trained_on():
     adjacency = one_graph().adjacency
-    visible, positive, negative = protocols.hold_out_links(adjacency, np.random.default_rng(0))
+    left, positive, negative = protocols.hold_out_links(one_graph(), np.random.default_rng(0))
+    visible = left.adjacency
     assert (
         adjacency[*positive].all()
         and not visible[*positive].any()
@@ -157,17 +195,38 @@ def test_gpas_finite_difference_matches_autograd():
     assert torch.equal(w, before)
 
 
+def test_gpas_selector_learns_which_pair_is_easiest():
+    corpus = replace(rings(40), x=np.float32(np.random.default_rng(0).normal(size=(400, 5))))
+    objective = untrained(small("gpa", corpus), corpus, Session())
+    objective.selector_optimizer.param_groups[0]["lr"] = 0.01
+    views = augment.joined(
+        [change(corpus, np.random.default_rng(1)) for change in augment.AUGMENTATIONS * 2]
+    )
+    before = objective.relaxed_loss(views).item()
+    for epoch in range(2):
+        objective.begin_epoch(epoch, np.random.default_rng(epoch))
+    assert objective.relaxed_loss(views).item() < before - 0.01
+
+
+def test_batch_norm_ends_with_the_statistics_of_clean_graphs():
+    corpus = rings()
+    encoder = pretrain(small("perturbgcl", corpus), corpus, Session()).encoder
+    settled = corpus.encoded(encoder)[0]
+    torch.testing.assert_close(settled, corpus.encoded(encoder.train())[0], atol=0.02, rtol=0.01)
+
+
 @pytest.mark.parametrize("name", INITIALISERS)
 @pytest.mark.parametrize("shape", ["graph", "clusters", "set"])
 def test_every_initialiser_lowers_its_loss(monkeypatch, name, shape):
     if shape == "clusters":
         monkeypatch.setattr(corpora, "MOST_NODES_IN_ONE_BATCH", 80)
         monkeypatch.setattr(corpora, "_CLUSTER_SIZE", 10)
+        monkeypatch.setattr(corpora, "_CLUSTERS_IN_A_BATCH", 6)
     monkeypatch.setattr("rkd.teachers.pretrain.gpa.GRAPHS_IN_A_BATCH", 16)
     corpus = rings() if shape == "set" else one_graph()
     method = small(name, corpus)
     objective = untrained(method, corpus, Session())
-    history = fit(objective, method.schedule, Session(), name)
+    history = fit(objective, schedule_of(method), Session(), name)
     assert history.losses[-1] < history.losses[0]
     assert len(embeddings(objective.encoder, corpus, method.all_layers)) == (
         24 if shape == "set" else 90
@@ -179,7 +238,7 @@ def test_every_initialiser_lowers_its_loss(monkeypatch, name, shape):
 def test_every_teachers_layers_get_a_gradient(name, kind):
     corpus = one_graph()
     if (name, kind) == ("s2gae", "sgc"):
-        with pytest.raises(ValueError, match="has only one"):
+        with pytest.raises(RkdError, match="has only one"):
             untrained(small(name, corpus, kind), corpus, Session())
         return
     objective = untrained(small(name, corpus, kind), corpus, Session()).train()

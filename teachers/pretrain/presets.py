@@ -1,0 +1,183 @@
+"""Each initialiser's settings: the defaults and its authors', for one graph and for a set."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+from ..encoder import Architecture, Encoder
+from .corpus import MOST_NODES_IN_ONE_BATCH, Corpus, Pretraining
+from .gpa import Gpa, GraphCl, RandomPairs
+from .graphmae import GraphMae, GraphMae2
+from .perturbgcl import PerturbGcl
+from .s2gae import S2gae
+
+
+@dataclass(frozen=True, kw_only=True)
+class Initialiser:
+    objective: Callable[[Encoder, Corpus], Pretraining]
+    architecture: Architecture
+    batches: int = 0
+    passes: int = 0
+    """Over a set of graphs, in place of `batches`."""
+    learning_rate: float
+    weight_decay: float = 0.0
+    anneal: bool = True
+    all_layers: bool = False
+    """Embed a node by every layer's output, not the last one's."""
+
+
+def _with_baselines(
+    gpa: Initialiser, temperature: float, **selector: int
+) -> dict[str, Initialiser]:
+    """GPA and its two baselines, which differ from it only in how they choose pairs."""
+    objectives: dict[str, Callable[..., Pretraining]] = {
+        "gpa": partial(Gpa, **selector),
+        "gpa-random": RandomPairs,
+        "graphcl": GraphCl,
+    }
+    return {
+        name: replace(gpa, objective=partial(objective, temperature=temperature))
+        for name, objective in objectives.items()
+    }
+
+
+_GAT = Architecture(
+    kind="gat",
+    hidden_channels=512,
+    activation="prelu",
+    dropout=0.2,
+    input_dropout=0.2,
+    attention_dropout=0.1,
+    unit_sums=True,
+)
+_WIDE_GCN = Architecture(
+    kind="gcn", hidden_channels=512, dropout=0.0, unit_sums=True, activate_embeddings=False
+)
+_SMALL_GCN = Architecture(
+    kind="gcn", hidden_channels=256, activation="prelu", dropout=0.2, input_dropout=0.5
+)
+_GIN = Architecture(kind="gin", hidden_channels=128, num_layers=3, norm="batch", dropout=0.0)
+
+PAPER = {
+    "graphmae2": Initialiser(
+        objective=partial(
+            GraphMae2, gamma=3, random_views=0, latent_weight=0.15, momentum=0, latent_width=1024
+        ),
+        architecture=replace(_GAT, hidden_channels=1024, heads=8),
+        batches=2000,
+        learning_rate=1e-3,
+        weight_decay=2e-4,
+    ),
+    "graphmae": Initialiser(
+        objective=partial(GraphMae, gamma=3, replaced=0.05),
+        architecture=_GAT,
+        batches=1500,
+        learning_rate=1e-3,
+        weight_decay=2e-4,
+    ),
+    "s2gae": Initialiser(
+        objective=partial(
+            S2gae,
+            mask_rate=0.8,
+            directed=True,
+            edges_scored=1024,
+            decoder_layers=3,
+            decoder_dropout=0.5,
+        ),
+        architecture=Architecture(kind="gcn", hidden_channels=128, dropout=0.5),
+        batches=1000,
+        learning_rate=1e-3,
+        anneal=False,
+        all_layers=True,
+    ),
+    "perturbgcl": Initialiser(
+        objective=partial(
+            PerturbGcl,
+            pruned=0.9,
+            temperature=0.5,
+            most_steps=2,
+            masked_columns=0.5,
+            masked_edges=0.4,
+            one_threshold=True,
+            block=MOST_NODES_IN_ONE_BATCH,
+        ),
+        architecture=_WIDE_GCN,
+        batches=100,
+        learning_rate=5e-4,
+        weight_decay=1e-5,
+        anneal=False,
+    ),
+}
+"""The authors' settings for Cora."""
+
+DEFAULT = {
+    "graphmae2": Initialiser(
+        objective=partial(
+            GraphMae2, gamma=3, random_views=0, latent_weight=0.15, momentum=0.9, latent_width=128
+        ),
+        architecture=_GAT,
+        batches=400,
+        learning_rate=3e-3,
+        weight_decay=2e-4,
+    ),
+    "graphmae": replace(PAPER["graphmae"], batches=400, learning_rate=3e-3),
+    "s2gae": Initialiser(
+        objective=partial(S2gae, mask_rate=0.7, directed=True, edges_scored=4096),
+        architecture=_SMALL_GCN,
+        batches=100,
+        learning_rate=3e-3,
+        all_layers=True,
+    ),
+    "perturbgcl": replace(
+        PAPER["perturbgcl"],
+        objective=partial(
+            PerturbGcl,
+            pruned=0.9,
+            temperature=0.5,
+            most_steps=2,
+            masked_columns=0.5,
+            masked_edges=0.4,
+        ),
+    ),
+    **_with_baselines(
+        Initialiser(objective=Pretraining, architecture=_SMALL_GCN, batches=60, learning_rate=5e-4),
+        temperature=0.2,
+        selector_steps=10,
+        selector_batch=16,
+    ),
+}
+
+_ON_SETS = Initialiser(
+    objective=Pretraining, architecture=_GIN, batches=200, learning_rate=1e-3, all_layers=True
+)
+
+PAPER_ON_SETS = {
+    "perturbgcl": replace(
+        _ON_SETS,
+        objective=partial(
+            PerturbGcl, pruned=0.7, temperature=0.5, most_steps=3, one_threshold=True
+        ),
+        architecture=replace(_GIN, num_layers=2),
+        passes=20,
+        learning_rate=1e-4,
+        anneal=False,
+    ),
+    **_with_baselines(
+        replace(_ON_SETS, passes=20, anneal=False),
+        temperature=0.2,
+        selector_steps=10,
+        selector_batch=128,
+    ),
+}
+
+DEFAULT_ON_SETS = {
+    "graphmae2": replace(_ON_SETS, objective=DEFAULT["graphmae2"].objective),
+    "graphmae": replace(_ON_SETS, objective=DEFAULT["graphmae"].objective),
+    "s2gae": replace(
+        _ON_SETS, objective=partial(S2gae, mask_rate=0.5, directed=False, edges_scored=2048)
+    ),
+    "perturbgcl": replace(
+        _ON_SETS, objective=partial(PerturbGcl, pruned=0.7, temperature=0.2, most_steps=3)
+    ),
+    **_with_baselines(_ON_SETS, temperature=0.2, selector_steps=10, selector_batch=16),
+}
