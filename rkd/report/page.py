@@ -1,85 +1,124 @@
 """`report.html`: one page with no script and no outside resource. Jinja escapes users' text."""
 
-from dataclasses import dataclass
 from importlib import resources
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jinja2 import Environment, StrictUndefined
 
-from .verdict import MODELS, describe_nodes, headline_nodes
+from rkd.base.files import write_json
+
+from . import wording
+from .charts import Chart, Series, chart
+from .figures import TITLES
+from .findings import scores_of
+from .scores import NODE_SETS, describe_nodes
 
 _MOST_CLASSES_SHOWN = 20
-_COLUMNS = {
-    "accuracy": "Accuracy",
-    "macro_f1": "Macro-F1",
-    "roc_auc": "ROC AUC",
-    "average_precision": "Average precision",
-    "calibration_error": "Calibration error",
-}
+_UNIT_SQUARE = Series([(0, 0), (1, 1)], "ideal", label="ideal")
 
 
-@dataclass(frozen=True)
-class Chart:
-    """Lines in a unit square, drawn by the template: a plotting library is slow to import."""
-
-    title: str
-    x_label: str
-    x_range: tuple[float, float]
-    y_range: tuple[float, float]
-    lines: dict[str, list[tuple[float, float]]]
+def write_report(folder: Path, report: dict[str, Any]) -> None:
+    write_json(folder / "report.json", report)
+    (folder / "report.html").write_text(render_page(report), encoding="utf-8")
 
 
-def _chart(title: str, x_label: str, series: dict[str, Any], square: bool = False) -> Chart:
-    points = np.concatenate([np.array(line, float)[:, :2] for line in series.values()])
-    low, high = (np.zeros(2), np.ones(2)) if square else (points.min(axis=0), points.max(axis=0))
-    span = np.where(high > low, high - low, 1)
-    lines = {
-        name: ((np.array(line, float)[:, :2] - low) / span).round(4).tolist()
-        for name, line in series.items()
+def render_page(report: dict[str, Any]) -> str:
+    if "judged_on" not in report:  # TEMPORARY
+        from .former import page
+
+        return page.render_page(report)
+    student = report["student"]
+    own = student[report["judged_on"]]
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    environment.filters |= {
+        "percent": lambda value: "n/a" if value is None else f"{value:.1%}",
+        "count": "{:,}".format,
     }
-    return Chart(title, x_label, (low[0], high[0]), (low[1], high[1]), lines)
+    template = resources.files("rkd.report").joinpath("page.html").read_text(encoding="utf-8")
+    return environment.from_string(template).render(
+        report=report,
+        own=own,
+        say=wording,
+        titles=TITLES,
+        measures=[name for name in TITLES if name in own],
+        models={name: scores for name in wording.MODELS if (scores := scores_of(report, name))},
+        sets={n: describe_nodes(n, student[n]["nodes"]) for n in NODE_SETS if student[n]},
+        classes=sorted(report["per_class"] or (), key=lambda c: -c["nodes"])[:_MOST_CLASSES_SHOWN],
+        confusion=_confusion(own, report["data"]["classes"]),
+        answer_charts=_flag_charts(report, own) + _residual_charts(report["residuals"]),
+        calibration=_calibration_chart(own),
+        training=_training_charts(report),
+    )
+
+
+def _confusion(own: dict[str, Any], names: list[Any]) -> list[tuple[Any, list[int], int]]:
+    """Each of the largest classes' name, row of counts, and total."""
+    if "confusion" not in own:
+        return []
+    counts, classes = np.array(own["confusion"]), own.get("confusion_classes", range(len(names)))
+    shown = np.sort(np.argsort(-counts.sum(axis=1), kind="stable")[:_MOST_CLASSES_SHOWN])
+    return [(names[classes[n]], counts[n, shown].tolist(), int(counts[n].sum())) for n in shown]
+
+
+def _flag_charts(report: dict[str, Any], own: dict[str, Any]) -> list[Chart]:
+    if not (point := report["operating_point"]):
+        return []
+    rate = point["base_rate"]
+    series = (
+        Series([(0, 0), (1, 1)], "frame"),
+        Series([(0, rate), (1, rate)], "ideal", label="chance"),
+        Series(point["curve"], label="any threshold"),
+        Series([(own["recall"], own["precision"])], "teacher", "dots", "as saved"),
+    )
+    return [chart("Precision against recall", "recall", "precision", *series, percent="xy")]
+
+
+def _residual_charts(residuals: dict[str, Any] | None) -> list[Chart]:
+    if not residuals:
+        return []
+    groups, bars = residuals["groups"], residuals["histogram"]
+    at = [group["prediction"] for group in groups]
+    band = [(g["prediction"], g[end]) for end in ("low", "high") for g in groups]
+    band[len(groups) :] = reversed(band[len(groups) :])
+    outline = np.c_[np.repeat(bars["edges"], 2), np.r_[0, np.repeat(bars["counts"], 2), 0]]
+    means = [(group["prediction"], group["label"] - group["prediction"]) for group in groups]
+    residual = "label minus prediction"
+    return [
+        chart(
+            "Residuals, by prediction",
+            "prediction",
+            residual,
+            Series(band, shape="area", label="8 nodes in 10"),
+            Series([(min(at), 0), (max(at), 0)], "ideal", label="ideal"),
+            Series(means, "teacher", "both", "mean"),
+        ),
+        chart(
+            "Residuals, but for the largest 1%", residual, "nodes", Series(outline, shape="area")
+        ),
+    ]
+
+
+def _calibration_chart(own: dict[str, Any]) -> Chart | None:
+    if "calibration" not in own:
+        return None
+    stated = Series(own["calibration"], shape="both", label="student")
+    titles = "Calibration", "stated probability", "share that came true"
+    return chart(*titles, _UNIT_SQUARE, stated, percent="xy")
 
 
 def _training_charts(report: dict[str, Any]) -> list[Chart]:
     charts = []
     for model in ("teacher", "student"):
-        if curves := report[model]["curves"]:
-            charts.append(
-                _chart(f"{MODELS[model]} loss", "epoch", {model: list(enumerate(curves["loss"]))})
-            )
-            if curves["validation"]:
-                charts.append(
-                    _chart(
-                        f"{MODELS[model]} validation score", "epoch", {model: curves["validation"]}
-                    )
-                )
+        curves = report[model]["curves"] or {}
+        lines = {
+            "loss": list(enumerate(curves.get("loss", ()))),
+            "validation score": curves.get("validation"),
+        }
+        charts += [
+            chart(f"{wording.capital(model)}'s {name}", "epoch", name, Series(points, model))
+            for name, points in lines.items()
+            if points
+        ]
     return charts
-
-
-def render_page(report: dict[str, Any]) -> str:
-    key = headline_nodes(report)
-    own = report["student"][key]
-    counts = np.array(own["confusion"])
-    shown = np.sort(np.argsort(-counts.sum(axis=1), kind="stable")[:_MOST_CLASSES_SHOWN])
-    calibration = {"ideal": [(0, 0), (1, 1)], "student": own["calibration"]}
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    environment.filters["percent"] = lambda value: "n/a" if value is None else f"{value:.1%}"
-    template = resources.files("rkd.report").joinpath("page.html").read_text(encoding="utf-8")
-    return environment.from_string(template).render(
-        report=report,
-        models=MODELS,
-        sets={
-            name: describe_nodes(report, name)
-            for name in ("unseen", "seen", "val")
-            if report["student"][name]
-        },
-        headline=key,
-        columns={name: title for name, title in _COLUMNS.items() if name in own},
-        confusion=[
-            (report["data"]["classes"][n], counts[n, shown].tolist(), max(1, int(counts[n].sum())))
-            for n in shown
-        ],
-        calibration=_chart("Share right", "stated confidence", calibration, square=True),
-        training=_training_charts(report),
-    )

@@ -1,85 +1,199 @@
-"""Should this student ship? Read from `report.json`, for both the terminal and the page."""
+"""Should this student ship? Each check reads `report.json` and may raise one concern."""
 
-import math
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
-MODELS = {"teacher": "Teacher", "student": "Student", "mlp": "Plain MLP"}
+from .figures import TITLES
+from .findings import findings
+from .threshold import Aim
+from .wording import listing, with_interval
+
 _FEWEST_NODES = 30
+_FEWEST_POSITIVES = 30
+"""With fewer, a recall is known to no better than 18 points either way."""
+_FEWEST_IN_A_CLASS = 10
+"""Missing every one of fewer nodes may be bad luck."""
+_LOST_CLASSES = 0.25
+"""Never finding this share of the classes is a failure, and finding more is a caution."""
+_MISCALIBRATED = {"bad": 0.10, "mixed": 0.05}
 _LARGE_GAP = 0.03
 
-
-def headline_nodes(report: dict[str, Any]) -> str:
-    """The key of the most telling set of nodes that the run has."""
-    return next(key for key in ("unseen", "seen", "val") if report["student"][key])
+Report = dict[str, Any]
 
 
-def describe_nodes(report: dict[str, Any], key: str) -> str:
-    kind = f"{report['val_nodes']} validation" if key == "val" else f"{key} test"
-    return f"{report['student'][key]['nodes']:,} {kind} nodes"
+@dataclass(frozen=True)
+class Concern:
+    tone: str
+    text: str
 
 
-def _comparison(report: dict[str, Any], key: str, measure: str) -> str:
-    teacher, student, mlp = (report[model][key][measure] for model in MODELS)
-    return (
-        f"{'ROC AUC' if measure == 'roc_auc' else 'Accuracy'} on {describe_nodes(report, key)}: "
-        f"student {student:.1%}, teacher {teacher:.1%}, plain MLP {mlp:.1%}."
+def _stop(why: str) -> Concern:
+    return Concern("bad", f"Do not ship: {why}.")
+
+
+def _scores(report: Report) -> Any:
+    return report["student"][report["judged_on"]]
+
+
+def _behind(report: Report, model: str, measure: str | None = None) -> float:
+    """How far the student is behind that model, or 0 if chance could explain the gap."""
+    compared = report["comparisons"].get(model, {}).get(measure or report["measure"])
+    return -compared["difference"] if compared and compared["result"] == "worse" else 0.0
+
+
+def _by(gap: float, measure: str) -> str:
+    return f"{100 * gap:.1f} points of {TITLES[measure]}"
+
+
+def _no_skill(report: Report) -> Concern | None:
+    if report["beats_chance"]:
+        return None
+    return _stop("the student is not clearly better than a constant answer")
+
+
+def _idle_threshold(report: Report) -> Concern | None:
+    scores = _scores(report)
+    if scores.get("positives", 0) < _FEWEST_IN_A_CLASS:
+        return None
+    if scores["recall"] == 0:
+        return _stop(
+            f"at its threshold the student finds none of {scores['positives']:,} positives"
+        )
+    if scores["flagged"] == 1:
+        return _stop("at its threshold the student flags every node")
+    return None
+
+
+def _lost_classes(report: Report) -> Concern | None:
+    if report["data"]["task"] == "classification" and report["operating_point"]:
+        return None  # the threshold's check covers two classes
+    judged = [one for one in report["per_class"] or () if one["nodes"] >= _FEWEST_IN_A_CLASS]
+    if not (lost := [one["name"] for one in judged if not one["right"]]):
+        return None
+    if len(lost) >= _LOST_CLASSES * len(judged):
+        return _stop(f"the student never finds {listing(lost)}")
+    return Concern("mixed", f"Ship only if you can do without {listing(lost)}: never found.")
+
+
+def _hurt_by_neighbors(report: Report) -> Concern | None:
+    if gap := _behind(report, "without_neighbors"):
+        return _stop(f"the student is {_by(gap, report['measure'])} worse with neighbours")
+    return None
+
+
+def _beaten_by_mlp(report: Report) -> Concern | None:
+    return _stop("a plain MLP (--method mlp) does better") if _behind(report, "mlp") else None
+
+
+def _miscalibrated(report: Report) -> Concern | None:
+    scores = _scores(report)
+    if "calibration_error" not in scores:
+        return None
+    error = scores["calibration_error"]
+    if scores["intervals"]["calibration_error"][0] <= scores["calibration_noise"]:
+        return None
+    fault = f"its probabilities are off by {100 * error:.0f} points on average"
+    if error - scores["calibration_noise"] > _MISCALIBRATED["bad"]:
+        return _stop(fault)
+    if error > _MISCALIBRATED["mixed"]:
+        return Concern("mixed", f"Ship only for its labels or its ranking: {fault}.")
+    return None
+
+
+def _leak(report: Report) -> Concern | None:
+    if not (names := [leak["column"] for leak in report["leaks"]]):
+        return None
+    return Concern(
+        "mixed",
+        f"Check {listing(names)} before you ship: one column alone gives the label away. "
+        "If it is not known when you predict, leave it out with --ignore.",
     )
 
 
-def _chance(scores: dict[str, Any], measure: str) -> float:
-    """What always answering the commonest class would score."""
-    largest = max(map(sum, scores["confusion"])) / scores["nodes"]
-    return 0.5 if measure == "roc_auc" else float(largest)
+def _not_new_nodes(report: Report) -> Concern | None:
+    if report["judged_on"] == "unseen":
+        return None
+    seen = report["judged_on"] == "seen"
+    remedy = "test with --setting inductive" if seen else "give it labelled test nodes"
+    return Concern("mixed", f"Not measured on new nodes: before you ship, {remedy}.")
 
 
-def verdict(report: dict[str, Any]) -> dict[str, Any]:
-    """`headline` answers the question, `tone` is good, mixed or bad, and `reasons` back it."""
-    key = headline_nodes(report)
-    own = report["student"][key]
-    measure = "roc_auc" if report["selected_by"] == "roc_auc" and "roc_auc" in own else "accuracy"
-    teacher, student, mlp = (report[model][key][measure] for model in MODELS)
-    noise = math.sqrt(max(student * (1 - student), 0.01) / own["nodes"])
-    hint = (
-        ""
-        if report["student"]["context"]
-        else " If callers know a node's neighbours, try --student context."
+def _few_positives(report: Report) -> Concern | None:
+    if (count := _scores(report).get("positives", _FEWEST_POSITIVES)) >= _FEWEST_POSITIVES:
+        return None
+    return Concern("mixed", f"Too few positives to tell: the figures rest on {count}.")
+
+
+def _beaten_by_trees(report: Report) -> Concern | None:
+    rare = ["average_precision"] if report["measure"] == "roc_auc" else []
+    for measure in (report["measure"], *rare):
+        if gap := _behind(report, "trees", measure):
+            return Concern(
+                "mixed",
+                f"Boosted trees win by {_by(gap, measure)}: ship the student only for its speed.",
+            )
+    return None
+
+
+def _missed_aim(report: Report) -> Concern | None:
+    if not (point := report["operating_point"]) or not point["aim"]:
+        return None
+    aim, scores = Aim.parse(point["aim"]), _scores(report)
+    if aim.kind not in ("precision", "recall") or scores["intervals"][aim.kind][1] >= aim.level:
+        return None
+    reached = with_interval(scores, aim.kind)
+    return Concern("mixed", f"The threshold misses its aim of {aim}: it reaches {reached}.")
+
+
+def _behind_teacher(report: Report) -> Concern | None:
+    if (gap := _behind(report, "teacher")) <= _LARGE_GAP:
+        return None
+    hint = " If callers know a node's neighbours, try --student context."
+    return Concern(
+        "mixed",
+        f"Ship only if you can give up {_by(gap, report['measure'])} to the teacher."
+        + hint * (not report["student"]["context"]),
     )
-    if own["nodes"] < _FEWEST_NODES:
-        tone, headline = "mixed", "Too few labelled nodes to tell."
-    elif student <= _chance(own, measure) + 2 * noise:
-        tone, headline = (
-            "bad",
-            "Do not ship: the student is not clearly better than a constant answer.",
-        )
-    elif student < mlp - 2 * noise:
-        tone, headline = "bad", "Do not ship: a plain MLP (--method mlp) does better."
-    elif key == "seen" or (key == "val" and report["val_nodes"] == "seen"):
-        tone, headline = (
-            "mixed",
-            "Not measured on new nodes: before you ship, test with --setting inductive.",
-        )
-    elif teacher - student > max(_LARGE_GAP, noise):
-        tone, headline = (
-            "mixed",
-            f"Ship it if you can give up {100 * (teacher - student):.1f} points to the "
-            f"teacher.{hint}",
-        )
+
+
+_CHECKS: tuple[Callable[[Report], Concern | None], ...] = (
+    _no_skill,
+    _idle_threshold,
+    _hurt_by_neighbors,
+    _beaten_by_mlp,
+    _leak,
+    _not_new_nodes,
+    _few_positives,
+    _lost_classes,
+    _miscalibrated,
+    _beaten_by_trees,
+    _missed_aim,
+    _behind_teacher,
+)
+"""Among concerns of one tone, the first is the headline."""
+
+
+def verdict(report: Report) -> dict[str, Any]:
+    """`headline` answers the question, in a `tone` of good, mixed or bad.
+
+    `concerns` are the other objections, and `reasons` the figures behind it all.
+    """
+    if "judged_on" not in report:  # TEMPORARY
+        from .former import verdict as former
+
+        return former.verdict(report)
+    if _scores(report)["nodes"] < _FEWEST_NODES:
+        concerns = [Concern("mixed", "Too few labelled nodes to tell.")]
     else:
-        tone, headline = (
-            "good",
-            "Ship it: on new nodes the student is close to its teacher, or better.",
-        )
-    reasons = [
-        _comparison(report, kind, measure)
-        for kind in dict.fromkeys([key, "seen"])
-        if measure in (report["student"][kind] or ())
-    ]
-    latency = report["latency"]
-    reasons.append(
-        f"One row takes {latency['p50_us']:.1f} microseconds (p99 {latency['p99_us']:.1f})."
-    )
-    if report["student"]["method"] != report["settings"]["method"]:
-        reasons.append(
-            "The plain MLP won on validation nodes, so it is the student that was saved."
-        )
-    return {"tone": tone, "headline": headline, "reasons": reasons}
+        raised = [concern for check in _CHECKS if (concern := check(report))]
+        concerns = sorted(raised, key=lambda concern: concern.tone != "bad")
+        if not report["beats_chance"]:
+            del concerns[1:]  # all else follows from that
+    first, *others = concerns or [Concern("good", "Ship it: on new nodes it passes every check.")]
+    return {
+        "tone": first.tone,
+        "headline": first.text,
+        "concerns": [concern.text for concern in others],
+        "reasons": findings(report),
+    }

@@ -1,0 +1,130 @@
+"""The end of a run: give the trained network its threshold and profile, and report on it."""
+
+import time
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+
+from rkd.data.graph import Graph
+from rkd.runtime.student import Student
+from rkd.student.head import Classes, Labels
+from rkd.training.settings import Settings
+from rkd.training.trained import Answers, Trained
+
+from . import scores
+from .chance import beats_chance
+from .columns import importance, leaks
+from .figures import Figures, deciding_measure, per_class
+from .latency import latency
+from .machine import describe_machine
+from .operating import operating_point, residuals
+from .profile import profile_of
+from .threshold import Aim, aim_for, with_positive, with_threshold
+from .verdict import verdict
+
+
+def assess(
+    graph: Graph,
+    settings: Settings,
+    trained: Trained,
+    *,
+    started: float,
+    device: str,
+    source: str | None,
+) -> Student:
+    """The student to save, with its `report`. `started` is by `time.monotonic`."""
+    known = graph.y[np.r_[graph.train, graph.val]]
+    head = with_positive(trained.network.head, settings, known)
+    aim = aim_for(head, settings, known)
+    head = with_threshold(head, aim, trained.held_out_logits, graph.y[trained.held_out])
+    trained = replace(trained, network=replace(trained.network, head=head))
+    student = Student(trained.network, profile_of(graph, trained))
+    # The student is now complete. Only from here on are test labels read.
+    report = {
+        "data": _data(graph) | {"source": source},
+        "labels_used": "training and validation" if trained.refitted else "training",
+        "val_nodes": "seen",
+        "selected_by": trained.details.get("student", {}).get(
+            "selected_by", head.measure(graph.y[graph.val])
+        ),
+        **_measurements(graph, trained, student, aim),
+        "policy": scores.policy_scores(graph, trained),
+        "leaks": leaks(graph, trained.network),
+        "latency": latency(graph, student, trained),
+        **describe_machine(),
+        "settings": asdict(settings),
+        "device": device,
+        "seconds": round(time.monotonic() - started, 1),
+    }
+    student.report = report | {"verdict": verdict(report)}
+    return student
+
+
+def _data(graph: Graph) -> dict[str, Any]:
+    return {
+        "name": graph.name,
+        "task": graph.head.task,
+        "nodes": graph.num_nodes,
+        "edges": graph.adjacency.nnz // 2,
+        "features": graph.x.shape[1],
+        **{name: len(getattr(graph, name)) for name in ("train", "val", "test")},
+        "classes": getattr(graph.head, "names", []),
+        "summary": list(graph.summary),
+        "notes": list(graph.notes),
+    }
+
+
+def _figures(
+    graph: Graph, trained: Trained, own: Answers, aim: Aim | None
+) -> dict[str, dict[str, Figures]]:
+    """By model and set of nodes. A rival gets a threshold of its own, for the same aim."""
+    head = trained.network.head
+    figures = {"student": scores.model_figures(graph, own, head)}
+    for model, answers in ({"teacher": trained.teacher} | trained.baselines).items():
+        theirs = with_threshold(head, aim, answers.val, graph.y[graph.val])
+        figures[model] = scores.model_figures(graph, answers, theirs)
+    if trained.network.pool:
+        alone = scores.student_answers(graph, trained, neighbors=False)
+        figures["without_neighbors"] = scores.model_figures(graph, alone, head)
+        del figures["without_neighbors"]["val"]
+    return figures
+
+
+def _measurements(
+    graph: Graph, trained: Trained, student: Student, aim: Aim | None
+) -> dict[str, Any]:
+    network, head, answers = student.network, student.head, scores.student_answers(graph, trained)
+    figures = _figures(graph, trained, answers, aim)
+    name, nodes = next(iter(scores.node_sets(graph).items()))
+    logits, y = scores.logits_on(graph, answers, name), graph.y[nodes]
+    rivals = {model: sets[name] for model, sets in figures.items() if name in sets}
+    own = rivals.pop("student")
+    measure = deciding_measure(head, own, graph.y[np.r_[graph.train, graph.val]], aim is not None)
+    models = {model: scores.described(sets) for model, sets in figures.items()}
+    models["teacher"] |= {"name": trained.teacher_name, "curves": None}
+    models["student"] |= {
+        "method": trained.method,
+        "layers": network.widths,
+        "context": network.pool is not None,
+        "curves": None,
+    }
+    if network.pool:
+        models["student"]["without_neighbors"] = models.pop("without_neighbors")
+    for model, details in trained.details.items():
+        models[model] |= details
+    named, gain = isinstance(head, Classes | Labels), None
+    if {"trees", "trees_with_context"} <= rivals.keys():
+        gain = rivals["trees_with_context"].against(rivals["trees"])[measure]
+    return dict.fromkeys(("mlp", "trees", "trees_with_context")) | {
+        **models,
+        "judged_on": name,
+        "measure": measure,
+        "beats_chance": beats_chance(head, logits, y, own),
+        "comparisons": {model: own.against(rival) for model, rival in rivals.items()},
+        "context_gain": gain,
+        "operating_point": operating_point(head, aim, logits, y),
+        "per_class": per_class(head, logits, y) if named else None,
+        "residuals": None if named else residuals(head.decide(head.transform(logits)), y),
+        "importance": importance(graph, student, nodes),
+    }

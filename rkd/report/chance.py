@@ -1,0 +1,60 @@
+"""Whether a model knows anything about the labels at all."""
+
+import numpy as np
+from scipy.special import ndtr, pdtrc
+from scipy.stats import rankdata
+
+from rkd.base.arrays import Array
+from rkd.student.head import Classes, Head, Labels
+
+from .figures import Figures, measure
+
+LUCK = 0.002
+"""How often a model that knows nothing may pass: well inside one run in a hundred."""
+
+
+def beats_chance(head: Head, logits: Array, y: Array, figures: Figures) -> bool:
+    """Each test's noise is what a useless model would show, so a rare class is not flattered."""
+    if isinstance(head, Classes):
+        luck = _of_ranks(figures) if head.width == 2 else _of_classes(head, logits, y)
+        if head.measure(y) == "accuracy":  # no class dominates
+            return luck < LUCK and figures.measures["accuracy"].value > _commonest_share(y)
+        return luck < LUCK
+    if isinstance(head, Labels):
+        # Knowing which labels are common is no skill, so the rival is told their true shares.
+        shares = np.broadcast_to(head.logits_of(y.mean(axis=0)), y.shape)
+        rival = measure(head, shares, y).measures["average_precision"]
+        gain = figures.measures["average_precision"] - rival
+        return gain.value > 0 and _of_correlation(head.activate(logits), y) < LUCK
+    # In ranks, so that one huge label does not drown the evidence of all the others.
+    luck = _of_correlation(rankdata(logits, axis=0), rankdata(y)[:, None])
+    return figures.measures["r2"].value > 0 and luck < LUCK
+
+
+def _commonest_share(y: Array) -> float:
+    return float(np.bincount(y).max() / len(y))
+
+
+def _of_ranks(figures: Figures) -> float:
+    """The p-value of ROC AUC (Mann and Whitney 1947)."""
+    if "roc_auc" not in figures.measures:
+        return 1.0
+    nodes, positives = figures.nodes, figures.tables["positives"]
+    noise = np.sqrt((nodes + 1) / (12 * positives * (nodes - positives)))
+    return float(ndtr((0.5 - figures.measures["roc_auc"].value) / noise))
+
+
+def _of_classes(head: Classes, logits: Array, y: Array) -> float:
+    """The p-value of the right answers outside the commonest class, were answers shuffled."""
+    predicted = logits.argmax(axis=1)
+    due, given = (np.bincount(of, minlength=head.width) for of in (y, predicted))
+    others = np.arange(head.width) != due.argmax()
+    right = np.count_nonzero((predicted == y) & others[y])
+    return float(pdtrc(right - 1, due[others] @ given[others] / len(y))) if right else 1.0
+
+
+def _of_correlation(predicted: Array, y: Array) -> float:
+    """The p-value of the covariance of `[nodes, outputs]` predictions and labels."""
+    products = ((predicted - predicted.mean(axis=0)) * (y - y.mean(axis=0))).sum(axis=1)
+    noise = float(np.linalg.norm(products))
+    return float(ndtr(-products.sum() / noise)) if noise else 1.0

@@ -1,0 +1,66 @@
+"""The data behind the page's curves: the choice of thresholds, and a regression's residuals."""
+
+from typing import Any
+
+import numpy as np
+
+from rkd.base.arrays import Array
+from rkd.student.head import Classes, Head, Labels
+
+from .estimates import Ranking
+from .figures import Figures, flag_measures
+from .threshold import LIKELIEST, Aim, flag_cases
+
+_CURVE_POINTS = 100
+_LISTED_RECALLS = (0.1, 0.25, 0.5, 0.75, 0.9, 0.99)
+_RESIDUAL_GROUPS = 20
+_FEWEST_IN_A_GROUP = 10
+_HISTOGRAM_BARS = 31
+_ERROR_PERCENTILES = (50, 90, 99)
+
+
+def operating_point(head: Head, aim: Aim | None, logits: Array, y: Array) -> dict[str, Any] | None:
+    """The saved threshold among others. With several labels, a listed one is for them all."""
+    if not (cases := flag_cases(head, logits, y)):
+        return None
+    probabilities, truth = cases
+    ranking = Ranking.of(probabilities, truth)
+
+    def steps_at(recalls: Any) -> Array:
+        steps = np.searchsorted(ranking.recall, recalls)
+        return np.unique(steps.clip(max=len(ranking.scores) - 1))
+
+    listed = {float(f"{score:.3g}") for score in ranking.scores[steps_at(_LISTED_RECALLS)]}
+    point: dict[str, Any] = {"aim": str(aim) if aim else None}
+    if isinstance(head, Classes):
+        point |= {"positive": head.names[head.positive or 0], "threshold": head.threshold}
+        listed.add(head.threshold or 0.0)
+    elif isinstance(head, Labels):
+        point["thresholds"] = head.thresholds
+    table = [
+        {"threshold": threshold}
+        | Figures(len(y), flag_measures(probabilities >= np.float32(threshold), truth)).to_json()
+        for threshold in sorted(listed | {LIKELIEST}, reverse=True)
+    ]
+    steps = steps_at(np.linspace(0, 1, _CURVE_POINTS + 1)[1:])
+    curve = np.c_[ranking.recall[steps], ranking.precision[steps]].round(4).tolist()
+    return point | {"base_rate": float(truth.mean()), "curve": curve, "table": table}
+
+
+def residuals(predicted: Array, y: Array) -> dict[str, Any]:
+    """Label minus prediction, in the label's units. Groups keep any one label out of the report."""
+    errors = y - predicted
+    count = int(np.clip(len(y) // _FEWEST_IN_A_GROUP, 1, _RESIDUAL_GROUPS))
+    groups = [
+        {"prediction": float(predicted[nodes].mean()), "label": float(y[nodes].mean())}
+        | dict(zip(("low", "high"), np.percentile(errors[nodes], [10, 90]).tolist(), strict=True))
+        for nodes in np.array_split(np.argsort(predicted), count)
+    ]
+    sizes = np.percentile(np.abs(errors), _ERROR_PERCENTILES)
+    reach = float(sizes[-1]) or 1.0
+    counts, edges = np.histogram(errors, _HISTOGRAM_BARS, (-reach, reach))
+    return {
+        "groups": groups,
+        "histogram": {"edges": edges.tolist(), "counts": counts.tolist()},
+        "within": dict(zip(map(str, _ERROR_PERCENTILES), sizes.tolist(), strict=True)),
+    }

@@ -1,0 +1,84 @@
+"""Measuring a run's models on each set of nodes. Only `rkd.report` reads test labels."""
+
+from typing import Any
+
+import numpy as np
+
+from rkd.base.arrays import Array
+from rkd.data.graph import Graph
+from rkd.runtime.student import Student
+from rkd.student.head import Head
+from rkd.training.trained import Answers, Trained
+
+from .figures import Figures, measure
+
+NODE_SETS = ("unseen", "seen", "val")
+"""The most telling first."""
+_CHUNK_ROWS = 16_384
+
+
+def node_sets(graph: Graph) -> dict[str, Array]:
+    """Those of `NODE_SETS` that the run has."""
+    sets = np.intersect1d(graph.test, graph.hidden), np.setdiff1d(graph.test, graph.hidden)
+    pairs = zip(NODE_SETS, (*sets, graph.val), strict=True)
+    return {name: nodes for name, nodes in pairs if len(nodes)}
+
+
+def logits_on(graph: Graph, answers: Answers, name: str) -> Array:
+    return answers.val if name == "val" else np.asarray(answers.nodes[node_sets(graph)[name]])
+
+
+def student_answers(graph: Graph, trained: Trained, neighbors: bool = True) -> Answers:
+    """For the test nodes, from the saved weights on the runtime that will serve them."""
+    student = Student(trained.network)
+    logits = np.zeros((graph.num_nodes, graph.head.width), np.float32)
+    for start in range(0, len(graph.test), _CHUNK_ROWS):
+        nodes = graph.test[start : start + _CHUNK_ROWS]
+        heard = graph.neighbors(nodes) if neighbors and trained.network.pool else None
+        logits[nodes] = student.logits_with(graph.x[nodes], heard)
+    return Answers(logits, trained.val_logits)
+
+
+def model_figures(graph: Graph, answers: Answers, head: Head) -> dict[str, Figures]:
+    return {
+        name: measure(head, logits_on(graph, answers, name), graph.y[nodes])
+        for name, nodes in node_sets(graph).items()
+    }
+
+
+def described(figures: dict[str, Figures]) -> dict[str, Any]:
+    """A model's part of `report.json`. Figures that the run does not have are None."""
+    sets = {name: figures[name].to_json() if name in figures else None for name in NODE_SETS}
+
+    def accuracy(*names: str) -> float | None:
+        scored = [one for name in names if (one := sets[name]) and "accuracy" in one]
+        right = sum(round(one["accuracy"] * one["nodes"]) for one in scored)
+        return right / sum(one["nodes"] for one in scored) if scored else None
+
+    return {"val_accuracy": accuracy("val"), "test_accuracy": accuracy("seen", "unseen"), **sets}
+
+
+def model_scores(graph: Graph, answers: Answers) -> dict[str, Any]:
+    """`described`, with no threshold."""
+    return described(model_figures(graph, answers, graph.head))
+
+
+def policy_scores(graph: Graph, trained: Trained) -> dict[str, Any] | None:
+    """The share of nodes that learned the teacher's answer, and how right and wrong ones fared."""
+    if trained.kept is None:
+        return None
+    sets, head = node_sets(graph), trained.network.head
+    name = "seen" if "seen" in sets else "val"
+    nodes = sets[name]
+    wrong = head.wrong(head.activate(logits_on(graph, trained.teacher, name)), graph.y[nodes])
+    kept = trained.kept[nodes]
+    return {
+        "kept": float(np.delete(trained.kept, graph.hidden).mean()),
+        "right_kept": None if wrong.all() else float(kept[~wrong].mean()),
+        "wrong_dropped": float(1 - kept[wrong].mean()) if wrong.any() else None,
+        "judged_on": describe_nodes(name, len(nodes)),
+    }
+
+
+def describe_nodes(name: str, count: int) -> str:
+    return f"{count:,} {'validation' if name == 'val' else f'{name} test'} nodes"

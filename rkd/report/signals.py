@@ -1,0 +1,95 @@
+"""Rows boiled down to a few numbers a column, in which drift and leaks are looked for."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import scipy.sparse as sp
+
+from rkd.base.arrays import Array, Matrix, is_sparse, to_dense
+from rkd.student.encoding import Column
+from rkd.student.explain import column_names
+from rkd.student.head import Classes, Head
+from rkd.student.neighbors import Neighbors
+from rkd.student.network import Network
+
+Signals = dict[str, Array]
+"""By name, `[rows, signals]`. NaN stands for a gap, or for a category that training lacked."""
+MOST_SIGNALS = 64
+_MOST_NAMED_FEATURES = 256
+_GROUPS = 10
+_COMMON_VALUE = 0.02
+"""A value that this share of rows has, and at least `_FEWEST_ROWS`, is a group by itself."""
+_FEWEST_ROWS = 5
+
+
+def column_signals(network: Network, x: Matrix) -> Signals:
+    """An array of many features counts as one column."""
+    x = sp.csc_array(x) if is_sparse(x) else x
+    if encoding := network.encoding:
+        return {
+            column.name: _of_column(column, x[:, encoding.slices[column.name]])
+            for column in encoding.columns
+            if column.width
+        }
+    if network.num_features > _MOST_NAMED_FEATURES:
+        return {"features": _of_many(x)}
+    return dict(zip(column_names(network)[0], to_dense(x).T[:, :, None], strict=True))
+
+
+def _of_column(column: Column, block: Matrix) -> Array:
+    if column.kind == "category":
+        places = block @ np.arange(1, column.width + 1, dtype=np.float32)
+        return np.where(places > 0, places, np.float32(np.nan))[:, None]
+    if column.kind in ("tokens", "text"):
+        return _of_many(block)
+    if column.kind == "vector":
+        return to_dense(block[:, :MOST_SIGNALS])
+    block = to_dense(block)
+    values = block[:, :1].copy()
+    if column.width > len(column.fill):
+        values[block[:, -1] > 0] = np.nan
+    return values
+
+
+def _of_many(block: Matrix) -> Array:
+    """How many features a row has, and the sums of a few interleaved sets of them."""
+    features = np.arange(block.shape[1])
+    sets = sp.csr_array((np.ones(len(features), np.float32), (features, features % _GROUPS)))
+    return np.column_stack([(block != 0).sum(axis=1), to_dense(block @ sets)]).astype(np.float32)
+
+
+def neighbor_signals(network: Network, neighbors: Neighbors) -> Iterator[tuple[str, Array, Array]]:
+    """For each relation, how many neighbours each row names, and how many the store knows."""
+    if pool := network.pool:
+        rows, count = neighbors.rows, len(neighbors.offsets) - 1
+        found = np.logical_or.reduce([t.rows_of(neighbors.keys) >= 0 for t in pool.store.tables])
+        for number, relation in enumerate(pool.relations):
+            own = neighbors.relations == number
+            named, known = (np.bincount(rows[of], minlength=count) for of in (own, own & found))
+            yield relation.name, named, known
+
+
+def score_signals(head: Head, logits: Array) -> Signals:
+    scores = head.transform(logits)
+    if isinstance(head, Classes) and head.width > 2:
+        return {"class": scores.argmax(axis=1)[:, None], "confidence": scores.max(axis=1)[:, None]}
+    if isinstance(head, Classes):
+        scores = scores[:, 1:]
+    return {head.output: scores[:, :MOST_SIGNALS]}
+
+
+def group_edges(values: Array, groups: int = _GROUPS) -> Array:
+    """Where to cut `values` into groups of like size. No edge is the value of one row."""
+    distinct, counts = np.unique(values[~np.isnan(values)].astype(np.float64), return_counts=True)
+    shares = counts.cumsum() / max(counts.sum(), 1)
+    cuts = np.searchsorted(shares, np.arange(1, groups) / groups)
+    common = counts >= max(_COMMON_VALUE * len(values), _FEWEST_ROWS)
+    cuts = cuts[cuts < len(distinct) - 1]
+    cuts = cuts[~common[cuts]]
+    between = (distinct[cuts] + distinct[cuts + 1]) / 2
+    return np.unique(np.r_[between, distinct[common], np.nextafter(distinct[common], np.inf)])
+
+
+def groups_of(values: Array, edges: Array) -> Array:
+    """Each value's group, from 0 to `len(edges)`; gaps are one more group."""
+    return np.where(np.isnan(values), len(edges) + 1, np.searchsorted(edges, values, "right"))

@@ -1,0 +1,61 @@
+"""How figures are written, in the terminal and on the page alike."""
+
+from typing import Any
+
+from .figures import IN_LABEL_UNITS, TITLES
+
+MODELS = {
+    "student": "student",
+    "teacher": "teacher",
+    "trees": "boosted trees",
+    "trees_with_context": "boosted trees with context",
+    "mlp": "plain MLP",
+    "without_neighbors": "student given no neighbours",
+}
+_WHOLE_FROM = 1000
+
+
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def amount(value: float) -> str:
+    """A number in the label's units."""
+    return f"{value:,.0f}" if abs(value) >= _WHOLE_FROM else f"{value:.3g}"
+
+
+def figure(value: float, measure: str) -> str:
+    return amount(value) if measure in IN_LABEL_UNITS else f"{value:.1%}"
+
+
+def span(scores: dict[str, Any], measure: str) -> str:
+    low, high = scores["intervals"][measure]
+    return f"{figure(low, measure).removesuffix('%')} to {figure(high, measure)}"
+
+
+def with_interval(scores: dict[str, Any], measure: str) -> str:
+    """Such as `81.2% (79.0 to 83.3%)`."""
+    return f"{figure(scores[measure], measure)} ({span(scores, measure)})"
+
+
+def titled(scores: dict[str, Any], *measures: str) -> str:
+    return ", ".join(f"{TITLES[name]} {with_interval(scores, name)}" for name in measures)
+
+
+def signed(value: float, measure: str) -> str:
+    """A difference, in points or in the label's units."""
+    return "+" * (value >= 0) + (
+        amount(value) if measure in IN_LABEL_UNITS else f"{100 * value:.1f}"
+    )
+
+
+def difference(compared: dict[str, Any], measure: str) -> str:
+    """Such as `+1.2 points (-0.3 to +2.7)`."""
+    value, low, high = (signed(v, measure) for v in (compared["difference"], *compared["interval"]))
+    return f"{value}{'' if measure in IN_LABEL_UNITS else ' points'} ({low} to {high})"
+
+
+def listing(names: list[Any], most: int = 3) -> str:
+    """Users' names, quoted so that no character of theirs acts on a terminal."""
+    shown = ", ".join(repr(str(name)) for name in names[:most])
+    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
