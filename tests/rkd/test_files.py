@@ -1,5 +1,10 @@
+import signal
+import stat
+
 import pytest
 
+from builders import python
+from rkd import RkdError
 from rkd.base import files
 
 
@@ -19,3 +24,66 @@ def test_a_folder_is_replaced_whole_or_not_at_all(tmp_path, monkeypatch, can_swa
         (partial / "a").write_text("new")
     assert [(out / name).read_text() for name in ("a", "notes")] == ["new", "mine"]
     assert list(tmp_path.iterdir()) == [out]
+
+
+def fill(folder, texts):
+    for name, text in texts.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def contents(folder):
+    return {str(p.relative_to(folder)): p.read_text() for p in folder.rglob("*") if p.is_file()}
+
+
+def mode(path):
+    return stat.S_IMODE(path.stat().st_mode)
+
+
+def test_users_files_are_kept_at_any_depth_and_stale_outputs_are_not(tmp_path):
+    out, mine = tmp_path / "out", {"student/notes": "1", "student/a/b/c": "2", "teacher/.x": "3"}
+    fill(out, mine | {"student/weights": "old", "student/store": "stale"})
+    (out / "student/link").symlink_to("nowhere")
+    (out / "student/a").chmod(0o555)
+    with files.atomic_folder(out, ours=["student/store"]) as partial:
+        fill(partial, {"student/weights": "new"})
+    assert contents(out) == mine | {"student/weights": "new"}
+    assert (out / "student/link").is_symlink()
+    assert list(tmp_path.iterdir()) == [out]
+
+
+@pytest.mark.parametrize(("old", "new"), [("a/mine", "a"), ("a", "a/ours")])
+def test_a_file_and_a_folder_of_one_name_lose_nothing(tmp_path, old, new):
+    fill(tmp_path / "out", {old: "mine"})
+    with pytest.raises(RkdError, match="Move it"), files.atomic_folder(tmp_path / "out") as partial:
+        fill(partial, {new: "ours"})
+    assert contents(tmp_path) == {f"out/{old}": "mine"}
+
+
+def test_replacing_keeps_permissions_and_shows_nothing_meanwhile(tmp_path):
+    out, modes = tmp_path / "out", {".": 0o750, "student": 0o700, "student/w": 0o600, "p": 0o640}
+    fill(out, {"student/w": "old", "p": "old"})
+    for name, bits in modes.items():
+        (out / name).chmod(bits)
+    with files.atomic_folder(out) as partial:
+        assert mode(partial) == 0o700
+        fill(partial, {"student/w": "new"})
+    with files.atomic_file(out / "p") as partial:
+        partial.write_text("new")
+        assert mode(partial) == 0o600
+    assert {name: mode(out / name) for name in modes} == modes
+    assert set(contents(out).values()) == {"new"}
+
+
+@pytest.mark.parametrize("writer", ["atomic_file", "atomic_folder"])
+def test_sigterm_leaves_nothing_behind(tmp_path, writer):
+    script = f"""
+import os, pathlib, signal, time
+from rkd.base.files import {writer}
+with {writer}(pathlib.Path("out")) as partial:
+    partial.touch()
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(60)
+"""
+    assert python("-c", script, cwd=tmp_path, check=False).returncode == 128 + signal.SIGTERM
+    assert not list(tmp_path.iterdir())
