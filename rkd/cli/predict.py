@@ -17,39 +17,73 @@ def predict(
     features: Path | None = None,
     id_column: str | None = None,
     decimal: Literal[".", ","] | None = None,
+    dates: Literal["day-first", "month-first"] | None = None,
+    source_column: str | None = None,
+    target_column: str | None = None,
+    edge_type: str | None = None,
+    edge_weight: str | None = None,
+    explain: bool = False,
+    device: Literal["cpu", "cuda"] = "cpu",
     ray: str | None = None,
     workers: int = 2,
 ) -> None:
-    """Write each row's id, label and a probability per class.
+    """Write each row's id and answer: its label or labels with their probabilities, or a number.
 
     Args:
         run: A run folder, or its student folder.
         input: A CSV, TSV or Parquet table, a folder with a nodes table, or an .npy or .npz file.
-        out: A .csv or .parquet file; by default CSV on standard output.
+        out: A .csv, .tsv or .parquet file; by default CSV on standard output.
         edges: For a context student, a table of the edges that touch these rows.
         features: A features.json for these rows; by default the one beside the input.
         id_column: By default the one named in training.
         decimal: The table's decimal mark, where its cells do not show it.
+        dates: How dates such as 02/11/2024 are written, where the cells do not show it.
+        source_column: The edges' sources; by default as in training, or by their usual name.
+        target_column: The edges' targets; by default as in training, or by their usual name.
+        edge_type: The edges' types; by default the column named in training.
+        edge_weight: The edges' weights; by default the column named in training.
+        explain: Also write each column's and each relation's contribution to the answer.
+        device: Where the student runs.
         ray: Score Parquet on Ray Data: a cluster's address, or local. --out becomes a folder.
         workers: How many scorers Ray runs.
     """
     from rkd import load
+    from rkd.data.options import DataOptions
+    from rkd.predict.answers import Scorer
+    from rkd.predict.inputs import Reader
+    from rkd.predict.outputs import check_destination
 
-    student = load(run, threads=1)
+    student = load(run, threads=1) if device == "cpu" else load(run, device=device)
+    options = DataOptions(
+        id_column=id_column or DataOptions.id_column,
+        decimal=decimal,
+        dates=dates,
+        source_column=source_column,
+        target_column=target_column,
+        edge_type=edge_type,
+        edge_weight=edge_weight,
+    )
+    scorer, reader = (
+        Scorer(student, explain),
+        Reader(student.network, input, edges, features, options),
+    )
+    if out:
+        check_destination(out, run, [reader.source, reader.edges, features])
+    if reader.takes_edges and not reader.edges:
+        print("No --edges given, so each row is scored without them.", file=sys.stderr)
     if ray:
-        from rkd.predict.batches import Scorer
         from rkd.predict.on_ray import predict_on_ray
 
-        if out is None or workers < 1:
+        if out is None or workers < 1 or device != "cpu":
             raise RkdError(
-                "--ray needs --out, a folder for the Parquet files, and at least one worker."
+                "--ray needs --out, a folder for the Parquet files, at least one worker, and "
+                "--device cpu."
             )
-        predict_on_ray(
-            Scorer(student, input.parent, edges, features, id_column), input, out, ray, workers
-        )
-        return
-    from rkd.predict.stream import predict as stream
+        rows = predict_on_ray(scorer, reader, out, ray, workers)
+    else:
+        from rkd.predict.stream import predict as stream
 
-    rows = stream(student, input, out, edges, features, id_column, decimal)
-    if out:
-        print(f"Wrote {rows:,} rows to {out}.", file=sys.stderr)
+        stream(scorer, reader, out)
+        rows = reader.shares()["rows"]
+    for line in [f"Wrote {rows:,} rows to {out}."] * bool(out) + reader.summary():
+        print(line, file=sys.stderr)

@@ -1,6 +1,8 @@
 """Graphs that are arrays already: an .npz file, a folder of .npy files, or a PyG `Data`."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -8,41 +10,223 @@ import numpy as np
 import scipy.sparse as sp
 
 from rkd.base.arrays import Array, Matrix
+from rkd.base.errors import RkdError
+from rkd.base.limits import check_limit
+from rkd.student.head import Classes, Head, Labels, Regression
+from rkd.student.neighbors import Relation
+from rkd.student.network import Network
+from rkd.student.spelling import text_of
 
-from .graph import Graph, build_graph
-from .matrix_files import features_in, open_npz, require_keys
+from .build import assemble, check_features
+from .graph import Graph
+from .matrix_files import features_in, open_npz, read_npy, require_keys
+from .options import DataOptions
+from .relations import EdgeKinds, EdgeList
 from .splits import SPLITS
+from .summary import summary_of
+from .tables.labels import fit_labels, no_labels
+from .tables.table import Table
+from .targets import known_targets, split_targets
+
+_NO_OPTIONS = DataOptions()
 
 
-def _from_mapping(name: str, arrays: Mapping[str, Any], seed: int) -> Graph:
+def build_graph(
+    name: str,
+    x: Matrix,
+    edge_index: Array,
+    y: Array | None,
+    masks: Mapping[str, Array] | None = None,
+    seed: int = 0,
+) -> Graph:
+    """Check raw arrays and make a graph of them. Splits that `masks` lacks are drawn by `seed`."""
+    arrays = {f"{split}_mask": mask for split, mask in (masks or {}).items()}
+    return from_arrays(name, {"x": x, "edge_index": edge_index, "y": y, **arrays}, seed=seed)
+
+
+def from_arrays(
+    name: str,
+    arrays: Mapping[str, Any],
+    options: DataOptions = _NO_OPTIONS,
+    seed: int = 0,
+    fold: int | None = None,
+    like: Network | None = None,
+) -> Graph:
+    """`options` name the arrays of edge types, edge weights and times. `like` is a student's."""
     require_keys(name, arrays, "edge_index")
+    if options.link or options.text:
+        raise RkdError(f"--link and --text name a table's columns, and {name} holds arrays.")
     x = features_in(name, arrays)
-    masks = {split: arrays[f"{split}_mask"] for split in SPLITS if f"{split}_mask" in arrays}
-    return build_graph(name, x, arrays["edge_index"], arrays.get("y"), masks, seed)
+    check_features(name, x)
+    count, task = x.shape[0], like.head.task if like else options.task
+    y, head = _labels(name, arrays.get("y"), count, task, options)
+    given = _given_splits(name, arrays, count)
+    times = _numbers(name, arrays, options.time_column, count)
+    edges = _edges(name, arrays, options, count)
+    if like is None:
+        graph = assemble(
+            name, x, edges, split_targets(y, head, given, seed, fold, times), options.directed
+        )
+    else:
+        relations = like.pool.relations if like.pool else (Relation(),)
+        kinds = EdgeKinds.of(relations)
+        _check_like(name, like, x, edges, kinds)
+        targets = known_targets(_as_trained(y, head, like.head), like.head, given)
+        graph = assemble(name, x, edges, targets, kinds.directed, relations)
+    notes = () if graph.adjacency.nnz else (f"{name} has no edges, so a teacher adds little.",)
+    graph = replace(graph, times=times, notes=graph.notes + notes)
+    return replace(graph, summary=summary_of(graph))
 
 
-def read_npz(path: Path, seed: int) -> Graph:
+def _check_like(name: str, like: Network, x: Matrix, edges: EdgeList, kinds: EdgeKinds) -> None:
+    if x.shape[1] != like.num_features:
+        raise RkdError(
+            f"{name} has {x.shape[1]} features; this student expects {like.num_features}."
+        )
+    weighted = bool(like.pool and like.pool.relations[0].weight_unit)
+    if (kinds.types is None, weighted) != (edges.types is None, edges.weights is not None):
+        raise RkdError("Pass --edge-type and --edge-weight as when this student was trained.")
+
+
+def _as_trained(y: Array, head: Head, trained: Head) -> Array:
+    if not head.width:
+        return no_labels(len(y), trained)
+    if isinstance(head, Classes) and isinstance(trained, Classes):
+        numbers = {name: number for number, name in enumerate(trained.names)}
+        return np.array([*(numbers.get(name, trained.width) for name in head.names), -1])[y]
+    if isinstance(trained, Labels):
+        if int(trained.names[-1]) >= head.width:
+            raise RkdError(f"y has {head.width} labels, fewer than this student was trained on.")
+        return y[:, trained.names]
+    return y
+
+
+def read_npz(path: Path, *reading: Any) -> Graph:
+    """`reading` are the last arguments of `from_arrays`."""
     with open_npz(path) as arrays:
-        return _from_mapping(path.name, arrays, seed)
+        return from_arrays(path.name, arrays, *reading)
 
 
-def read_npy_folder(folder: Path, seed: int) -> Graph:
+def read_npy_folder(folder: Path, *reading: Any) -> Graph:
     """The arrays of an .npz as separate files, so that features stay on disk."""
-    arrays = {path.stem: np.load(path, mmap_mode="c") for path in folder.glob("*.npy")}
-    return _from_mapping(folder.resolve().name, arrays, seed)
+    arrays = {path.stem: read_npy(path, "c") for path in folder.glob("*.npy")}
+    return from_arrays(folder.resolve().name, arrays, *reading)
+
+
+def from_pyg(data: Any, *reading: Any, name: str = "Data") -> Graph:
+    return from_arrays(name, {key: to_numpy(value) for key, value in data.items()}, *reading)
 
 
 def to_numpy(tensor: Any) -> Array | Matrix:
     import torch
 
+    if isinstance(tensor, list | tuple):
+        try:
+            return np.array(tensor)
+        except ValueError:  # lists of different lengths, which only matter if they are used
+            return np.fromiter(tensor, object)
     if not isinstance(tensor, torch.Tensor):
         return tensor
     tensor = tensor.detach().cpu()
     if tensor.layout == torch.strided:
-        return (tensor.float() if tensor.is_floating_point() else tensor).numpy()
+        return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
     cells = tensor.to_sparse_coo().coalesce()
     return sp.csr_array((to_numpy(cells.values()), tuple(cells.indices().numpy())), cells.shape)
 
 
-def from_pyg(data: Any, seed: int, name: str = "Data") -> Graph:
-    return _from_mapping(name, {key: to_numpy(value) for key, value in data.items()}, seed)
+def _labels(
+    name: str, y: Any, count: int, task: str | None, options: DataOptions
+) -> tuple[Array, Head]:
+    if y is None:
+        return no_labels(count, Classes([])), Classes([])
+    y = np.asarray(y)
+    several = y.ndim == 2 and y.shape[1] > 1
+    if y.ndim not in (1, 2) or len(y) != count or (task and several != (task == Labels.task)):
+        wanted = "a row of 0 and 1" if task == Labels.task else "one label"
+        raise RkdError(
+            f"{name}: y must hold {wanted} for each of {count} nodes, not shape {list(y.shape)}."
+        )
+    if y.dtype.kind not in "biuf":
+        if several or task == Regression.task:
+            raise RkdError(f"{name}: y must hold numbers, not {y.dtype}.")
+        table = Table(name, {"y": y.ravel().tolist()}, count)
+        return fit_labels(table, replace(options, label_column="y"))
+    if several:
+        return _label_sets(name, y)
+    y = y.ravel().astype(np.float64)
+    if task == Regression.task and not np.isinf(y).any():
+        return y, Regression()
+    y = np.where(np.isnan(y), -1, y)
+    if len(bad := y[(y < -1) | (y != np.floor(y)) | np.isinf(y)]):
+        raise RkdError(
+            f"{name}: y holds {bad[0]}; use class numbers, and -1 for no label, or pass "
+            "--task regression for finite numbers."
+        )
+    present = np.unique(y[y >= 0])
+    check_limit("classes", len(present), name)
+    return np.where(y >= 0, np.searchsorted(present, y), -1), Classes(list(map(int, present)))
+
+
+def _label_sets(name: str, y: Array) -> tuple[Array, Head]:
+    check_limit("classes", y.shape[1], name)
+    y = np.where(y == -1, np.nan, y).astype(np.float32)
+    if not (np.isin(y, (0, 1)).all(axis=1) | np.isnan(y).all(axis=1)).all():
+        raise RkdError(f"{name}: each row of y must be 0s and 1s, or all NaN for no labels.")
+    return y, Labels(list(range(y.shape[1])))
+
+
+def _given_splits(name: str, arrays: Mapping[str, Any], count: int) -> dict[str, Array]:
+    keys = {f"{split}_mask": split for split in SPLITS} | {"valid_mask": "val"}
+    given = {
+        split: _nodes(name, key, arrays[key], count) for key, split in keys.items() if key in arrays
+    }
+    for (first, these), (second, those) in combinations(given.items(), 2):
+        if len(both := np.intersect1d(these, those)):
+            raise RkdError(f"{name}: the {first} and {second} splits overlap, at node {both[0]}.")
+    return given
+
+
+def _nodes(name: str, key: str, mask: Any, count: int) -> Array:
+    mask = np.asarray(mask)
+    if mask.ndim == 2:  # PyG keeps several splits as columns
+        mask = mask[:, 0]
+    if mask.shape != (count,) or not np.isin(mask, (0, 1)).all():
+        raise RkdError(f"{name}: {key} must hold true or false for each of {count} nodes.")
+    return np.flatnonzero(mask)
+
+
+def _each(name: str, arrays: Mapping[str, Any], key: str, count: int) -> Array:
+    require_keys(name, arrays, key)
+    values = np.asarray(arrays[key])
+    if values.shape not in {(count,), (count, 1)}:
+        raise RkdError(f"{name}: {key} must have shape [{count}], not {list(values.shape)}.")
+    return values.ravel()
+
+
+def _numbers(name: str, arrays: Mapping[str, Any], key: str | None, count: int) -> Array | None:
+    if key is None:
+        return None
+    values = _each(name, arrays, key, count)
+    if values.dtype.kind not in "biufM" or not np.isfinite(values).all():
+        raise RkdError(f"{name}: {key} must hold finite numbers.")
+    return values.astype(np.float64)
+
+
+def _edges(name: str, arrays: Mapping[str, Any], options: DataOptions, count: int) -> EdgeList:
+    ends = np.asarray(arrays["edge_index"])
+    if ends.ndim != 2 or len(ends) != 2 or ends.dtype.kind not in "iu":
+        raise RkdError(
+            f"{name}: edge_index must be integers of shape [2, E], "
+            f"not {ends.dtype} of shape {list(ends.shape)}."
+        )
+    for end in (ends.min(), ends.max()) if ends.size else ():
+        if not 0 <= end < count:
+            raise RkdError(f"{name}: an edge names node {end}, but nodes are 0 to {count - 1}.")
+    weights = _numbers(name, arrays, options.edge_weight, ends.shape[1])
+    if weights is not None and (weights < 0).any():
+        raise RkdError(f"{name}: {options.edge_weight} has a weight below 0.")
+    if options.edge_type is None:
+        return EdgeList(ends, weights=weights)
+    written = _each(name, arrays, options.edge_type, ends.shape[1])
+    distinct, types = np.unique(written, return_inverse=True)
+    return EdgeList(ends, list(map(text_of, distinct)), types, weights)

@@ -2,30 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import combinations
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import scipy.sparse as sp
 
-from rkd.base.arrays import Array, Csr, Matrix, is_sparse
+from rkd.base.arrays import Array, Csr, Matrix
 from rkd.base.errors import RkdError
-from rkd.base.limits import check_limit
 from rkd.student.head import Classes, Head
 from rkd.student.keys import node_keys
 from rkd.student.neighbors import Neighbors, Relation
-from rkd.teachers.operators import adjacency_of
-
-from .splits import SPLITS, complete_split
 
 if TYPE_CHECKING:
     from rkd.student.encoding import Encoding
 
-_SPARSE_BELOW = 0.4
-_CHUNK_ROWS = 65_536
+    from .tables.rows import RawRows
 
 
 @dataclass(frozen=True)
@@ -51,6 +43,17 @@ class Link:
     values: Array
     keys: Array
 
+    @classmethod
+    def of(cls, name: str, row_keys: Array) -> Link:
+        """From each row's key, which is negative for a gap."""
+        keys = np.unique(row_keys[row_keys >= 0])
+        values = np.where(row_keys >= 0, np.searchsorted(keys, row_keys), -1)
+        return cls(name, values.astype(np.int32), keys)
+
+    def of_rows(self, rows: Array) -> Link:
+        """Without the values that only other rows have."""
+        return Link.of(self.name, np.append(self.keys, -1)[self.values[rows]])
+
 
 @dataclass(frozen=True)
 class Graph:
@@ -59,6 +62,9 @@ class Graph:
     `adjacency` is every edge, both ways and without its meaning; `typed_edges` are the same edges
     by relation, if they have types, directions or weights. `times` is float64 `[N]`, and with it a
     row may hear only rows of a smaller time.
+
+    `hidden` are the nodes that training must not have, and that the encoding was fitted without.
+    `summary` says what was read, and `notes` what was left out or may surprise.
     """
 
     name: str
@@ -75,10 +81,22 @@ class Graph:
     typed_edges: tuple[Edges, ...] = ()
     links: tuple[Link, ...] = ()
     times: Array | None = None
+    hidden: Array = field(default_factory=lambda: np.empty(0, np.int64))
+    summary: tuple[str, ...] = ()
+    raw: RawRows | None = None
 
     @property
     def num_nodes(self) -> int:
         return len(self.y)
+
+    @property
+    def unseen(self) -> Array:
+        """The hidden nodes that have a label to judge by."""
+        return np.intersect1d(self.hidden, self.test)
+
+    def raw_rows(self, nodes: Array) -> list[dict[str, Any]] | None:
+        """A table's rows as a request would hold them, linked values in the clear."""
+        return self.raw.of(nodes).dicts() if self.raw else None
 
     @property
     def edges(self) -> tuple[Edges, ...]:
@@ -132,106 +150,19 @@ class Graph:
             test=test,
             ids=self.ids[kept],
             typed_edges=tuple(replace(e, matrix=e.matrix[kept][:, kept]) for e in self.typed_edges),
-            links=tuple(replace(link, values=link.values[kept]) for link in self.links),
+            links=tuple(link.of_rows(kept) for link in self.links),
+            hidden=np.searchsorted(kept, np.setdiff1d(self.hidden, hidden)),
+            raw=self.raw.of(kept) if self.raw else None,
             times=None if self.times is None else self.times[kept],
         ), kept
 
     def check_trainable(self) -> None:
         known = np.concatenate([self.train, self.val])
-        if len(np.unique(self.y[known])) < 2:
-            raise RkdError(f"{self.name} has fewer than two classes among its training labels.")
+        if len(np.unique(self.y[known], axis=0)) < 2:
+            kinds = "classes" if isinstance(self.head, Classes) else "different values"
+            raise RkdError(f"{self.name} has fewer than two {kinds} among its training labels.")
         if not len(self.train) or not len(self.val):
             raise RkdError(
                 f"{self.name} has {len(self.train)} training and {len(self.val)} validation nodes "
                 "with a label; it needs some of each."
             )
-
-
-def build_graph(
-    name: str,
-    x: Matrix,
-    edge_index: Array,
-    y: Array | None,
-    masks: Mapping[str, Array] | None = None,
-    seed: int = 0,
-) -> Graph:
-    """Check raw arrays and make a graph of them. Splits that `masks` lacks are drawn by `seed`."""
-    x = _features(name, x)
-    count = x.shape[0]
-    y = _labels(name, y, count)
-    if edge_index.ndim != 2 or len(edge_index) != 2 or edge_index.dtype.kind not in "iu":
-        raise RkdError(
-            f"{name}: edge_index must be integers of shape [2, E], "
-            f"not {edge_index.dtype} of shape {list(edge_index.shape)}."
-        )
-    for end in (edge_index.min(), edge_index.max()) if edge_index.size else ():
-        if not 0 <= end < count:
-            raise RkdError(f"{name}: an edge names node {end}, but nodes are 0 to {count - 1}.")
-    given = {split: _nodes(name, split, mask, count) for split, mask in (masks or {}).items()}
-    for (first, these), (second, those) in combinations(given.items(), 2):
-        if len(both := np.intersect1d(these, those)):
-            raise RkdError(f"{name}: the {first} and {second} splits overlap, at node {both[0]}.")
-    present = np.unique(y[y >= 0])
-    check_limit("classes", len(present), name)
-    y = np.where(y >= 0, np.searchsorted(present, y), -1)
-    splits = complete_split(
-        y, {split: nodes[y[nodes] >= 0] for split, nodes in given.items()}, seed
-    )
-    train, val, test = (splits[split] for split in SPLITS)
-    adjacency = adjacency_of(edge_index, count)
-    return Graph(
-        name, x, adjacency, y, Classes(present.tolist()), train, val, test, np.arange(count)
-    )
-
-
-def _features(name: str, x: Matrix) -> Matrix:
-    if x.ndim != 2 or 0 in x.shape or x.dtype.kind not in "biuf":
-        raise RkdError(
-            f"{name}: features must be numbers of shape [nodes, features], "
-            f"not {x.dtype} of shape {list(x.shape)}."
-        )
-    check_limit("nodes", x.shape[0], name)
-    check_limit("features", x.shape[1], name)
-    nonzero = 0
-    with np.errstate(over="ignore"):
-        x = sp.csr_array(x, dtype=np.float32) if is_sparse(x) else x.astype(np.float32, copy=False)
-    for start in range(0, x.shape[0], _CHUNK_ROWS):
-        chunk = x[start : start + _CHUNK_ROWS]
-        values = chunk.data if is_sparse(chunk) else chunk
-        if not np.isfinite(values).all():
-            cells = sp.coo_array(chunk)
-            bad = np.flatnonzero(~np.isfinite(cells.data))[0]
-            raise RkdError(
-                f"{name}: feature {cells.col[bad]} of node {start + cells.row[bad]} is "
-                f"{cells.data[bad]}; features must be finite 32-bit numbers."
-            )
-        nonzero += int(np.count_nonzero(values))
-    if isinstance(x, np.memmap) or nonzero > _SPARSE_BELOW * x.shape[0] * x.shape[1]:
-        return x.toarray() if is_sparse(x) else x
-    x = sp.csr_array(x, copy=True)
-    x.sum_duplicates()
-    x.eliminate_zeros()
-    x.indices, x.indptr = x.indices.astype(np.int32), x.indptr.astype(np.int32)
-    return x
-
-
-def _labels(name: str, y: Array | None, count: int) -> Array:
-    if y is None:
-        return np.full(count, -1)
-    if y.shape not in {(count,), (count, 1)} or y.dtype.kind not in "biuf":
-        raise RkdError(
-            f"{name}: y must hold one class number for each of {count} nodes, "
-            f"not {y.dtype} of shape {list(y.shape)}."
-        )
-    y = np.where(np.isnan(y), -1, y.astype(np.result_type(y, np.int8))).ravel()
-    if len(bad := y[(y < -1) | (y != np.floor(y)) | np.isinf(y)]):
-        raise RkdError(f"{name}: y holds {bad[0]}; use class numbers, and -1 for no label.")
-    return y.astype(np.int64)
-
-
-def _nodes(name: str, split: str, mask: Array, count: int) -> Array:
-    if mask.ndim == 2:  # PyG keeps several splits as columns
-        mask = mask[:, 0]
-    if mask.shape != (count,) or not np.isin(mask, (0, 1)).all():
-        raise RkdError(f"{name}: {split}_mask must hold true or false for each of {count} nodes.")
-    return np.flatnonzero(mask)

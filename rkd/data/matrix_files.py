@@ -1,9 +1,11 @@
 """Feature matrices stored as arrays."""
 
 import zipfile
-from collections.abc import Mapping
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -34,16 +36,48 @@ def features_in(name: str, arrays: Mapping[str, Any]) -> Matrix:
     return x
 
 
-def open_npz(path: Path) -> Any:
+@contextmanager
+def open_npz(path: Path) -> Iterator["_Npz"]:
     if not zipfile.is_zipfile(path):
         raise RkdError(f"{path} is missing, cut short, or not an .npz file.")
-    return np.load(path)
+    with np.load(path) as arrays:
+        yield _Npz(path, arrays)
 
 
-def read_rows(path: Path) -> Matrix:
+class _Npz(Mapping[str, Any]):
+    """Each array is read when it is asked for, and one that cannot be is named."""
+
+    def __init__(self, path: Path, arrays: Any) -> None:
+        self._path, self._arrays = path, arrays
+
+    def __getitem__(self, key: str) -> Any:
+        try:
+            return self._arrays[key]
+        except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+            raise RkdError(f"{self._path}: {key} is damaged or holds objects: {error}") from None
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._arrays
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._arrays)
+
+    def __len__(self) -> int:
+        return len(self._arrays)
+
+
+def read_npy(path: Path, mode: Literal["r", "c"]) -> Any:
+    """Mapped from disk, in one of NumPy's modes."""
+    try:
+        return np.load(path, mmap_mode=mode)
+    except (ValueError, EOFError) as error:
+        raise RkdError(f"{path} is cut short, or is not an .npy file of numbers: {error}") from None
+
+
+def read_matrix(path: Path) -> Matrix:
     """`[rows, features]` from an .npy file, which stays on disk, or from an .npz."""
     if path.suffix.lower() == ".npy":
-        x = np.load(path, mmap_mode="r")
+        x = read_npy(path, "r")
     else:
         with open_npz(path) as arrays:
             x = features_in(path.name, arrays)

@@ -16,6 +16,12 @@ class DataOptions:
     """Columns that are not features."""
     decimal: Literal[".", ","] | None = None
     """The node table's decimal mark, where its cells do not show it."""
+    dates: Literal["day-first", "month-first"] | None = None
+    """How dates such as 02/11/2024 are written, where the cells do not show it."""
+    unlabelled: tuple[str, ...] = ()
+    """Labels that mean no label, such as NA or -1. Give '' if only empty cells do."""
+    label_case: Literal["merge", "keep"] | None = None
+    """Whether labels that differ only in case are one class or several."""
     task: Literal["classification", "regression", "multilabel"] | None = None
     """The kind of label. Needed only where the label column leaves doubt."""
     text: tuple[str, ...] = ()
@@ -34,3 +40,5 @@ class DataOptions:
     """The edge table's column of edge types."""
     edge_weight: str | None = None
     """The edge table's column of edge weights."""
+    drop_unknown_edges: bool = False
+    """Leave out the edges with an end that is not in the node table."""

@@ -1,5 +1,6 @@
 """Seeded splits of the labelled nodes."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -8,6 +9,12 @@ from rkd.base.arrays import Array
 
 SPLITS = ("train", "val", "test")
 FOLDS = 5
+_ROUNDING = {5: 1, 4: 2}
+"""A class gives its first test node at four nodes, and its first validation node at two."""
+_ENOUGH_NODES, _ENOUGH_UNCOMMON, _ENOUGH_RAREST = 200, 100, 20
+"""To judge by: in all, outside the commonest class, and in the rarest."""
+_MOST_HIDDEN_SHARE = 0.25
+"""Of all nodes. Beyond it, training would lose too much of the graph."""
 
 
 def rank_in_class(y: Array, nodes: Array, seed: int) -> tuple[Array, Array]:
@@ -20,25 +27,42 @@ def rank_in_class(y: Array, nodes: Array, seed: int) -> tuple[Array, Array]:
     return rank, sizes[labels]
 
 
-def complete_split(y: Array, given: Mapping[str, Array], seed: int) -> dict[str, Array]:
-    """Fill in what is missing, by class: 60/20/20 from nothing, else a quarter for validation.
+def complete_split(
+    y: Array, given: Mapping[str, Array], seed: int, times: Array | None = None
+) -> dict[str, Array]:
+    """Fill in what is missing: 60/20/20 from nothing, else a quarter of training for validation.
 
-    A class's first node always goes to training, however rare the class.
+    `y` has a class for each node, or -1. Nodes are drawn by class, and a class's first node always
+    goes to training. With `times`, the latest are taken instead.
     """
+
+    def held_out(nodes: Array, parts: int, seed: int) -> Array:
+        if times is not None:
+            return _latest(times[nodes], parts)
+        rank, size = rank_in_class(y, nodes, seed)
+        return np.asarray(rank >= size - (size + _ROUNDING[parts]) // parts)
+
     splits = {split: given.get(split, np.empty(0, np.int64)) for split in SPLITS}
     free = np.setdiff1d(np.flatnonzero(y >= 0), np.concatenate(list(splits.values())))
     if not given:
-        rank, size = rank_in_class(y, free, seed)
-        splits["test"] = free[rank >= size - (size + 1) // 5]
+        splits["test"] = free[held_out(free, 5, seed)]
         free = np.setdiff1d(free, splits["test"])
     if "train" not in given:
         splits["train"] = free
     if not len(splits["val"]):
         nodes = splits["train"]
-        rank, size = rank_in_class(y, nodes, seed + 1)
-        held = rank >= size - (size + 2) // 4
+        held = held_out(nodes, 4, seed + 1)
         splits["train"], splits["val"] = nodes[~held], nodes[held]
     return splits
+
+
+def _latest(times: Array, parts: int) -> Array:
+    """As near to the last of so many parts as can be, without parting rows of the same time."""
+    distinct, counts = np.unique(times, return_counts=True)
+    if len(distinct) < 2:
+        return np.zeros(len(times), bool)
+    later = len(times) - counts.cumsum()[:-1]
+    return np.asarray(times > distinct[np.abs(later - len(times) / parts).argmin()])
 
 
 def few_label_masks(y: Array, seed: int, train: int = 20, val: int = 30) -> dict[str, Array]:
@@ -61,3 +85,17 @@ def few_label_masks(y: Array, seed: int, train: int = 20, val: int = 30) -> dict
 def hidden_fifth(test: Array, fold: int) -> Array:
     """The test nodes that an inductive run hides. Folds 0 to 4 cover each node once."""
     return np.sort(np.random.default_rng(0).permutation(test)[fold % FOLDS :: FOLDS])
+
+
+def hidden_nodes(test: Array, fold: int, shares: Array | None, num_nodes: int) -> Array:
+    """Fifth number `fold`, and the next ones until they are enough to judge by. One stays seen.
+
+    `shares` are the classes' among the training labels, so no test label has a say.
+    """
+    enough = float(_ENOUGH_NODES)
+    if shares is not None and len(shares) > 1:
+        enough = max(enough, _ENOUGH_UNCOMMON / (1 - shares.max()), _ENOUGH_RAREST / shares.min())
+    fifth = max(len(test), 1) / FOLDS
+    most = min(FOLDS - 1, int(_MOST_HIDDEN_SHARE * num_nodes / fifth))
+    count = max(1, min(most, math.ceil(enough / fifth)))
+    return np.sort(np.concatenate([hidden_fifth(test, fold + n) for n in range(count)]))

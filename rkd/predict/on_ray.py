@@ -6,20 +6,24 @@ from typing import Any
 from unittest import mock
 
 import pyarrow as pa
+from pyarrow import parquet
 
 from rkd.base.errors import RkdError, require
 from rkd.base.files import atomic_folder
-from rkd.data.tables.table import table_of_frame
+from rkd.data.tables.frames import table_of
 
-from .batches import Scorer
+from .answers import Scorer
+from .inputs import Reader
+
+_BATCH_ROWS = 65_536
 
 
 class _Worker:
-    def __init__(self, scorer: Scorer) -> None:
-        self.scorer = scorer
+    def __init__(self, scorer: Scorer, reader: Reader) -> None:
+        self.scorer, self.reader = scorer, reader
 
     def __call__(self, batch: pa.Table) -> pa.Table:
-        return self.scorer.score(table_of_frame(batch), 0)
+        return self.scorer.score(self.reader.chunk(table_of(batch)))
 
 
 def _start(address: str, workers: int) -> Any:
@@ -39,26 +43,41 @@ def _start(address: str, workers: int) -> Any:
     return ray
 
 
-def predict_on_ray(scorer: Scorer, source: Path, out: Path, address: str, workers: int) -> None:
-    """`source` is a Parquet file or a folder of them; `out` becomes a folder, in no row order."""
+def predict_on_ray(scorer: Scorer, reader: Reader, out: Path, address: str, workers: int) -> int:
+    """Score a Parquet file, or a folder of them, into a folder, in no order; count the rows."""
+    source = reader.source
     if not source.exists():
         raise RkdError(f"{source} does not exist.")
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise RkdError(f"{out} exists; with --ray, --out must be a new folder.")
-    scorer.needs_ids = True  # without an order, only ids say which row is which
+    reader.needs_ids = True  # without an order, only ids say which row is which
     ray = _start(address, workers)
     data = require("ray.data", "ray")
     try:
         with atomic_folder(out) as partial:
-            scored = data.read_parquet(str(source.resolve())).map_batches(
+            rows = data.read_parquet(str(source.resolve()))
+            count: int = rows.count()
+            scored = rows.map_batches(
                 _Worker,
-                fn_constructor_args=(scorer,),
+                fn_constructor_args=(scorer, reader),
                 batch_format="pyarrow",
-                batch_size=65_536,
+                batch_size=min(_BATCH_ROWS, reader.most_rows(scorer.extra_outputs)),
                 compute=data.ActorPoolStrategy(size=workers),
             )
             scored.write_parquet(str(partial))
+            check_complete(partial, count)
     except ray.exceptions.RayError as error:
         raise RkdError(f"Ray failed: {str(error).strip().splitlines()[-1]}") from error
     finally:
         ray.shutdown()
+    return count
+
+
+def check_complete(folder: Path, count: int) -> None:
+    """Workers on other machines write to their own disks, unless the folder is shared."""
+    found = sum(parquet.read_metadata(path).num_rows for path in folder.glob("*.parquet"))
+    if found != count:
+        raise RkdError(
+            f"Only {found:,} of {count:,} answers reached this machine, so none are kept. "
+            "--out must be on storage that every Ray node shares."
+        )

@@ -133,8 +133,8 @@ class Encoding:
     """The columns' features follow one another. Links come last, in the order of their relations.
 
     `id_digits` is what `node_key` needs: the digits that the training ids were all padded to (1 for
-    plain whole numbers), or 0. `decimal` is the training table's mark. `label_column` and
-    `edge_columns` (by option name, such as `edge_type`) let later tables be read as that one was.
+    plain whole numbers), or 0. `decimal` is the training table's mark. The other fields let later
+    tables be read as that one was; `edge_columns` is by option name, such as `edge_type`.
     """
 
     id_column: str
@@ -143,6 +143,8 @@ class Encoding:
     decimal: str | None = None
     label_column: str = "label"
     edge_columns: dict[str, str] = field(default_factory=dict)
+    time_column: str | None = None
+    unlabelled: list[str] = field(default_factory=list)
 
     @property
     def width(self) -> int:

@@ -10,8 +10,8 @@ from torch_geometric.data import Data
 from builders import small_graph
 from rkd.data.datasets.graph_sets import read_graph_set
 from rkd.data.load import load_graph
+from rkd.data.options import DataOptions
 from rkd.data.splits import hidden_fifth
-from rkd.data.tables.folder import Columns
 
 
 def test_array_forms_agree(tmp_path):
@@ -134,7 +134,7 @@ def test_real_graphs(real_data, name, shape, classes, train):
 
 
 def test_real_tables_and_graph_sets(real_data):
-    graph = load_graph(real_data / "facebook", columns=Columns(label="page_type"))
+    graph = load_graph(real_data / "facebook", DataOptions(label_column="page_type"))
     assert (graph.x.shape, graph.adjacency.nnz // 2) == ((22470, 4714), 171002 - 179)
     assert sorted(graph.x[[10772]].indices) == [979, 2014, 2317, 2534, 3293]
     x, _, graph_of, labels = read_graph_set("mutag")

@@ -60,7 +60,7 @@ def test_predict_on_arrays_and_plain_columns(tmp_path, cli, demo_run):
 def test_predict_finds_features_json_or_a_features_column(tmp_path, cli):
     folder = write_folder(tmp_path / "g", [row[:2] for row in node_rows()])
     (folder / "features.json").write_text(json.dumps({f"{n:03d}": [n % 3, 5] for n in range(60)}))
-    cli("distill", "--data", folder, "--out", tmp_path / "run", *QUICK_FLAGS)
+    cli("distill", "--data", folder, "--out", tmp_path / "run", "--unlabelled", "", *QUICK_FLAGS)
     inline = write_rows(tmp_path / "inline.csv", [["id", "features"], ["004", "[1, 5, 99]"]])
     bare = write_rows(tmp_path / "bare.csv", [["id"], ["004"]])
     printed = cli("predict", tmp_path / "run", inline)

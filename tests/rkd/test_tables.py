@@ -11,17 +11,18 @@ from pyarrow import parquet
 from builders import edge_rows, node_rows, write_folder, write_rows
 from rkd.base.arrays import to_dense
 from rkd.data.load import load_graph
+from rkd.data.options import DataOptions
 from rkd.data.splits import hidden_fifth
-from rkd.data.tables.cells import as_numbers
 from rkd.data.tables.encode import encode_frame
 from rkd.data.tables.file import TableFile
-from rkd.data.tables.folder import Columns
+from rkd.data.tables.numbers import as_numbers
+from rkd.data.tables.table import Conventions
 
 
 def same_graph(first, second):
     np.testing.assert_array_equal(to_dense(first.x), to_dense(second.x))
     assert (first.adjacency != second.adjacency).nnz == 0
-    for part in ("y", "ids", "classes", "train", "val", "test"):
+    for part in ("y", "ids", "head", "train", "val", "test"):
         np.testing.assert_array_equal(getattr(first, part), getattr(second, part))
 
 
@@ -35,7 +36,7 @@ def with_column(name, cells):
 
 
 def test_each_kind_of_column_is_read_as_written(clean):
-    assert clean.classes == ["007", "NA", "café"]
+    assert clean.head.names == ["007", "NA", "café"]
     assert clean.ids[7] == "007"
     kinds = [(column.name, column.kind, column.width) for column in clean.encoding.columns]
     assert kinds == [
@@ -111,7 +112,6 @@ def test_edges_join_by_id_however_they_are_listed(tmp_path, clean):
         [["w", "Target", "Source"], *(["1", *e] for e in edges)],
     ):
         same_graph(load_graph(write_folder(tmp_path / "g", edges=rows)), clean)
-    assert load_graph(write_folder(tmp_path / "g", edges=[header])).adjacency.nnz == 0
 
 
 def test_lists_tokens_and_columns_that_are_left_out(tmp_path):
@@ -214,7 +214,7 @@ def changed(row, column, value):
             with_column("v", ["[1.5, 2]"] * 59 + ["[1.5]"]),
             "column 'v': has a list of 1 numbers where 2",
         ),
-        ([row[:2] for row in node_rows()], "no feature columns"),
+        ([[row[0], row[5].replace("city", "label")] for row in node_rows()], "no feature columns"),
         (node_rows()[:1], "has no rows"),
         ([*node_rows(), ["Total", "", "60", "9", "", ""]], "looks like a row of totals"),
     ],
@@ -232,7 +232,7 @@ def test_mistakes_are_named(tmp_path, nodes, message):
         ("nodes.tsv", b"id\tlabel\n", "needs one of nodes.csv"),
         ("features.json", b'{"000": [1], "000": [2]}', "lists id '000' more than once"),
         ("features.json", b'{"000": [-1]}', "whole numbers from 0"),
-        ("features.json", b'{"0": [1]}', "No id in"),
+        ("features.json", b'{"x": [1]}', "No id in"),
     ],
 )
 def test_unreadable_files_are_named(tmp_path, file, data, message):
@@ -247,8 +247,8 @@ def test_limits_are_refused(tmp_path):
     with pytest.raises(ValueError, match="'kind', has 10,002 categories; the limit is 10,000"):
         load_graph(folder)
     with pytest.raises(ValueError, match="20,004 classes; the limit is 1,000"):
-        load_graph(folder, columns=Columns(label="many"))
-    assert load_graph(folder, columns=Columns(ignore=("Kind",))).x.shape == (20_004, 1)
+        load_graph(folder, DataOptions(label_column="many", task="classification"))
+    assert load_graph(folder, DataOptions(ignore=("Kind",))).x.shape == (20_004, 1)
 
 
 @pytest.mark.parametrize(
@@ -267,7 +267,7 @@ def test_limits_are_refused(tmp_path):
 )
 def test_decimal_marks(tmp_path, text, decimal, expected):
     (tmp_path / "t.csv").write_text(text)
-    table = TableFile(tmp_path / "t.csv", ["id"], decimal).read()
+    table = TableFile(tmp_path / "t.csv", ["id"], Conventions(decimal)).read()
     if isinstance(expected, str):
         with pytest.raises(ValueError, match=expected):
             as_numbers(table, "v")
@@ -288,4 +288,6 @@ def test_any_text_and_number_comes_back(tmp_path_factory, cells, delimiter):
     path = write_rows(tmp_path_factory.getbasetemp() / "any.csv", rows, delimiter=delimiter)
     table = TableFile(path, ["id"]).read()
     assert table["id"].to_pylist() == [text for text, _ in cells]
-    np.testing.assert_array_equal(as_numbers(table, "v"), np.float32([value for _, value in cells]))
+    np.testing.assert_array_equal(
+        np.float32(as_numbers(table, "v")), np.float32([value for _, value in cells])
+    )

@@ -13,8 +13,8 @@ import scipy.sparse as sp
 from platformdirs import user_cache_path
 
 from rkd.base.errors import RkdError
-from rkd.data.from_arrays import from_pyg
-from rkd.data.graph import Graph, build_graph
+from rkd.data.from_arrays import build_graph, from_pyg
+from rkd.data.graph import Graph
 from rkd.data.splits import SPLITS, few_label_masks
 
 from .ogb import download_ogb, read_ogb
@@ -58,7 +58,7 @@ def _planetoid(name: str, seed: int) -> Graph:
     parts = "x", "tx", "allx", "y", "ty", "ally", "graph", "test.index"
     files = [f"ind.{name.lower()}.{part}" for part in parts]
     raw = raw_folder(name, _from_pyg_source("Planetoid", *files))
-    return from_pyg(read_planetoid_data(str(raw), name), seed, name)
+    return from_pyg(read_planetoid_data(str(raw), name), name=name)
 
 
 def _shchur(name: str, dataset: str, file: str, seed: int) -> Graph:

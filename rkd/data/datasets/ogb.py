@@ -7,7 +7,8 @@ from pyarrow import csv
 
 from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
-from rkd.data.graph import Graph, build_graph
+from rkd.data.from_arrays import build_graph
+from rkd.data.graph import Graph
 from rkd.data.splits import SPLITS
 
 _URL = "https://snap.stanford.edu/ogb/data/nodeproppred/{}.zip"

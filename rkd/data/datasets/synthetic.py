@@ -4,7 +4,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from rkd.base.arrays import Array
-from rkd.data.graph import Graph, build_graph
+from rkd.data.from_arrays import build_graph
+from rkd.data.graph import Graph
 
 
 def planted_edges(y: Array, count: int, homophily: float, rng: np.random.Generator) -> Array:

@@ -1,134 +1,157 @@
-"""Applying an encoding: a table in, feature rows out."""
+"""Applying an encoding: a table in, feature rows and link keys out."""
 
-import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from rkd.base.arrays import Array, Csr, Matrix, to_dense
+from rkd.base.arrays import Array, Matrix
 from rkd.base.errors import RkdError
-from rkd.student.encoding import Column, Encoding
+from rkd.student.encoding import DENSE_KINDS, Column, Encoding
 
-from .cells import (
-    as_lists,
-    as_numbers,
-    as_text,
-    is_numeric,
-    list_lengths,
-    positions_in,
-    whole_numbers,
-)
-from .table import Cells, Table, plain_name, table_of_frame
+from .cells import distinct_text, mapped
+from .frames import table_of
+from .lists import as_lists, as_vectors, list_lengths
+from .numbers import as_numbers
+from .splits import SPLIT_COLUMNS
+from .table import Table, plain_name
+from .times import as_times
 
-NOT_FEATURES = ("id", "label", "split", "train_mask", "val_mask", "test_mask")
+NOT_FEATURES = ("id", "label", *SPLIT_COLUMNS)
 _MOST_DENSE_ONE_HOTS = 128
+"""With more features of categories, tokens and text, a chunk is encoded as a sparse matrix."""
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """`x` is `[rows, features]` and `link_keys` int64 `[rows, links]`.
+
+    `unseen` counts, by column, the categories that training never saw.
+    """
+
+    x: Matrix
+    link_keys: Array
+    unseen: Counter[str]
+
+
+def encode_rows(rows: Any, encoding: Encoding | None, num_features: int) -> tuple[Matrix, Array]:
+    """The features and link keys of rows in any container that `table_of` takes."""
+    columns = encoding.columns if encoding else []
+    table = table_of(rows, [c.name for c in columns if c.kind in ("vector", "tokens")])
+    encoded = encode(table, encoding, num_features)
+    return encoded.x, encoded.link_keys
 
 
 def encode_frame(frame: Any, encoding: Encoding | None, num_features: int) -> Matrix:
-    return encode(table_of_frame(frame), encoding, num_features)
+    return encode_rows(frame, encoding, num_features)[0]
+
+
+def as_trained(table: Table, encoding: Encoding) -> Table:
+    """The table, knowing the decimal mark that the student was trained with."""
+    conventions = replace(table.conventions, trained_decimal=encoding.decimal)
+    first = table.first and replace(table.first, conventions=conventions)
+    return replace(table, conventions=conventions, first=first)
 
 
 def encode(
-    table: Table, encoding: Encoding | None, num_features: int, id_column: str = "id"
-) -> Matrix:
-    """`[rows, num_features]`, sparse if mostly one-hot. With no encoding, columns go in order."""
+    table: Table, encoding: Encoding | None, num_features: int, roles: Sequence[str] = ()
+) -> Encoded:
+    """With no encoding, the features are the columns in order, but for those with other `roles`."""
     if encoding is None:
-        return _in_order(table, num_features, id_column)
-    blocks = [_ENCODERS[column.kind](table, column) for column in encoding.columns]
-    one_hots = sum(block.shape[1] for block in blocks if not isinstance(block, np.ndarray))
-    if one_hots > _MOST_DENSE_ONE_HOTS:
-        import scipy.sparse as sp
+        x = _in_order(table, num_features, roles)
+        return Encoded(x, np.empty((table.rows, 0), np.int64), Counter())
+    table, unseen = as_trained(table, encoding), Counter[str]()
+    dense, listed = [], []
+    for column in encoding.columns if table.rows else ():
+        start = encoding.slices[column.name].start
+        if column.kind in DENSE_KINDS:
+            dense.append((start, column.dense(typed_values(table, column))))
+        elif column.kind != "link":
+            rows, places, values = _entries(table, column)
+            listed.append((rows, start + places, values))
+            if column.kind == "category":
+                unseen[column.name] = table.rows - len(rows)
+    keys = [mapped(table, link.name, link.key, np.int64) for link in encoding.links if table.rows]
+    link_keys = np.array(keys, np.int64).reshape(len(encoding.links), table.rows).T
+    one_hots = sum(c.width for c in encoding.columns if c.kind not in DENSE_KINDS)
+    join = _sparsely if one_hots > _MOST_DENSE_ONE_HOTS and table.rows else _densely
+    return Encoded(join(dense, listed, (table.rows, encoding.width)), link_keys, unseen)
 
-        return sp.hstack([sp.csr_array(block) for block in blocks], format="csr")
-    by_feature = [to_dense(block).T for block in blocks]
-    return np.ascontiguousarray(np.concatenate(by_feature).T)
+
+_Blocks = list[tuple[int, Array]]
+_Entries = tuple[Array, Array, Array]
+"""The rows, features and values of some cells that are not 0."""
 
 
-def _in_order(table: Table, num_features: int, id_column: str) -> Array:
-    names = [name for name in table.names if name not in (*NOT_FEATURES, plain_name(id_column))]
+def _densely(dense: _Blocks, listed: list[_Entries], shape: tuple[int, int]) -> Array:
+    by_feature = np.zeros(shape[::-1], np.float32)  # as the columns come, then turned once
+    for start, block in dense:
+        by_feature[start : start + block.shape[1]] = block.T
+    for rows, features, values in listed:
+        by_feature[features, rows] = values
+    return np.ascontiguousarray(by_feature.T)
+
+
+def _sparsely(dense: _Blocks, listed: list[_Entries], shape: tuple[int, int]) -> Matrix:
+    import scipy.sparse as sp
+
+    for start, block in dense:
+        rows, places = block.nonzero()
+        listed = [*listed, (rows, start + places, block[rows, places])]
+    rows, features, values = map(np.concatenate, zip(*listed, strict=True))
+    return sp.csr_array((values, (rows.astype(np.int32), features.astype(np.int32))), shape)
+
+
+def typed_values(table: Table, column: Column) -> Array:
+    """For a number, a time or a vector."""
+    if column.kind == "time":
+        return as_times(table, column.name, column.day_first)
+    if column.kind == "vector":
+        return as_vectors(table, column.name, column.width)
+    return as_numbers(table, column.name)
+
+
+def _entries(table: Table, column: Column) -> _Entries:
+    if column.kind == "text":
+        return _text_entries(table, column)
+    rows = np.arange(table.rows)
+    if column.kind == "category":
+        places = mapped(table, column.name, column.place, np.int64)
+    else:
+        lists = as_lists(table, column.name)
+        texts, items = distinct_text(table, column.name, lists.flatten())
+        places = np.array(list(map(column.place, texts)), np.int64)[items]
+        rows = np.repeat(rows, list_lengths(lists))
+        once = np.unique((rows * column.width + places)[places >= 0])
+        rows, places = np.divmod(once, column.width)
+    known = places >= 0
+    return rows[known], places[known], np.ones(known.sum(), np.float32)
+
+
+def _text_entries(table: Table, column: Column) -> _Entries:
+    texts, places = distinct_text(table, column.name)
+    distinct = list(map(column.entries, texts))
+    each = [distinct[place] for place in places.tolist()]
+    return (
+        np.repeat(np.arange(table.rows), list(map(len, each))),
+        np.fromiter(chain.from_iterable(each), np.int64),
+        np.fromiter(chain.from_iterable(map(dict.values, each)), np.float32),
+    )
+
+
+def _in_order(table: Table, num_features: int, roles: Sequence[str]) -> Array:
+    names = [name for name in table.names if name not in (*NOT_FEATURES, *map(plain_name, roles))]
     if len(names) != num_features:
         raise RkdError(
             f"{table.source} has {len(names)} feature columns; this student expects {num_features}."
         )
-    by_feature = np.stack([as_numbers(table, name) for name in names])
+    by_feature = np.stack([as_numbers(table, name) for name in names], dtype=np.float32)
     if len(gaps := np.flatnonzero(np.isnan(by_feature).any(axis=1))):
         raise table.error(
             names[gaps[0]],
             "has an empty or NaN cell, and this student was trained on arrays with none",
         )
     return np.ascontiguousarray(by_feature.T)
-
-
-def _number(table: Table, column: Column) -> Array:
-    values = as_numbers(table, column.name)
-    missing = np.isnan(values)
-    if missing.any():
-        values = np.where(missing, np.float32(column.fill[0]), values)
-    return np.stack([values, missing], axis=1) if column.width == 2 else values[:, None]
-
-
-def lists_of(table: Table, name: str) -> Cells:
-    if (lists := as_lists(table, name)) is None:
-        raise table.error(name, "must hold a list in each cell, such as [1, 2, 3]")
-    return lists
-
-
-def vectors_of(table: Table, name: str, width: int) -> Array:
-    """`[rows, width]`, with NaN where a list or a number in it is missing."""
-    lists = lists_of(table, name)
-    lengths = list_lengths(lists)
-    if len(odd := lengths[(lengths != width) & (lengths > 0)]):
-        raise table.error(name, f"has a list of {odd[0]} numbers where {width} are expected")
-    vectors = np.full((table.rows, width), np.nan, np.float32)
-    inside = Table(table.source, {}, table.rows, decimal=".")
-    vectors[lengths > 0] = as_numbers(inside, name, lists.flatten()).reshape(-1, width)
-    return vectors
-
-
-def _vector(table: Table, column: Column) -> Array:
-    vectors = vectors_of(table, column.name, column.width)
-    return np.where(np.isnan(vectors), np.array(column.fill, np.float32), vectors)
-
-
-def _one_hot(rows: Array, positions: Array, shape: tuple[int, int]) -> Csr:
-    import scipy.sparse as sp
-
-    known = (positions >= 0) & (positions < shape[1])
-    cells = rows[known].astype(np.int32), positions[known].astype(np.int32)
-    return sp.csr_array((np.ones(known.sum(), bool), cells), shape).astype(np.float32)
-
-
-def _loosely(text: str, numeric: bool) -> str:
-    """Whatever its case or Unicode form; and a data frame's reader turns "007" into 7."""
-    text = unicodedata.normalize("NFKC", text).casefold().removesuffix(".")
-    return text.lstrip("0") or text[-1:] if numeric else text
-
-
-def _category(table: Table, column: Column) -> Csr:
-    """A cell with no exact match takes the one category that it loosely matches, if any."""
-    text, numeric = as_text(table, column.name), is_numeric(table[column.name])
-    positions = positions_in(text, pa.array(column.values))
-    if (unmatched := positions < 0).any():
-        loose: dict[str, int] = {}
-        for position, value in enumerate(column.values):
-            key = _loosely(value, numeric)
-            loose[key] = -1 if key in loose else position
-        others = text.filter(unmatched).dictionary_encode()
-        found = [loose.get(_loosely(value, numeric), -1) for value in others.dictionary.to_pylist()]
-        positions = positions.copy()
-        positions[unmatched] = np.take(found, others.indices)
-    return _one_hot(np.arange(table.rows), positions, (table.rows, column.width))
-
-
-def _tokens(table: Table, column: Column) -> Csr:
-    lists = lists_of(table, column.name)
-    text = as_text(table, column.name, lists.flatten())
-    positions = (
-        positions_in(text, pa.array(column.values)) if column.values else whole_numbers(text)
-    )
-    rows = np.repeat(np.arange(table.rows), list_lengths(lists))
-    return _one_hot(rows, positions, (table.rows, column.width))
-
-
-_ENCODERS = {"number": _number, "vector": _vector, "category": _category, "tokens": _tokens}

@@ -1,6 +1,5 @@
-"""A graph as a user brings it: a node table, an edge table and perhaps `features.json`."""
+"""A graph as a user brings it: one table, or a folder of nodes, edges and perhaps features.json."""
 
-import unicodedata
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,145 +9,233 @@ import pyarrow.compute as pc
 
 from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
-from rkd.base.limits import check_limit
-from rkd.data.graph import Graph, build_graph
-from rkd.data.splits import SPLITS, complete_split, hidden_fifth
-from rkd.student.encoding import Encoding
+from rkd.data.build import assemble
+from rkd.data.graph import Graph, Link
+from rkd.data.options import DataOptions
+from rkd.data.relations import EdgeKinds, EdgeList
+from rkd.data.summary import listed, summary_of
+from rkd.data.targets import Targets, known_targets, split_targets
+from rkd.student.encoding import Column, Encoding
 from rkd.student.head import Classes
-from rkd.training.settings import Common
+from rkd.student.neighbors import Relation
+from rkd.student.network import Network
 
-from .cells import as_numbers, as_text, positions_in
-from .edges import read_edges
-from .encode import NOT_FEATURES, encode
-from .file import TableFile, find_table
+from .cells import as_text, id_digits, is_numeric, positions_in, to_numpy
+from .edges import EDGE_OPTIONS, EdgeTable, read_edges, trained_options
+from .encode import NOT_FEATURES, as_trained, encode
+from .file import TableFile
 from .fit import fit_columns
-from .table import Cells, Table, plain_name
+from .labels import fit_labels, no_labels, read_labels
+from .numbers import as_numbers, table_marks
+from .rows import RawRows, check_no_totals, unique_ids
+from .splits import given_splits
+from .storage import find_table, is_graph_folder, tables_named
+from .table import Cells, Conventions, Table, plain_name
+from .times import as_times, is_time, time_share
 from .tokens import TOKENS_COLUMN, TOKENS_FILE, TokenFile
-
-_SPLIT_WORDS = {
-    "train": ["train", "training"],
-    "val": ["val", "valid", "validation", "dev"],
-    "test": ["test", "testing"],
-}
 
 
 @dataclass(frozen=True)
-class Columns:
-    """What the user says about the node table."""
+class Columns(DataOptions):
+    """Until every caller passes `DataOptions`."""
 
-    id: str = "id"
-    label: str = "label"
-    categorical: tuple[str, ...] = ()
-    ignore: tuple[str, ...] = ()
-    decimal: str | None = None
+    label: str | None = None
     label_required: bool = True
 
     @classmethod
-    def of(cls, settings: Common, label_required: bool = True) -> "Columns":
-        names = settings.id_column, settings.label_column, settings.categorical, settings.ignore
-        return cls(*names, settings.decimal, label_required)
+    def of(cls, settings: DataOptions, label_required: bool = True) -> "Columns":
+        told = {name: getattr(settings, name) for name in DataOptions.__annotations__}
+        return cls(None, label_required, **told)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "label_column", self.label or self.label_column)
 
 
-def read_folder(folder: Path, columns: Columns, seed: int, fold: int | None) -> Graph:
-    """The encoding is fitted without the test nodes that `fold` hides."""
-    table = TableFile(find_table(folder, "nodes"), [columns.id], columns.decimal).read()
+def read_tables(
+    path: Path, options: DataOptions, seed: int, fold: int | None, label_required: bool = True
+) -> Graph:
+    """The encoding is fitted without the nodes that `fold` hides."""
+    table, ids = _read_nodes(path, options)
+    _check_roles(table, options)
+    digits, times = id_digits(ids), _times(table, options.time_column)
+    if options.label_column in table:
+        y, head = fit_labels(table, options, strict=label_required)
+    elif label_required:
+        raise RkdError(
+            f"{table.source} has no column {options.label_column!r}; name its labels with "
+            f"--label-column. It has {listed([repr(table.written(n)) for n in table.names])}."
+        )
+    else:
+        y, head = no_labels(table.rows, Classes([])), Classes([])
+    given = given_splits(table, ids)
+    targets = split_targets(y, head, given, seed, fold, times, hide_all=bool(options.link))
+    edge_table, edges, notes = _edges(path, options, ids, digits)
+    if not options.link and edge_table and (edges.ends[0] == edges.ends[1]).all():
+        raise RkdError(
+            f"{edge_table.table.source} has no edges, so a teacher has nothing to add. To train on "
+            f"the rows alone, pass --data {table.source}."
+        )
+    table, token_notes = _with_tokens(path, table, ids, digits)
+    encoding, left_out = _fit_encoding(table, options, targets.hidden, digits)
+    targets = replace(targets, notes=(*targets.notes, *notes, *token_notes, *left_out))
+    graph = _graph(path, table, ids, encoding, edges, targets, options.directed, None)
+    return _described(replace(graph, times=times), edge_table)
+
+
+def read_tables_like(path: Path, options: DataOptions, network: Network) -> Graph:
+    """With a trained student's encoding, head and relations."""
+    encoding, head = network.encoding, network.head
+    if encoding is None:
+        raise RkdError(f"This student was trained on arrays, and {path} holds tables.")
+    relations = network.pool.relations if network.pool else (Relation(),)
+    options = trained_options(options, network)
+    table, ids = _read_nodes(path, options, encoding)
+    y = no_labels(table.rows, head)
+    if options.label_column in table:
+        y = read_labels(table, options.label_column, head, options.unlabelled)
+    targets = known_targets(y, head, given_splits(table, ids))
+    edge_table, edges, notes = _edges(path, options, ids, encoding.id_digits)
+    has_edges = any(not relation.link for relation in relations)
+    if network.pool and has_edges != bool(edge_table and edge_table.table.rows):
+        how = "with" if has_edges else "without"
+        raise RkdError(f"This student was trained {how} edges, so give it data {how} them.")
+    table, token_notes = _with_tokens(path, table, ids, encoding.id_digits)
+    targets = replace(targets, notes=(*targets.notes, *notes, *token_notes))
+    directed = has_edges and EdgeKinds.of(relations, bool(options.edge_type)).directed
+    graph = _graph(path, table, ids, encoding, edges, targets, directed, relations)
+    trained = next((c.day_first for c in encoding.columns if c.name == encoding.time_column), None)
+    return _described(replace(graph, times=_times(table, options.time_column, trained)), edge_table)
+
+
+def _graph(
+    path: Path,
+    table: Table,
+    ids: Cells,
+    encoding: Encoding,
+    edges: EdgeList,
+    targets: Targets,
+    directed: bool,
+    relations: tuple[Relation, ...] | None,
+) -> Graph:
+    encoded = encode(table, encoding, encoding.width)
+    graph = assemble(path.resolve().name, encoded.x, edges, targets, directed, relations)
+    names = [link.name for link in encoding.links]
+    links = tuple(map(Link.of, names, encoded.link_keys.T))
+    raw = RawRows(table, encoding, np.arange(table.rows))
+    graph = replace(graph, ids=to_numpy(ids), encoding=encoding, links=links, raw=raw)
+    if shared := set(names) & {edges.relation.name for edges in graph.edges}:
+        raise table.error(min(shared), "is a link with the name of a kind of edge; rename it")
+    return graph
+
+
+def _described(graph: Graph, edges: EdgeTable | None) -> Graph:
+    return replace(graph, summary=summary_of(graph, edges and (edges.source, edges.target)))
+
+
+def _read_nodes(
+    path: Path, options: DataOptions, encoding: Encoding | None = None
+) -> tuple[Table, Cells]:
+    """A table with no edges to join needs no ids, and its rows are then numbered."""
+    name, in_folder = options.id_column, is_graph_folder(path)
+    expected = [name, options.label_column, *options.link]
+    conventions = Conventions(options.decimal, options.dates)
+    table = TableFile(
+        find_table(path, "nodes") if in_folder else path, expected, conventions
+    ).read()
+    table = as_trained(table, encoding) if encoding else table
     if not table.rows:
         raise RkdError(f"{table.source} has no rows.")
-    ids = _ids(table, columns.id)
-    y, classes = _labels(table, columns)
-    if ids[-1].as_py().lower() in {"total", "totals", "grand total", "sum"} and y[-1] < 0:
-        raise table.error(
-            columns.id, f"the last row, {ids[-1].as_py()!r}, looks like a row of totals; remove it"
-        )
-    given = {split: nodes[y[nodes] >= 0] for split, nodes in _given_splits(table, ids).items()}
-    splits = complete_split(y, given, seed)
-    edge_index = _edge_index(find_table(folder, "edges"), ids, table.source)
-    notes = []
-    if (folder / TOKENS_FILE).exists():
-        table = TokenFile(folder / TOKENS_FILE).joined(table, ids, allow_gaps=True)
-        if gaps := table[TOKENS_COLUMN].null_count:
-            if gaps == table.rows:
-                raise RkdError(f"No id in {folder / TOKENS_FILE} is an id in {table.source}.")
-            notes.append(f"{gaps:,} nodes are not in {TOKENS_FILE}, so have none of its features.")
-    for name in (*columns.categorical, *columns.ignore):
-        table[name]
-    reserved = {*NOT_FEATURES, *map(plain_name, (columns.id, columns.label, *columns.ignore))}
-    names = [name for name in table.names if name not in reserved]
-    hidden = splits["test"][:0] if fold is None else hidden_fifth(splits["test"], fold)
-    observed = np.setdiff1d(np.arange(table.rows), hidden)
-    fitted, left_out = fit_columns(
-        table, names, observed, set(map(plain_name, columns.categorical))
-    )
-    if not fitted:
-        raise RkdError(" ".join([f"{table.source} has no feature columns.", *left_out]))
-    encoding = Encoding(columns.id, fitted)
-    masks = {split: np.isin(np.arange(table.rows), nodes) for split, nodes in splits.items()}
-    x = encode(table, encoding, encoding.width)
-    graph = build_graph(folder.resolve().name, x, edge_index, y, masks, seed)
-    text_ids = ids.to_numpy(zero_copy_only=False)
-    return replace(
-        graph, head=Classes(classes), ids=text_ids, encoding=encoding, notes=(*notes, *left_out)
-    )
-
-
-def _ids(table: Table, name: str) -> Cells:
-    if name not in table:
+    check_no_totals(table, name)
+    if name in table:
+        return table, unique_ids(table, name, encoding.id_digits if encoding else 0)
+    if name != DataOptions.id_column or (in_folder and tables_named(path, "edges")):
         raise RkdError(f"{table.source} has no column {name!r}; name its ids with --id-column.")
-    ids = as_text(table, name)
-    if (empty := pc.index(ids, "").as_py()) >= 0:
-        raise table.error(name, f"the id in row {empty + 1} below the header is empty")
-    if len(repeats := ids.filter(positions_in(ids, ids) != np.arange(len(ids)))):
-        repeated = repeats[0].as_py()
-        splits = as_text(table, "split").filter(pc.equal(ids, repeated)) if "split" in table else []
-        overlap = ", so the splits overlap" if len(set(splits)) > 1 else ""
-        raise table.error(name, f"id {repeated!r} is repeated{overlap}")
-    return ids
+    return table, pa.array(np.arange(table.rows)).cast(pa.large_string())
 
 
-def _labels(table: Table, columns: Columns) -> tuple[Array, list[str]]:
-    name = columns.label
-    if name not in table and not columns.label_required:
-        return np.full(table.rows, -1), []
-    if name not in table:
-        listed = ", ".join(map(repr, [*table.names.values()][:12]))
-        raise RkdError(
-            f"{table.source} has no column {name!r}; name its labels with --label-column. "
-            f"It has {listed}."
-        )
-    labels = as_text(table, name)
-    present = pc.unique(labels.filter(pc.not_equal(labels, "")))
-    check_limit("classes", len(present), f"{table.source}, column {name!r},")
-    composed = [unicodedata.normalize("NFC", label) for label in present.to_pylist()]
-    classes = sorted(set(composed))
-    if len(classes) < 2 and columns.label_required:
-        raise table.error(name, f"has fewer than two classes: {classes or 'it is empty'}")
-    numbers = np.array([*map(classes.index, composed), -1])
-    return numbers[positions_in(labels, present)], classes
+def _check_roles(table: Table, options: DataOptions) -> None:
+    """Each column that a flag names exists, and has one role."""
+    roles = {plain_name(options.label_column): "label-column"}
+    for flag in ("categorical", "text", "link", "ignore"):
+        for name in getattr(options, flag):
+            other = roles.setdefault(plain_name(table.written(name)), flag)
+            if other != flag and flag != "ignore" and (other, flag) != ("categorical", "link"):
+                raise table.error(name, f"cannot be named in both --{other} and --{flag}")
 
 
-def _given_splits(table: Table, ids: Cells) -> dict[str, Array]:
-    masks = {s: as_numbers(table, f"{s}_mask") > 0 for s in SPLITS if f"{s}_mask" in table}
-    if "split" in table:
-        words = pc.utf8_lower(as_text(table, "split"))
-        allowed = pa.array(["", *(word for group in _SPLIT_WORDS.values() for word in group)])
-        if len(unknown := words.filter(positions_in(words, allowed) < 0)):
-            raise table.error(
-                "split",
-                f"{unknown[0].as_py()!r} is not train, val, test or empty; splits cannot overlap",
+def _times(table: Table, name: str | None, day_first: bool | None = None) -> Array | None:
+    if name is None:
+        return None
+    cells = table[name]
+    dated = is_time(cells) or (not is_numeric(cells) and time_share(as_text(table, name)) > 0.5)
+    times = as_times(table, name, day_first) if dated else as_numbers(table, name)
+    if len(gaps := np.flatnonzero(np.isnan(times))):
+        raise table.error(name, f"row {gaps[0] + 1} below the header has no time")
+    return times
+
+
+def _edges(
+    path: Path, options: DataOptions, ids: Cells, digits: int
+) -> tuple[EdgeTable | None, EdgeList, list[str]]:
+    if not is_graph_folder(path) or (options.link and not tables_named(path, "edges")):
+        if told := [name for name in (*EDGE_OPTIONS, "directed") if getattr(options, name)]:
+            flag = told[0].replace("_", "-")
+            raise RkdError(f"--{flag} is about an edge table, and {path} has none.")
+        alone = ["There are no edges or links, so each row is judged by its own columns."]
+        return None, EdgeList(np.empty((2, 0), np.int64)), [] if options.link else alone
+
+    def are_nodes(names: list[str]) -> bool:
+        return all(pc.index(ids, name).as_py() >= 0 for name in names)
+
+    found = read_edges(find_table(path, "edges"), options, digits, are_nodes)
+    edges = found.listed(np.stack([positions_in(end, ids) for end in found.ends]))
+    notes = [f"Edge columns that are not used: {listed(found.unused)}."] * bool(found.unused)
+    if (unknown := (edges.ends < 0).any(axis=0)).any():
+        count = f"{unknown.sum():,} of {len(unknown):,} edges have an unknown end"
+        if not options.drop_unknown_edges or unknown.all():
+            row = int(unknown.argmax())
+            side = int(edges.ends[0, row] >= 0)
+            raise found.table.error(
+                (found.source, found.target)[side],
+                f"node {found.ends[side][row].as_py()!r} is not in the node table ({count}). "
+                "Add those nodes, or pass --drop-unknown-edges",
             )
-        for split, group in _SPLIT_WORDS.items():
-            masks[split] = masks.get(split, False) | (positions_in(words, pa.array(group)) >= 0)
-    if masks and len(shared := ids.filter(np.sum(list(masks.values()), axis=0) > 1)):
-        raise RkdError(f"{table.source}: the split masks overlap, at id {shared[0].as_py()!r}.")
-    return {split: np.flatnonzero(mask) for split, mask in masks.items() if mask.any()}
+        notes.append(f"{count}, and are left out.")
+        edges = edges.where(~unknown)
+    return found, edges, notes
 
 
-def _edge_index(path: Path, ids: Cells, nodes_source: str) -> Array:
-    table, ends = read_edges(path, lambda name: pc.index(ids, name).as_py() >= 0)
-    numbers = []
-    for name, named in ends.items():
-        numbers.append(positions_in(named, ids))
-        if len(unknown := named.filter(numbers[-1] < 0)):
-            problem = f"node {unknown[0].as_py()!r} is not in {nodes_source}"
-            raise table.error(name, f"{problem} ({len(unknown):,} edges have an unknown end)")
-    return np.stack(numbers)
+def _with_tokens(path: Path, table: Table, ids: Cells, digits: int) -> tuple[Table, list[str]]:
+    if not (path / TOKENS_FILE).exists():
+        return table, []
+    table = TokenFile(path / TOKENS_FILE, digits).joined(table, ids, allow_gaps=True)
+    gaps = table[TOKENS_COLUMN].null_count
+    if gaps == table.rows:
+        raise RkdError(f"No id in {path / TOKENS_FILE} is an id in {table.source}.")
+    note = f"{gaps:,} nodes are not in {TOKENS_FILE}, so have none of its features."
+    return table, [note] * bool(gaps)
+
+
+def _fit_encoding(
+    table: Table, options: DataOptions, hidden: Array, digits: int
+) -> tuple[Encoding, list[str]]:
+    told = options.id_column, options.label_column, *options.ignore, *options.link
+    reserved = {*NOT_FEATURES, *map(plain_name, told)}
+    names = [name for name in table.names if name not in reserved]
+    observed = np.setdiff1d(np.arange(table.rows), hidden)
+    columns, notes = fit_columns(table, names, observed, options)
+    if not columns:
+        raise RkdError(" ".join([f"{table.source} has no feature columns.", *notes]))
+    links = [Column(name, "link", 0) for name in dict.fromkeys(map(table.written, options.link))]
+    marks = {options.decimal} if options.decimal else table_marks(table)
+    encoding = Encoding(
+        options.id_column,
+        columns + links,
+        id_digits=digits,
+        decimal=marks.pop() if len(marks) == 1 else None,
+        label_column=options.label_column,
+        edge_columns={key: name for key in EDGE_OPTIONS if (name := getattr(options, key))},
+        time_column=options.time_column and table.written(options.time_column),
+        unlabelled=list(options.unlabelled),
+    )
+    return encoding, notes

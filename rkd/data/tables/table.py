@@ -3,12 +3,13 @@
 import difflib
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
 import pyarrow as pa
 
+from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
 
 Cells: TypeAlias = Any  # a pyarrow.Array
@@ -33,48 +34,83 @@ def check_distinct(source: str, names: Iterable[object]) -> None:
 
 
 @dataclass(frozen=True)
+class Conventions:
+    """What is known, apart from the cells, of how a table writes numbers and dates.
+
+    `decimal` and `dates` are the user's word, and `trained_decimal` the student's. `semicolons`
+    between the columns hint at a decimal comma.
+    """
+
+    decimal: str | None = None
+    dates: str | None = None
+    trained_decimal: str | None = None
+    semicolons: bool = False
+
+
+@dataclass(frozen=True)
 class Table:
-    """`decimal` is the file's decimal mark where known; `semicolons` hints at a comma."""
+    """`first` is the first chunk of the same file. It alone settles what a spelling means, so that
+    a cell is read the same way in every chunk; `settled` keeps those findings.
+    """
 
     source: str
     columns: Mapping[Any, Any]
     rows: int
-    decimal: str | None = None
-    semicolons: bool = False
+    conventions: Conventions = field(default_factory=Conventions)
+    first: "Table | None" = None
+    settled: dict[tuple[str, str], Any] = field(default_factory=dict)
 
     @cached_property
     def names(self) -> dict[str, Any]:
+        """Each column's name as written, by its plain name."""
         return {plain_name(name): name for name in self.columns if is_named(name)}
 
     def __contains__(self, name: str) -> bool:
         return plain_name(name) in self.names
 
     def __getitem__(self, name: str) -> Cells:
+        cells = _as_arrow(self.columns[self._key(name)])
+        cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+        cells = cells.storage if isinstance(cells, pa.ExtensionArray) else cells
+        return cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+
+    def _key(self, name: str) -> Any:
         if name not in self:
             close = difflib.get_close_matches(plain_name(name), self.names, 8, cutoff=0)
             listed = ", ".join(repr(self.names[other]) for other in close)
             raise RkdError(f"{self.source} has no column {name!r}. Its columns include {listed}.")
-        cells = self.columns[self.names[plain_name(name)]]
-        try:
-            if not isinstance(cells, pa.Array | pa.ChunkedArray):
-                cells = pa.array(cells, from_pandas=True)
-        except (pa.ArrowException, TypeError) as error:
-            raise self.error(name, f"cannot be read as one kind of value ({error})") from None
-        cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
-        return cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+        return self.names[plain_name(name)]
+
+    def written(self, name: str) -> str:
+        """The column's name as the table has it."""
+        return str(self._key(name)).strip()
+
+    def take(self, rows: Array, names: Iterable[str]) -> "Table":
+        columns = {name: self[name].take(rows) for name in names}
+        return replace(self, columns=columns, rows=len(rows), first=self.first or self)
 
     def error(self, name: str, problem: str) -> RkdError:
         return RkdError(f"{self.source}, column {str(name).strip()!r}: {problem}.")
 
 
-def table_of_frame(frame: Any) -> Table:
-    """A pandas, Polars or Arrow frame, or a dict of columns."""
-    names = list(
-        frame if isinstance(frame, dict) else getattr(frame, "column_names", frame.columns)
-    )
-    check_distinct("The data frame", names)
-    columns = {name: frame[name] for name in names}
-    lengths = {len(cells) if hasattr(cells, "__len__") else -1 for cells in columns.values()}
-    if len(lengths) != 1 or -1 in lengths or any(isinstance(c, str) for c in columns.values()):
-        raise RkdError("Each column must be a list or array, and all of one length.")
-    return Table("The data frame", columns, lengths.pop())
+def _as_arrow(cells: Any) -> Any:
+    """Values of mixed types become text, as in a CSV file, rather than take the first one's."""
+    if isinstance(cells, pa.Array | pa.ChunkedArray):
+        return cells
+    if hasattr(cells, "to_arrow"):
+        return cells.to_arrow()
+    if str(getattr(cells, "dtype", "object")) == "object":
+        cells = list(cells)
+        if len(set(map(type, cells)) - {type(None)}) > 1:
+            return _as_written(cells)
+    try:
+        return pa.array(cells, from_pandas=True)
+    except (pa.ArrowException, TypeError, OverflowError):
+        return _as_written(cells)
+
+
+def _as_written(cells: Iterable[Any]) -> Cells:
+    def written(cell: Any) -> str:
+        return str(cell.tolist() if getattr(cell, "ndim", 0) else cell)
+
+    return pa.array([None if cell is None else written(cell) for cell in cells], pa.large_string())

@@ -10,14 +10,14 @@ import pyarrow as pa
 
 from rkd.base.errors import RkdError
 
-from .cells import positions_in
+from .cells import canonical_ids, positions_in
 from .table import Cells, Table
 
 TOKENS_FILE, TOKENS_COLUMN = "features.json", "features"
 
 
 class TokenFile:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, digits: int = 0) -> None:
         self.path = path
         try:
             entries: Any = json.loads(path.read_bytes(), object_pairs_hook=tuple)
@@ -37,7 +37,7 @@ class TokenFile:
                     f"{path}: id {key!r} has {str(tokens)[:60]}; each id needs a list of feature "
                     "ids, as text or whole numbers from 0."
                 )
-        self.ids = pa.array(ids, pa.large_string())
+        self.ids = canonical_ids(pa.array(ids, pa.large_string()), digits)
         lists = [list(map(str, tokens)) for _, tokens in entries]
         self.lists = pa.array(lists, pa.large_list(pa.large_string()))
 

@@ -19,7 +19,7 @@ def _as_literal(text: Cells) -> Cells:
     return pc.if_else(risky, pc.utf8_replace_slice(text, 0, 0, "'"), text)
 
 
-def csv_bytes(table: pa.Table, header: bool) -> Any:
+def csv_bytes(table: pa.Table, header: bool, delimiter: str = ",") -> Any:
     columns = [_as_literal(c.cast(pa.string())) if is_text(c) else c for c in table.columns]
     sink = pa.BufferOutputStream()
     if header:
@@ -27,8 +27,10 @@ def csv_bytes(table: pa.Table, header: bool) -> Any:
             name if name.isidentifier() else '"{}"'.format(name.replace('"', '""'))
             for name in table.column_names
         )
-        sink.write((",".join(names) + "\n").encode())
+        sink.write((delimiter.join(names) + "\n").encode())
     csv.write_csv(
-        pa.table(columns, table.column_names), sink, csv.WriteOptions(include_header=False)
+        pa.table(columns, table.column_names),
+        sink,
+        csv.WriteOptions(include_header=False, delimiter=delimiter),
     )
     return sink.getvalue()

@@ -1,0 +1,66 @@
+"""What was read, in a few lines."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+import numpy as np
+
+from rkd.student.encoding import Column
+from rkd.student.head import Classes, Labels
+
+from .graph import Graph
+
+_MOST_LISTED = 12
+_UNITS = {"vector": "numbers", "category": "values", "tokens": "values", "text": "terms"}
+
+
+def listed(items: Sequence[str]) -> str:
+    more = len(items) - _MOST_LISTED
+    return ", ".join(items[:_MOST_LISTED]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def summary_of(graph: Graph, ends: tuple[str, str] | None = None) -> tuple[str, ...]:
+    """`ends` name the edge table's two columns."""
+    by_time = ", in order of time" if graph.times is not None and _in_order(graph) else ""
+    lines = [
+        f"{graph.num_nodes:,} nodes: {len(graph.train):,} to train, {len(graph.val):,} to validate "
+        f"and {len(graph.test):,} to test{by_time}.",
+        *_labels(graph),
+    ]
+    if graph.adjacency.nnz:
+        columns = " from {!r} to {!r}".format(*ends) if ends else ""
+        relations = [edges.relation for edges in graph.typed_edges]
+        weighted = "weighted " * any(relation.weight_unit is not None for relation in relations)
+        kinds = f", as the {weighted}relations {listed([r.name for r in relations])}"
+        lines.append(f"{graph.adjacency.nnz // 2:,} edges{columns}{kinds if relations else ''}.")
+    if graph.links:
+        links = [f"{link.name} ({len(link.keys):,} values)" for link in graph.links]
+        lines.append(f"Links: {listed(links)}.")
+    if graph.encoding is None:
+        return (*lines, f"{graph.x.shape[1]:,} features.")
+    features = sorted((c for c in graph.encoding.columns if c.width), key=lambda c: c.kind)
+    for kind, same in groupby(features, lambda column: column.kind):
+        lines.append(f"Read as {kind}: {listed(list(map(_column, same)))}.")
+    return tuple(lines)
+
+
+def _in_order(graph: Graph) -> bool:
+    times = np.asarray(graph.times)
+    return bool(times[graph.train].max(initial=-np.inf) <= times[graph.test].min(initial=np.inf))
+
+
+def _labels(graph: Graph) -> list[str]:
+    head, y = graph.head, graph.y[np.r_[graph.train, graph.val]]
+    if not len(y):
+        return []
+    if not isinstance(head, Classes | Labels):
+        return [f"The label is a number, from {y.min():.6g} to {y.max():.6g}."]
+    counts = np.bincount(y, minlength=head.width) if y.ndim == 1 else y.sum(axis=0).astype(int)
+    each = [f"{head.names[n]} ({counts[n]:,})" for n in np.argsort(-counts, kind="stable")]
+    kinds = "classes" if isinstance(head, Classes) else "labels, any number to a node"
+    return [f"{head.width:,} {kinds}, counted without the test nodes: {listed(each)}."]
+
+
+def _column(column: Column) -> str:
+    unit = _UNITS.get(column.kind)
+    return f"{column.name} ({column.width:,} {unit})" if unit else column.name

@@ -1,0 +1,92 @@
+"""Labels with their split: which nodes teach, which judge, and which are hidden from training."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rkd.base.arrays import Array
+from rkd.student.head import Classes, Head, Labels, Regression
+
+from .splits import SPLITS, complete_split, hidden_nodes
+
+_NO_NODES = np.empty(0, np.int64)
+
+
+@dataclass(frozen=True)
+class Targets:
+    """The fields of `Graph` that have these names."""
+
+    y: Array
+    head: Head
+    train: Array
+    val: Array
+    test: Array
+    hidden: Array
+    notes: tuple[str, ...] = ()
+
+
+def split_targets(
+    y: Array,
+    head: Head,
+    given: Mapping[str, Array],
+    seed: int,
+    fold: int | None = None,
+    times: Array | None = None,
+    hide_all: bool = False,
+) -> Targets:
+    """Complete the `given` split, and fit `head` to the training and validation labels alone.
+
+    With no `fold` nothing is hidden. With `hide_all` or `times`, every test node is.
+    """
+    known = head.known(y)
+    strata = y if isinstance(head, Classes) else np.where(known, 0, -1)
+    labelled = {split: nodes[known[nodes]] for split, nodes in given.items()}
+    splits = complete_split(strata, labelled, seed, times)
+    train, val, test = (splits[split] for split in SPLITS)
+    y, head = _fitted(y, head, np.r_[train, val])
+    hidden, testable = _NO_NODES, given.get("test", test)
+    if fold is not None:
+        all_hidden = hide_all or times is not None
+        hidden = testable if all_hidden else to_hide(y, head, train, testable, fold)
+    notes = []
+    if lost := int((~head.known(y)[test]).sum()):
+        notes.append(
+            f"{lost:,} test nodes have a class that no training label has. The student cannot "
+            "give it, and the figures leave those nodes out."
+        )
+    return Targets(y, head, train, val, test[head.known(y)[test]], hidden, tuple(notes))
+
+
+def to_hide(y: Array, head: Head, train: Array, test: Array, fold: int) -> Array:
+    shares = None
+    if isinstance(head, Classes):
+        shares = np.unique(y[train], return_counts=True)[1] / max(1, len(train))
+    return hidden_nodes(test, fold, shares, len(y))
+
+
+def known_targets(y: Array, head: Head, given: Mapping[str, Array]) -> Targets:
+    """For a trained head: labels outside a `given` test split are known, and nothing is hidden."""
+    notes = []
+    if isinstance(head, Classes) and (new := y == head.width).any():
+        notes.append(
+            f"{new.sum():,} nodes have a class that the student lacks, so count as unlabelled."
+        )
+        y = np.where(new, -1, y)
+    known = np.flatnonzero(head.known(y))
+    val, test = (np.intersect1d(given.get(split, _NO_NODES), known) for split in ("val", "test"))
+    return Targets(y, head, np.setdiff1d(known, np.r_[val, test]), val, test, _NO_NODES, (*notes,))
+
+
+def _fitted(y: Array, head: Head, teaching: Array) -> tuple[Array, Head]:
+    if not len(teaching):
+        return y, head
+    if isinstance(head, Labels):
+        kept = np.flatnonzero(y[teaching].any(axis=0))
+        return y[:, kept], replace(head, names=np.array(head.names, object)[kept].tolist())
+    if not isinstance(head, Classes):
+        return y, Regression.fitted(y[teaching])
+    kept = np.unique(y[teaching])
+    numbers = np.full(head.width + 1, -1)
+    numbers[kept] = np.arange(len(kept))
+    return numbers[y], replace(head, names=np.array(head.names, object)[kept].tolist())
