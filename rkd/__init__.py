@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import importlib
 import os
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from .base.errors import RkdError
@@ -19,21 +20,39 @@ __all__ = ["RkdError", "__version__", "connect", "load"]
 __version__ = "0.1.0"
 
 
-def load(path: str | os.PathLike[str], *, threads: int | None = None) -> Student:
-    """Open a run folder or its `student/` folder. Large batches use `threads` cores, or all."""
+def load(
+    path: str | os.PathLike[str], *, threads: int | None = None, device: str = "cpu"
+) -> Student:
+    """Open a run folder or its `student/` folder. Large batches use `threads` cores, or all.
+
+    With `device="cuda"`, large batches and CUDA tensors run on the GPU.
+    """
     from .runtime.student import Student
 
-    return Student.load(path, threads=threads)
+    student = Student.load(path, threads=threads)
+    if device == "cpu":
+        return student
+    from .runtime.cuda import on_device
+
+    return on_device(student, device)
 
 
 def connect(
-    url: str, name: str, *, protocol: str | None = None, timeout: float = 30.0
+    url: str,
+    name: str,
+    *,
+    protocol: str | None = None,
+    timeout: float = 30.0,
+    headers: Mapping[str, str] | None = None,
 ) -> Predictor:
     """A student that Triton serves, with the methods of a local one.
 
     `url` is `host:port`, with `http://`, `https://`, `grpc://` or `grpcs://` before it, or
     `protocol`, to choose other than HTTP. `timeout` is in seconds, for each request.
+    `headers`, such as `Authorization`, go with every request.
     """
     client = importlib.import_module("rkd.serving.client")
-    remote: Predictor = client.RemoteStudent(url, name, protocol=protocol, timeout=timeout)
+    remote: Predictor = client.RemoteStudent(
+        url, name, protocol=protocol, timeout=timeout, headers=headers
+    )
     return remote

@@ -1,8 +1,9 @@
 """Sharing a large batch among cores."""
 
 import os
+from collections import deque
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
 
 
@@ -27,4 +28,18 @@ def in_parts(run: Callable[[int, int], int], rows: int, threads: int, part_rows:
         return max((run(start, min(start + part_rows, rows)) for start in starts), default=0)
 
     helpers = [_pool(os.getpid()).submit(work) for _ in range(threads - 1)]
-    return max([work(), *(helper.result() for helper in helpers if not helper.cancel())])
+    try:
+        own = work()
+    finally:  # even when interrupted, because the caller then frees what the threads are reading
+        deque(starts, maxlen=0)
+        running = [helper for helper in helpers if not helper.cancel()]
+        _wait_through_interrupts(running)
+    return max([own, *(helper.result() for helper in running)])
+
+
+def _wait_through_interrupts(running: list[Future[int]]) -> None:
+    try:
+        wait(running)
+    except BaseException:
+        _wait_through_interrupts(running)
+        raise

@@ -1,109 +1,153 @@
-"""The Python side of the runtime: check and convert the input, call a kernel, explain failures."""
+"""The Python side of the CPU runtime: hand arguments to the kernel, and explain its failures."""
 
+import ctypes
+from collections.abc import Callable, Mapping
+from functools import cached_property
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rkd.base.arrays import Array, Csr, is_sparse
+from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
 from rkd.base.threads import in_parts, usable_cores
+from rkd.student.neighbors import Neighbors
 from rkd.student.network import Network
 
-from . import forward
-from .feature_rows import BAD_INDEX, NOT_FINITE, as_rows
-from .plan import Plan
-from .wire import unpadded
+from . import layout, native
+from .feature_rows import as_rows, csr_parts
+from .plan import packed
 
-FLOAT32, _INT32 = np.dtype(np.float32), np.dtype(np.int32)
 _THREAD_SECONDS = 150e-6
 """The least work that pays for waking a thread."""
-_FAILURES = {
-    forward.NOT_FINITE: NOT_FINITE,
-    forward.OVERFLOW: "The features are so large that the logits overflow 32-bit floats.",
-    forward.BAD_INDEX: BAD_INDEX,
-    forward.BAD_OFFSETS: "The sparse rows' indptr does not fit their indices and values.",
-}
+_SERIAL_ROWS, _FEWEST_PART_ROWS = 64, 24
+_KERNEL = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)
+_DTYPES = {name: np.dtype(name) for name in ("float32", "float64", "int32", "int64")}
+
+
+class Keys(NamedTuple):
+    """The arrays of `Neighbors`, exactly typed; or without `offsets`, padded `[rows, K]` ones."""
+
+    keys: Array
+    relations: Array | None = None
+    weights: Array | None = None
+    offsets: Array | None = None
+
+    @classmethod
+    def of(cls, *arrays: Array | None) -> "Keys":
+        dtypes = np.int64, np.int32, np.float32, np.int64
+        return cls(*map(_exactly, arrays, dtypes))
+
+
+def _exactly(array: Array | None, dtype: type[np.generic]) -> Any:
+    """The kernel knows a dtype by its identity, which a view restores after unpickling."""
+    return None if array is None else np.ascontiguousarray(array, dtype).view(dtype)
 
 
 class Native:
-    """Safe to call from many threads; the kernels release the GIL."""
+    """Safe to call from many threads. `wanted` is `layout.LOGITS`, `OUTPUTS` or `LABELS`.
 
-    def __init__(self, network: Network, threads: int | None = None) -> None:
+    A network that differs from that of `like` only in its node store shares its packed weights.
+    """
+
+    def __init__(
+        self, network: Network, threads: int | None = None, like: "Native | None" = None
+    ) -> None:
         if threads is not None and threads < 1:
             raise RkdError(f"threads must be at least 1, not {threads}.")
-        self._packed = Plan(network)
-        self._plan = self._packed.address
-        self._features, self._classes = network.num_features, network.head.width
+        self._plan: Array = like._plan if like else packed(network)
+        self._features = network.num_features
         self._threads = threads or usable_cores()
-        self._serial_rows = 64 if self._threads > 1 else 1 << 62
+        self._store = network.pool.store.tables if network.pool else ()
+
+    @cached_property
+    def call(self) -> Callable[..., Any]:
+        """`call(x, neighbors, wanted)` gives an array, or a status where it needs Python's help."""
+        arrays = [(table.starts, table.keys, table.vectors) for table in self._store]
+        addresses = [(len(parts[0]) - 1, *(a.ctypes.data for a in parts)) for parts in arrays]
+        tables, kernel = np.array(addresses, layout.TABLE), native.address_of("forward")
+        objects = _DTYPES | {
+            "in_parallel": _Splitter(_KERNEL(kernel), self._plan.ctypes.data, self._threads),
+            "array_type": np.ndarray,
+            "keys_type": Keys,
+            "none": None,
+        }
+        fields = {name: id(value) for name, value in objects.items()} | {
+            "plan": self._plan.ctypes.data,
+            "answer": kernel,
+            "tables": tables.ctypes.data,
+            "table_count": len(tables),
+            "serial_rows": _SERIAL_ROWS if self._threads > 1 else 1 << 62,
+            "new_array": native.new_array_function(),
+        }
+        handle = np.array([fields[name] for name in layout.HANDLE.names or ()]).view(_Handle)
+        handle.kept = self._plan, arrays, tables, objects
+        return native.method_of(handle)
+
+    def run(self, x: Any, neighbors: Neighbors | None, wanted: int = layout.LOGITS) -> Array:
+        """`x` is anything that `as_rows` takes."""
+        rows, keys = as_rows(x, self._features), None
+        if neighbors is not None:
+            keys = Keys.of(
+                neighbors.keys, neighbors.relations, neighbors.weights, neighbors.offsets
+            )
+        if isinstance(rows, np.ndarray):
+            return self.checked(self.call(rows, keys, wanted))
+        values, indices, indptr = csr_parts(rows)
+        return self.checked(self.call(values, keys, wanted, indices, indptr))
+
+    def tensors(self, given: Mapping[str, Array], wanted: int = layout.LOGITS) -> Array:
+        """From `features`, or `indices` and `values`, and perhaps the neighbours' tensors."""
+        keys = None
+        if "neighbors" in given:
+            beside = map(given.get, ("neighbor_relations", "neighbor_weights"))
+            keys = Keys.of(given["neighbors"], *beside)
+        if "features" in given:
+            return self.checked(self.call(as_rows(given["features"], self._features), keys, wanted))
+        values, indices = (
+            _exactly(given["values"], np.float32),
+            _exactly(given["indices"], np.int32),
+        )
+        if values.ndim != 2 or values.shape != indices.shape:
+            raise RkdError("indices and values must have the same shape.")
+        return self.checked(self.call(values, keys, wanted, indices, None))
+
+    logits = run  # superseded
+
+    def padded_logits(self, indices: Array, values: Array, links: Any) -> Array:  # superseded
+        keys = links and Keys.of(links.keys, None, None, links.offsets)
+        return self.checked(self.call(values, keys, 0, indices, None))
+
+    def checked(self, answer: Array | int) -> Array:
+        if isinstance(answer, int):
+            raise RkdError(layout.FAILURES[answer].format(features=self._features))
+        return answer
+
+
+class _Handle(np.ndarray[Any, Any]):
+    """A `layout.HANDLE`, with all that its addresses point to."""
+
+    kept: tuple[Any, ...]
+
+
+class _Splitter:
+    """Runs a request on as many threads as the time of earlier rows says are worth waking."""
+
+    def __init__(self, kernel: Callable[..., int], plan: int, threads: int) -> None:
+        self._kernel, self._plan, self._threads = kernel, plan, threads
         self._row_seconds = 1e-7
 
-    def logits(self, x: Any, links: Array) -> Array:
-        """`x` is anything that `as_rows` takes; float32 rows, dense or CSR, are used in place."""
-        if type(x) is np.ndarray:
-            if x.dtype is FLOAT32 and x.ndim == 2:
-                rows = len(x)
-                out = np.empty((rows, self._classes), FLOAT32)
-                if rows <= self._serial_rows:
-                    status = forward.dense_entry()(self._plan, x, links, 0, out)
-                else:
-                    status = self._in_parallel(x, links, out)
-                return self._recover(status, x, links) if status else out
-        elif getattr(x, "format", None) == "csr":
-            shape, indptr, indices, values = x.shape, x.indptr, x.indices, x.data
-            plain = values.dtype is FLOAT32 and indices.dtype is indptr.dtype is _INT32
-            if plain and len(shape) == 2 and shape[1] == self._features:
-                out = np.empty((shape[0], self._classes), FLOAT32)
-                if shape[0] <= self._serial_rows:
-                    status = forward.sparse_entry()(
-                        self._plan, indptr, indices, values, links, 0, out
-                    )
-                else:
-                    status = self._in_parallel(x, links, out)
-                return self._recover(status, x, links) if status else out
-        return self.logits(as_rows(x, self._features), links)
-
-    def padded_logits(self, indices: Array, values: Array, links: Array) -> Array:
-        """Sparse rows in the wire form: int32 `indices` and float32 `values`, both `[rows, K]`."""
-        out = np.empty((len(values), self._classes), FLOAT32)
-        csr = unpadded(indices, values)
-        status = forward.sparse_entry()(self._plan, csr[2], csr[1], csr[0], links, 0, out)
-        if status == forward.UNSORTED:
-            import scipy.sparse as sp
-
-            return self.logits(sp.csr_array(csr, (len(out), self._features)), links)
-        if status:
-            raise self._failure(status)
-        return out
-
-    def _failure(self, status: int) -> RkdError:
-        return RkdError(_FAILURES[status].format(features=self._features))
-
-    def _recover(self, status: int, x: Array | Csr, links: Array) -> Array:
-        if status in _FAILURES:
-            raise self._failure(status)
-        x = as_rows(x, self._features)
-        if status == forward.UNSORTED:
-            x = x.copy()
-            x.sum_duplicates()
-        return self.logits(x, links)
-
-    def _in_parallel(self, x: Array | Csr, links: Array, out: Array) -> int:
-        """Use as many threads as the time that earlier rows took says are worth waking."""
-        rows, sparse = len(out), is_sparse(x)
-        entry = forward.sparse_entry() if sparse else forward.dense_entry()
-
+    def __call__(self, request: int) -> int:
         def run(start: int, stop: int) -> int:
-            part = (x.indptr[start : stop + 1], x.indices, x.data) if sparse else (x[start:stop],)  # type: ignore[union-attr]
             began = perf_counter()
-            status: int = entry(self._plan, *part, links, start, out[start:stop])
+            status = self._kernel(self._plan, request, start, stop)
             self._row_seconds = (perf_counter() - began) / (stop - start)
             return status
 
+        rows = ctypes.c_int64.from_address(request).value  # a request's first field
         shares = int(rows * self._row_seconds / _THREAD_SECONDS)
-        threads = min(self._threads, shares, rows // 24)
+        threads = min(self._threads, shares, rows // _FEWEST_PART_ROWS)
         if threads < 2:
             return run(0, rows)
         parts = threads * min(max(shares // (4 * threads), 1), 8)
-        return in_parts(run, rows, threads, max(24, -(-rows // parts)))
+        return in_parts(run, rows, threads, max(_FEWEST_PART_ROWS, -(-rows // parts)))

@@ -4,20 +4,24 @@ from typing import Any
 
 import numpy as np
 
-from rkd.base.arrays import Matrix, is_sparse
+from rkd.base.arrays import Array, Csr, Matrix, is_sparse
 from rkd.base.errors import RkdError
 
-NOT_FINITE = "The features hold NaN or infinity, or a number too large for a 32-bit float."
-BAD_INDEX = "A sparse index is out of range: this student has {features} features."
+from . import layout
+
+NOT_FINITE, BAD_INDEX = layout.FAILURES[layout.NOT_FINITE], layout.FAILURES[layout.BAD_INDEX]
 _INT32_MAX = 2**31 - 1
 
 
 def as_rows(x: Any, num_features: int) -> Matrix:
-    """A C-ordered array, or CSR with int32 indices, `[rows, num_features]`. One row may be 1-D."""
+    """A C-ordered float32 array, or CSR, `[rows, num_features]`. One row may be 1-D."""
     sparse = is_sparse(x)
-    if isinstance(x, np.ma.MaskedArray):
-        x = np.ma.filled(x.astype(np.float32), np.nan)
-    x = x if sparse else np.asarray(x)
+    if hasattr(x, "filled"):  # a masked array
+        x = x.astype(np.float32).filled(np.nan)
+    try:
+        x = x if sparse else np.asarray(x)
+    except ValueError:
+        raise RkdError(f"Expected rows that each have {num_features} numbers.") from None
     if x.ndim == 1:
         x = x.reshape(1, x.shape[0])
     if x.ndim != 2 or x.dtype.kind not in "biuf":
@@ -27,16 +31,26 @@ def as_rows(x: Any, num_features: int) -> Matrix:
         )
     if x.shape[1] != num_features:
         raise RkdError(f"Got {x.shape[1]} features; this student expects {num_features}.")
-    with np.errstate(over="ignore"):
-        if not sparse:
-            return np.ascontiguousarray(x, np.float32).view(np.float32)
-        x = x.tocsr()
-        rows = object.__new__(type(x))  # a shallow copy, without SciPy's slow format checks
-        vars(rows).update(vars(x))
-        rows.data = np.ascontiguousarray(x.data, np.float32).view(np.float32)
+    if not sparse:
+        return _floats(x)
+    x = x.tocsr()
+    if len(x.indptr) != x.shape[0] + 1:
+        raise RkdError(layout.FAILURES[layout.BAD_OFFSETS])
+    return x if x.dtype == np.float32 else type(x)((_floats(x.data), x.indices, x.indptr), x.shape)
+
+
+def csr_parts(x: Csr) -> tuple[Array, Array, Array]:
+    """float32 values, and int32 indices and indptr."""
     # Clipping keeps an index that is out of range so, where a bare cast would wrap it.
-    rows.indices, rows.indptr = (
-        (part if part.itemsize == 4 else part.clip(-1, _INT32_MAX)).astype(np.int32, order="C")
-        for part in (x.indices, x.indptr)
+    indices, indptr = (
+        np.ascontiguousarray(a if a.itemsize == 4 else a.clip(-1, _INT32_MAX), np.int32).view("i4")
+        for a in (x.indices, x.indptr)
     )
-    return rows
+    return _floats(x.data), indices, indptr
+
+
+def _floats(x: Array) -> Array:
+    if x.dtype != np.float32:
+        with np.errstate(over="ignore"):
+            x = x.astype(np.float32, order="C")
+    return np.ascontiguousarray(x).view(np.float32)

@@ -1,106 +1,148 @@
-"""A network packed for the kernels: aligned buffers, and a table of their addresses and sizes."""
+"""A network packed for the kernels, as one block of bytes. `layout` describes its records."""
 
 import numpy as np
 
 from rkd.base.arrays import Array
+from rkd.student.head import Classes, Head, Labels, Regression
 from rkd.student.network import Network
+from rkd.student.operations import Bins, Pool
+from rkd.student.scaling import Scaling
 
-from .simd import LANES, PANEL
-
-# The table's first row describes the network.
-(
-    LAYERS,
-    FEATURES,
-    CLASSES,
-    WIDEST,
-    POSITIONS,
-    GAIN,
-    CENTER,
-    SCALE,
-    CENTRED,
-    CENTRED_COUNT,
-    SLOTS,
-    LOGGED,
-    LOGGED_COUNT,
-    BUCKETS,
-    STARTS,
-    KEYS,
-    VECTORS,
-    VECTOR_WIDTH,
-    ROW_LENGTH,
-) = range(19)
-# Each later row describes a layer.
-INPUTS, OUTPUTS, BIAS, ROWS, HALVED, DENSE_FROM, PANEL_STARTS, PANEL_INPUTS, BLOCKS = range(9)
+from . import layout
+from .block import Block, Record
+from .checks import check_network
 
 _MOST_DENSE_INPUTS = 16_384
-# Costs in cycles, fitted on AVX2: they choose between two kernels that give the same answer.
+# Costs in cycles: they choose between two kernels that give the same answer.
 _LISTING_AN_INPUT, _PANEL_IN_BATCH = 4.0, 1.0
 _PANEL_IN_ROW = {True: 2.0, False: 2.8}
 """With halved weights or not."""
-_SET_BITS = np.argsort(1 - (np.arange(256)[:, None] >> np.arange(8) & 1), kind="stable")
+_WHOLE_ROWS_FROM = 0.25
+"""The share of features that count even when 0, from which scaling whole rows is quicker."""
 
 
-class Plan:
-    """Owns the buffers; the kernels see only `address`."""
-
-    def __init__(self, network: Network) -> None:
-        self._buffers: list[Array] = []
-        table = np.zeros((1 + len(network.layers), ROW_LENGTH), np.int64)
-        head, inputs = table[0], network.widths[:-1]
-        for row, layer, count in zip(table[1:], network.layers, inputs, strict=True):
-            self._pack_layer(row, _pad(layer.weight), _pad(layer.bias), count)
-        head[[LAYERS, FEATURES, CLASSES]] = len(inputs), inputs[0], network.head.width
-        head[WIDEST] = table[1:, OUTPUTS].max()
-        head[POSITIONS] = self._keep(_SET_BITS, np.uint8)
-        if scaling := network.scaling:
-            centred, logged = np.flatnonzero(scaling.center), np.flatnonzero(scaling.gain)
-            slots = np.full(inputs[0], -1)
-            slots[centred] = np.arange(len(centred))
-            head[[GAIN, CENTER, SCALE]] = [
-                self._keep(a, np.float32) for a in vars(scaling).values()
-            ]
-            head[[CENTRED, SLOTS, LOGGED]] = [
-                self._keep(a, np.int32) for a in (centred, slots, logged)
-            ]
-            head[[CENTRED_COUNT, LOGGED_COUNT]] = len(centred), len(logged)
-        if pool := network.pool:
-            nodes = pool.store.merged()
-            head[[BUCKETS, VECTOR_WIDTH]] = nodes.buckets, pool.store.width
-            head[STARTS] = self._keep(nodes.starts, np.int32)
-            head[KEYS] = self._keep(nodes.keys, np.int64)
-            head[VECTORS] = self._keep(nodes.vectors, np.float32)
-        self.address = self._keep(table, np.int64)
-
-    def _keep(self, array: Array, dtype: type[np.generic]) -> int:
-        """Copy to a cache-line boundary and return the address."""
-        size = array.size * np.dtype(dtype).itemsize
-        buffer = np.empty(size + 64, np.uint8)
-        skip = -buffer.ctypes.data % 64
-        buffer[skip : skip + size].view(dtype).reshape(array.shape)[...] = array
-        self._buffers.append(buffer)
-        return buffer.ctypes.data + skip
-
-    def _pack_layer(self, row: Array, weight: Array, bias: Array, inputs: int) -> None:
-        # Spare rows: after an overflow, the scan lists the NaNs in a hidden row's padding.
-        weight = np.pad(weight, ((0, 8), (0, 0)))
-        bits = weight.view(np.uint32).reshape(len(weight), -1, 2, LANES)
-        halved = not (bits & 0xFFFF).any()
-        row[[INPUTS, OUTPUTS, HALVED]] = inputs, len(bias), halved
-        row[BIAS] = self._keep(bias, np.float32)
-        row[ROWS] = self._keep(bits[:, :, 0] >> 16 | bits[:, :, 1] if halved else bits, np.uint32)
-        row[DENSE_FROM] = inputs + 1
-        if inputs <= _MOST_DENSE_INPUTS:
-            # For batches: panel by panel, leaving out the blocks that pruning emptied.
-            blocks = weight[:inputs].reshape(inputs, -1, PANEL).transpose(1, 0, 2)
-            used = blocks.any(axis=2)
-            row[PANEL_STARTS] = self._keep(np.r_[0, used.sum(axis=1).cumsum()], np.int64)
-            row[PANEL_INPUTS] = self._keep(np.nonzero(used)[1], np.int32)
-            row[BLOCKS] = self._keep(blocks[used], np.float32)
-            per_input = _LISTING_AN_INPUT + len(blocks) * _PANEL_IN_ROW[halved]
-            row[DENSE_FROM] = used.sum() * _PANEL_IN_BATCH / per_input
+def packed(network: Network, lanes: int = layout.LANES) -> Array:
+    """uint8, at a 64-byte boundary. The node store is not in it."""
+    check_network(network)
+    block, layers = Block(), network.layers
+    plan, weights = block.record(layout.PLAN), {type(o): w for o, w in network.first_weights()}
+    records = block.records(layout.LAYER, len(layers))
+    first = layers[0].weight[: network.num_features]
+    for record, layer in zip(records, layers, strict=True):
+        _layer(record, first if record is records[0] else layer.weight, layer.bias, lanes)
+    widest = max(record["outputs"] for record in records)
+    lists = [network.num_features, widest]
+    if network.scaling or network.bins:
+        _preparation(plan, network, weights.get(Bins), lanes)
+        lists.append(network.bins.width if network.bins else 0)
+    if network.pool:
+        pool = _pool(block.record(layout.POOL), network, weights[Pool], lanes)
+        lists.append(pool["relations"] * pool["relation_width"])
+        plan.set(pool=pool)
+    _head(plan, network.head)
+    set_bits = np.argsort(1 - (np.arange(256)[:, None] >> np.arange(8) & 1), kind="stable")
+    plan.set(lanes=lanes, features=network.num_features, width=network.head.width, widest=widest)
+    plan.set(layers=records[0], layer_count=len(layers), longest_list=max(lists))
+    plan.set(set_bits=set_bits.astype(np.uint8))
+    plan.set(size=block.size)
+    return block.joined()
 
 
-def _pad(array: Array) -> Array:
-    padded = np.zeros((*array.shape[:-1], array.shape[-1] + -array.shape[-1] % PANEL), np.float32)
-    padded[..., : array.shape[-1]] = array
-    return padded
+def _rounded_up(count: int, step: int) -> int:
+    return count + -count % step
+
+
+def _layer(record: Record, weight: Array, bias: Array | None, lanes: int) -> Record:
+    (inputs, outputs), panel = weight.shape, 2 * lanes
+    # Spare rows: after an overflow, the scan lists the NaNs in a hidden row's padding.
+    padded = np.zeros((_rounded_up(inputs, lanes), _rounded_up(outputs, panel)), np.float32)
+    padded[:inputs, :outputs] = weight
+    bits = padded.view(np.uint32).reshape(len(padded), -1, 2, lanes)
+    halved = not (bits & 0xFFFF).any()
+    record.set(inputs=inputs, outputs=padded.shape[1], halved=halved, dense_from=inputs + 1)
+    record.set(rows=bits[:, :, 0] >> 16 | bits[:, :, 1] if halved else bits)
+    if bias is not None:
+        record.set(bias=np.pad(bias.astype(np.float32), (0, -outputs % panel)))
+    if inputs <= _MOST_DENSE_INPUTS:
+        # For batches: panel by panel, leaving out the blocks that pruning emptied.
+        blocks = padded[:inputs].reshape(inputs, padded.shape[1] // panel, panel).transpose(1, 0, 2)
+        used = blocks.any(axis=2)
+        per_input = _LISTING_AN_INPUT + len(blocks) * _PANEL_IN_ROW[halved]
+        record.set(
+            panel_starts=np.r_[0, used.sum(axis=1).cumsum()].astype(np.int64),
+            panel_inputs=np.nonzero(used)[1].astype(np.int32),
+            blocks=blocks[used],
+            dense_from=int(used.sum() * _PANEL_IN_BATCH / per_input),
+        )
+    return record
+
+
+def _preparation(plan: Record, network: Network, bin_weight: Array | None, lanes: int) -> None:
+    features, bins, block = network.num_features, network.bins, plan.block
+    scaling = network.scaling or Scaling(np.zeros(features), np.zeros(features), np.ones(features))
+    counted = scaling.center != 0
+    if bins:
+        counted[bins.features] = True
+    fixed, slots = np.flatnonzero(counted), np.where(counted, counted.cumsum() - 1, -1)
+    whole = len(fixed) > _WHOLE_ROWS_FROM * features
+    record = block.record(layout.SCALING).set(
+        **{name: array.astype(np.float32) for name, array in vars(scaling).items()},
+        logged=bool(scaling.gain.any()),
+        fixed=fixed.astype(np.int32),
+        fixed_count=len(fixed),
+        slots=slots.astype(np.int32),
+    )
+    plan.set(scaling=record, preparation=layout.WHOLE_ROWS if whole else layout.NONZEROS)
+    if bins and bin_weight is not None and len(bins.features):
+        record = block.record(layout.BINS).set(
+            count=len(bins.features),
+            places=(bins.features if whole else slots[bins.features]).astype(np.int32),
+            starts=bins.starts.astype(np.int32),
+            knots=bins.knots.astype(np.float32),
+            layer=_layer(block.record(layout.LAYER), bin_weight, None, lanes),
+        )
+        plan.set(bins=record)
+
+
+def _pool(record: Record, network: Network, weight: Array, lanes: int) -> Record:
+    pool = network.pool
+    assert pool is not None
+    width, count = pool.store.width, len(pool.relations)
+    maxima_at = _rounded_up(width, lanes)
+    totals_at = maxima_at + _rounded_up(pool.maxed, lanes)
+    # The totals are the neighbours' count, their weight, and the weight of the labelled ones.
+    places = [*range(width - 1), totals_at + 2 if pool.labels else width - 1]
+    places += [*range(maxima_at, maxima_at + pool.maxed), *[totals_at, totals_at + 1] * pool.counts]
+    spread = np.zeros((count, totals_at + lanes, weight.shape[1]), np.float32)
+    spread[:, places] = weight.reshape(count, len(places), -1)
+    names = [relation.name for relation in pool.relations]
+    links = network.encoding.links if network.encoding else []
+    return record.set(
+        relations=count,
+        units=np.array([relation.weight_unit or 0 for relation in pool.relations], np.float64),
+        width=width,
+        plain=width - pool.labels - bool(pool.labels),
+        labels=pool.labels,
+        maxed=pool.maxed,
+        counts=pool.counts,
+        maxima_at=maxima_at,
+        totals_at=totals_at,
+        relation_width=totals_at + lanes,
+        layer=_layer(record.block.record(layout.LAYER), np.concatenate(spread), None, lanes),
+        link_count=len(links),
+        link_relations=np.array([names.index(link.name) for link in links], np.int32),
+        shrinkage=pool.shrinkage,
+    )
+
+
+def _head(plan: Record, head: Head) -> None:
+    if isinstance(head, Regression):
+        plan.set(head=layout.REGRESSION, center=head.center, scale=head.scale)
+    elif isinstance(head, Labels):
+        thresholds = np.full(head.width, head.thresholds or 0.5, np.float32)
+        plan.set(head=layout.MULTILABEL, thresholds=thresholds)
+    elif isinstance(head, Classes) and head.threshold is not None and head.positive is not None:
+        thresholds = np.array([head.threshold], np.float32)
+        plan.set(head=layout.THRESHOLD, positive=head.positive, thresholds=thresholds)
+    else:
+        plan.set(head=layout.LIKELIEST)

@@ -2,54 +2,109 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rkd.base.arrays import Array, softmax
+from rkd.base.arrays import Array, Matrix, is_sparse
 from rkd.base.errors import RkdError
+from rkd.student.head import Head, Labels, Regression
+from rkd.student.plain_cells import UnusualCell
+
+from .feature_rows import as_rows
+from .neighbor_lists import parsed_neighbors, with_links
 
 if TYPE_CHECKING:
     from rkd.student.encoding import Encoding
-    from rkd.student.head import Head
+    from rkd.student.neighbors import Neighbors, Relation
 
 
 class Predictor:
-    """`x` is raw rows: NumPy, SciPy sparse, or a data frame with the training table's columns.
+    """`x` is raw rows: a dict, a list of dicts, a data frame, or a NumPy or SciPy matrix.
 
-    `neighbors`, for a context student, is each row's list of neighbour ids.
+    `neighbors`, for a context student, has each row's list of ids or `(id, weight)` tuples, or its
+    dict of such lists by relation.
     """
 
-    def __init__(self, head: Head, num_features: int, encoding: Encoding | None) -> None:
+    def __init__(
+        self,
+        head: Head,
+        num_features: int,
+        encoding: Encoding | None,
+        relations: Sequence[Relation] = (),
+    ) -> None:
         self.head = head
         self.classes = classes = getattr(head, "names", [])
         self.num_features = num_features
         self.encoding = encoding
+        self.relations = tuple(relations)
         self._labels = np.array(
             classes, object if classes and isinstance(classes[0], str) else np.int64
         )
 
     def logits(self, x: Any, neighbors: Any = None) -> Array:
-        """float32 `[rows, classes]`."""
+        """float32 `[rows, outputs]`: the last layer's outputs."""
         raise NotImplementedError
 
     def predict_proba(self, x: Any, neighbors: Any = None) -> Array:
         """Calibrated probabilities, `[rows, classes]`, in the order of `classes`."""
-        return softmax(self.logits(x, neighbors))
+        self._check_probabilities()
+        return self.head.transform(self.logits(x, neighbors))
 
-    def predict(self, x: Any, neighbors: Any = None) -> Array:
-        """The likeliest of `classes` for each row."""
-        labels: Array = self._labels[self.logits(x, neighbors).argmax(1)]
-        return labels
+    def predict(self, x: Any, neighbors: Any = None) -> Any:
+        """For each row: its class, its list of labels, or its predicted number."""
+        return self.named(self.head.decide(self.head.transform(self.logits(x, neighbors))))
 
-    def _encoded(self, x: Any) -> Any:
-        """Tables become feature rows; anything else passes through."""
-        if not isinstance(x, dict) and not hasattr(x, "columns"):
-            return x
-        from rkd.data.tables.encode import encode_frame
+    def named(self, decided: Array) -> Any:
+        """What `predict` gives, from what `Head.decide` gives."""
+        if isinstance(self.head, Regression):
+            return decided
+        if isinstance(self.head, Labels):
+            return [list(compress(self.classes, row)) for row in decided.tolist()]
+        return self._labels[decided]
 
-        return encode_frame(x, self.encoding, self.num_features)
+    def parsed(self, x: Any, neighbors: Any = None) -> tuple[Matrix, Neighbors | None]:
+        """The checked features and the neighbours, links included, of anything that a user passes.
+
+        This is the reference: it takes every form, and says what is wrong with any other.
+        """
+        link_keys = None
+        if is_table(x):
+            x, link_keys = self._encoded(x)
+        x = as_rows(x, self.num_features)
+        if neighbors is not None:
+            if not self.relations:
+                raise self._takes_no_neighbors()
+            neighbors = parsed_neighbors(neighbors, x.shape[0], self.relations, self.encoding)
+        if link_keys is not None and link_keys.shape[1] and self.encoding and self.relations:
+            neighbors = with_links(neighbors, link_keys, self.relations, self.encoding)
+        return x, neighbors
+
+    def _encoded(self, x: Any) -> tuple[Matrix, Array]:
+        rows = [x] if isinstance(x, Mapping) else x
+        if self.encoding and isinstance(rows, list) and all(isinstance(r, Mapping) for r in rows):
+            with suppress(UnusualCell):
+                return self.encoding.encode(rows)
+        from rkd.data.tables.encode import encode_rows
+
+        return encode_rows(x, self.encoding, self.num_features)
+
+    def _check_probabilities(self) -> None:
+        if isinstance(self.head, Regression):
+            raise RkdError("This student predicts a number, not probabilities: call predict.")
 
     @staticmethod
     def _takes_no_neighbors() -> RkdError:
         return RkdError("This student takes no neighbours; distil one with --student context.")
+
+
+def is_table(x: Any) -> bool:
+    """Whether its values go by column name, and not by position."""
+    if isinstance(x, list | tuple):
+        return len(x) > 0 and isinstance(x[0], Mapping)
+    if isinstance(x, np.ndarray) or is_sparse(x):
+        return False
+    return any(hasattr(type(x), name) for name in ("keys", "columns", "column_names"))

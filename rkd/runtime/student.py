@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from rkd.base.arrays import Array, Matrix
+from rkd.base.arrays import Array, Matrix, is_sparse
 from rkd.base.errors import RkdError
 from rkd.base.files import atomic_folder, check_replaceable
 from rkd.student import saved_format, saved_network
+from rkd.student.head import Classes, Regression
 from rkd.student.keys import node_keys
 from rkd.student.neighbors import Neighbors
 from rkd.student.network import Network
 
 from .cpu import Native
-from .links import NO_LINKS, links_of, links_of_keys
+from .layout import LABELS, LOGITS, OUTPUTS
 from .predictor import Predictor
 
 
@@ -34,28 +35,50 @@ class Student(Predictor):
         *,
         threads: int | None = None,
     ) -> None:
-        super().__init__(network.head, network.num_features, network.encoding)
+        relations = network.pool.relations if network.pool else ()
+        super().__init__(network.head, network.num_features, network.encoding, relations)
         self.network = network
         self.profile = profile or {}
         self.threads = threads
         self.report: dict[str, Any] | None = None
         """The run's report, on a student that `distill` has just returned."""
         self.runtime = Native(network, threads)
+        self._regression, self._one_class = (
+            isinstance(self.head, Regression),
+            isinstance(self.head, Classes),
+        )
 
     def logits(self, x: Any, neighbors: Any = None) -> Array:
-        if type(x) is not np.ndarray:
-            x = self._encoded(x)
-        if neighbors is None:
-            return self.runtime.logits(x, NO_LINKS)
-        if self.network.pool is None:
-            raise self._takes_no_neighbors()
-        shape = x.shape if hasattr(x, "shape") else np.shape(x)
-        return self.runtime.logits(x, links_of(neighbors, shape[0] if len(shape) > 1 else 1))
+        answer: Array = self.runtime.call(x, neighbors, LOGITS)
+        return answer if type(answer) is not int else self._helped(x, neighbors, LOGITS)
+
+    def predict_proba(self, x: Any, neighbors: Any = None) -> Array:
+        if self._regression:
+            self._check_probabilities()
+        answer: Array = self.runtime.call(x, neighbors, OUTPUTS)
+        return answer if type(answer) is not int else self._helped(x, neighbors, OUTPUTS)
+
+    def predict(self, x: Any, neighbors: Any = None) -> Any:
+        answer = self.runtime.call(x, neighbors, LABELS)
+        if type(answer) is int:
+            answer = self._helped(x, neighbors, LABELS)
+        return self._labels[answer] if self._one_class else self.named(answer)
+
+    def _helped(self, x: Any, neighbors: Any, wanted: int) -> Array:
+        """For what the kernel did not take as it came, and to say what is wrong."""
+        if is_sparse(x) and x.format == "csr" and x.shape == (len(x.indptr) - 1, self.num_features):
+            answer: Array = self.runtime.call(x.data, neighbors, wanted, x.indices, x.indptr)
+            if type(answer) is not int:
+                return answer
+        return self.runtime.run(*self.parsed(x, neighbors), wanted)
 
     def logits_with(self, x: Matrix, neighbors: Neighbors | None) -> Array:
         """`logits` for callers inside rkd, who hold feature rows and keys already."""
-        links = links_of_keys(neighbors.offsets, neighbors.keys) if neighbors else NO_LINKS
-        return self.runtime.logits(x, links)
+        return self.runtime.run(x, neighbors)
+
+    def warm_up(self) -> None:
+        """Compile or load all the machine code now, so that no later call waits for it."""
+        self.runtime.run(np.zeros((1, self.num_features), np.float32), None)
 
     def add_nodes(self, ids: Any, x: Any, neighbors: Any = None) -> Student:
         """A copy of this context student that also knows these nodes, by its own predictions."""

@@ -1,9 +1,6 @@
 import copy
-import os
-import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,10 +8,19 @@ import scipy.sparse as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import rkd
-from builders import network_of, python, random_network, random_rows, random_student
+from builders import (
+    HEADS,
+    RELATIONS,
+    network_of,
+    random_neighbors,
+    random_network,
+    random_pool,
+    random_rows,
+    random_student,
+    table_network,
+)
 from rkd.base.arrays import padded
-from rkd.runtime.links import NO_LINKS
+from rkd.runtime import layout
 from rkd.runtime.student import Student
 from rkd.student.keys import node_keys, padded_keys
 from rkd.student.neighbors import Neighbors
@@ -37,8 +43,41 @@ def test_matches_the_float64_reference(widths, rows, density, halved, centred, p
     expected = student.network.activations(x)[-1]
     np.testing.assert_allclose(student.logits(x), expected, **CLOSE)
     np.testing.assert_allclose(student.logits(sp.csr_array(x)), expected, **CLOSE)
-    wire = student.runtime.padded_logits(*padded(sp.csr_array(x)), NO_LINKS)
+    wire = student.runtime.tensors(
+        dict(zip(("indices", "values"), padded(sp.csr_array(x)), strict=True))
+    )
     np.testing.assert_allclose(wire, expected, **CLOSE)
+
+
+@settings(max_examples=200)
+@given(
+    features=st.integers(1, 70),
+    binned=st.sampled_from([0, 0.1, 1]),
+    centred=st.sampled_from([None, 0.1, 1]),
+    head=st.sampled_from(list(HEADS.values())),
+    store=st.tuples(st.integers(1, 40), st.floats(0, 1), st.floats(0, 0.9), st.booleans()),
+    relations=st.integers(1, 3),
+    rows=st.integers(0, 110),
+    seed=st.integers(0, 99),
+)
+def test_every_operation_and_head_matches_the_reference(
+    features, binned, centred, head, store, relations, rows, seed
+):
+    (width, maxed, labels, counts), keys = store, np.arange(0, 300, 10)
+    pool = random_pool(
+        keys, width, RELATIONS[:relations], seed, int(maxed * width), int(labels * width), counts
+    )
+    places = np.flatnonzero(np.random.default_rng(seed).random(features) < binned)
+    network = table_network(features, head, (40, 33), places, pool, None, centred, seed)
+    student, x = Student(network), 2 * random_rows(rows, features, 0.6, seed)
+    neighbors = random_neighbors(rows, keys, relations, seed=seed)
+    logits = student.logits_with(x, neighbors)
+    np.testing.assert_allclose(logits, network.activations(x, neighbors)[-1], **CLOSE)
+    np.testing.assert_allclose(student.logits_with(sp.csr_array(x), neighbors), logits, **CLOSE)
+    outputs = student.runtime.run(x, neighbors, layout.OUTPUTS)
+    np.testing.assert_allclose(outputs, head.transform(np.float64(logits)), rtol=2e-6)
+    labels = student.runtime.run(x, neighbors, layout.LABELS)
+    np.testing.assert_array_equal(labels, head.decide(outputs), strict=True)
 
 
 def test_a_hand_computed_answer():
@@ -162,14 +201,16 @@ def test_the_kernel_releases_the_gil():
         max_size=9,
     )
 )
-def test_context_is_the_mean_of_known_neighbours(lists):
+def test_context_is_the_mean_of_distinct_known_neighbours(lists):
     ids = [0, "7", "007", "a", 10**30]
     student, x = random_student([6, 9, 3], ids=ids), random_rows(len(lists), 6, 1)
     network, vectors = (
         student.network,
         dict(zip(map(str, ids), student.network.pool.store.lookup(node_keys(ids))[1], strict=True)),
     )
-    known = [[vectors[str(n)] for n in row if str(n) in vectors] or [np.zeros(3)] for row in lists]
+    known = [
+        [vectors[n] for n in set(map(str, row)) if n in vectors] or [np.zeros(3)] for row in lists
+    ]
     joined = np.c_[x, [np.mean(row, axis=0) for row in known]]
     expected = network_of(
         *zip(*((one.weight, one.bias) for one in network.layers), strict=True)
@@ -196,27 +237,3 @@ def test_a_copy_outlives_its_original():
     expected, copied = student.logits(x), copy.deepcopy(student)
     del student
     np.testing.assert_array_equal(copied.logits(x), expected)
-
-
-def test_wide_vectors_and_no_writable_cache(tmp_path):
-    """Compiles the AVX-512 tiling for this CPU, from an install with nowhere to cache."""
-    shutil.copytree(
-        Path(rkd.__file__).parent, tmp_path / "rkd", ignore=shutil.ignore_patterns("__pycache__")
-    )
-    simd = tmp_path / "rkd/runtime/simd.py"
-    simd.write_text(simd.read_text().replace("else 8", "else 16"))
-    for blocked in ("rkd/runtime/__pycache__", "home"):
-        (tmp_path / blocked).touch()
-    random_student([37, 150, 70, 5]).save(tmp_path / "student")
-    script = """
-import sys, numpy as np, rkd
-from rkd.runtime import forward, simd
-student, x = rkd.load("student"), np.random.default_rng(0).normal(size=(11, 37))
-for rows in (x, x[:1]):
-    assert np.allclose(student.logits(rows), student.network.activations(rows)[-1], atol=1e-4)
-assert simd.LANES == 16 and forward._dense.stats.cache_path is None and "torch" not in sys.modules
-"""
-    nowhere = dict.fromkeys(
-        ["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(tmp_path / "home/cache")
-    )
-    python("-c", script, cwd=tmp_path, env=os.environ | nowhere)

@@ -1,0 +1,72 @@
+"""What the kernels take on trust about a network, beyond the shapes of its layers."""
+
+import math
+
+import numpy as np
+
+from rkd.base.arrays import Array
+from rkd.student.head import Classes, Head, Labels, Regression
+from rkd.student.network import Network
+from rkd.student.operations import Bins, Pool
+
+
+def check_network(network: Network) -> None:
+    """Raises ValueError, with a clause saying why."""
+    features = network.num_features
+    for layer in network.layers:
+        _require(layer.bias.ndim == 1 and layer.bias.size > 0, "a layer's bias is not a vector")
+    if network.scaling:
+        fits = all(_finite(array, features) for array in vars(network.scaling).values())
+        _require(
+            fits and (network.scaling.gain >= 0).all(), "its scaling does not fit its features"
+        )
+    if network.bins:
+        _require(_bins_fit(network.bins, features), "its bins do not fit its features and knots")
+    if network.pool:
+        _require(_pool_fits(network.pool), "its pool does not fit its node store")
+    _require(_head_fits(network.head), "its head's thresholds or scale do not fit its outputs")
+
+
+def _require(condition: object, otherwise: str) -> None:
+    if not condition:
+        raise ValueError(otherwise)
+
+
+def _finite(array: Array, count: int) -> bool:
+    return array.shape == (count,) and array.dtype.kind == "f" and bool(np.isfinite(array).all())
+
+
+def _bins_fit(bins: Bins, features: int) -> bool:
+    places, starts, knots = bins.features, bins.starts, bins.knots
+    if not (places.dtype.kind == starts.dtype.kind == "i" and places.ndim == 1):
+        return False
+    return bool(
+        starts.shape == (len(places) + 1,)
+        and ((places >= 0) & (places < features)).all()
+        and starts[0] == 0
+        and (np.diff(starts.astype(np.int64)) >= 2).all()
+        and _finite(knots, starts[-1])
+        and (np.delete(np.diff(knots.astype(np.float32)), starts[1:-1] - 1) > 0).all()
+    )
+
+
+def _pool_fits(pool: Pool) -> bool:
+    units = [relation.weight_unit for relation in pool.relations]
+    return (
+        len(units) > 0
+        and all(unit is None or 0 < unit < math.inf for unit in units)
+        and pool.counts in (False, True)
+        and 0 <= pool.labels < pool.store.width
+        and 0 <= pool.maxed <= pool.store.width
+        and (not pool.labels or 0 < pool.shrinkage < math.inf)
+    )
+
+
+def _head_fits(head: Head) -> bool:
+    if isinstance(head, Regression):
+        return math.isfinite(head.center) and math.isfinite(head.scale)
+    if isinstance(head, Labels):
+        return head.thresholds is None or len(head.thresholds) == head.width
+    if isinstance(head, Classes) and head.threshold is not None and head.positive is not None:
+        return head.width == 2 and head.positive in (0, 1)
+    return isinstance(head, Classes)

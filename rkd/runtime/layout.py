@@ -1,0 +1,113 @@
+"""The records that Python and the kernels share, and what a kernel's status means.
+
+A plan is a network packed into one block of bytes. Its records locate their arrays by offsets from
+the record itself, so the block works at any 64-byte boundary. Other records hold addresses.
+"""
+
+import os
+from typing import Any
+
+import numpy as np
+from llvmlite import binding
+
+# Numba's own two variables choose another CPU than this one.
+CPU_NAME = os.environ.get("NUMBA_CPU_NAME") or binding.get_host_cpu_name()
+CPU_FEATURES = os.environ.get(
+    "NUMBA_CPU_FEATURES", "" if CPU_NAME == "generic" else binding.get_host_cpu_features().flatten()
+)
+LANES = 16 if "+avx512f" in CPU_FEATURES or CPU_NAME == "x86-64-v4" else 8
+"""The floats in a vector. A plan runs only on kernels that were built for its own number."""
+
+
+def record(integers: str, reals: str = "") -> np.dtype[Any]:
+    """A struct of int64 and then float64 fields, from their names."""
+    fields = [(name, "i8") for name in integers.split()] + [(name, "f8") for name in reals.split()]
+    return np.dtype(fields, align=True)
+
+
+PLAN = record(
+    "size lanes features width widest longest_list layers layer_count set_bits"
+    " preparation scaling bins pool encoding head positive thresholds",
+    "center scale",
+)
+"""`width` counts the outputs. `scaling`, `bins`, `pool` and `encoding` are records, or 0."""
+AS_GIVEN, WHOLE_ROWS, NONZEROS = range(3)
+"""A plan's `preparation`: what must be scaled and binned before the first layer."""
+LIKELIEST, THRESHOLD, MULTILABEL, REGRESSION = range(4)
+"""A plan's `head`."""
+
+LAYER = record("inputs outputs bias rows halved dense_from panel_starts panel_inputs blocks")
+"""`rows` holds the weights input by input, and `blocks` again, a panel of outputs at a time."""
+SCALING = record("gain center scale logged fixed fixed_count slots")
+"""`fixed` lists the features that count even when 0, and `slots` gives each one's place there."""
+BINS = record("count places starts knots layer")
+"""`places` locates each binned feature: in a whole row, or else in the scaling's `fixed`."""
+POOL = record(
+    "relations units width plain labels maxed counts maxima_at totals_at relation_width layer"
+    " link_count link_relations",
+    "shrinkage",
+)
+"""A relation's inputs are its sums, maxima and totals, each padded to whole vectors."""
+
+TABLE = record("buckets starts keys vectors")
+"""One `HashTable` of the node store."""
+REQUEST = record(
+    "rows features indices values indptr stored sparse_width cells"
+    " keys offsets listed neighbor_width relations weights links tables table_count"
+    " logits outputs labels column"
+)
+"""Every field is a count or an address, and 0 where it is not used.
+
+Rows are one of: `features`, float32 `[rows, features]`; int32 `indices` with float32 `values`,
+either `stored` of them under an int32 `indptr` or `[rows, sparse_width]`; or `cells`.
+Neighbours are int64 `keys`, either `listed` of them under int64 `offsets` or
+`[rows, neighbor_width]`, with optional int32 `relations` and float32 `weights` beside them.
+The answers wanted are float32 `logits`; `outputs`, which are float32 probabilities or float64
+predictions; and `labels`, int64 places among the classes or a byte for each label.
+"""
+
+CELL = np.dtype(
+    {"names": ["size", "value", "number"], "formats": ["i8", "i8", "f8"], "offsets": [0, 8, 8]},
+    align=True,
+)
+"""A raw value: `size` bytes of UTF-8 at the address `value`, unless `size` is one of these."""
+NUMBER, INTEGER, BOOLEAN, SECONDS, ITEMS = range(-1, -6, -1)
+"""`SECONDS` is a time since 1970. `ITEMS` points at a cell with a count and the first item."""
+DOUBLES = -8
+"""A `size` of `DOUBLES - n` says that `value` points at n float64."""
+
+(
+    OK,
+    NOT_FINITE,
+    OVERFLOW,
+    BAD_INDEX,
+    BAD_OFFSETS,
+    BAD_NEIGHBORS,
+    BAD_RELATION,
+    BAD_WEIGHT,
+    NO_MEMORY,
+    UNUSUAL_CELL,
+    OTHER_ROWS,
+    OTHER_NEIGHBORS,
+) = range(12)
+"""The last two ask Python to convert an argument to a form that the kernel reads."""
+FAILURES = {
+    NOT_FINITE: "The features hold NaN or infinity, or a number too large for a 32-bit float.",
+    OVERFLOW: "The features are so large that the logits overflow 32-bit floats.",
+    BAD_INDEX: "A sparse index is out of range: this student has {features} features.",
+    BAD_OFFSETS: "The sparse rows' indptr does not fit their indices and values.",
+    BAD_NEIGHBORS: "The neighbours' arrays do not fit the rows or one another.",
+    BAD_RELATION: "A neighbour's relation is not one of this student's.",
+    BAD_WEIGHT: "A neighbour's weight is negative, NaN or infinite.",
+    NO_MEMORY: "There is not enough memory for these rows.",
+    UNUSUAL_CELL: "A cell is not a plain, finite value of its column's type.",
+}
+
+LOGITS, OUTPUTS, LABELS = range(3)
+"""Which answer a call from Python wants."""
+FEWEST_ROWS_WITHOUT_GIL = 4
+HANDLE = record(
+    "plan answer tables table_count serial_rows in_parallel new_array array_type keys_type"
+    " float32 float64 int32 int64 none"
+)
+"""What a call from Python needs beside its arguments: mostly addresses of Python objects."""

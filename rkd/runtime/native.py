@@ -1,0 +1,124 @@
+"""The kernels as machine code, compiled once for each CPU and then loaded without Numba.
+
+Numba's own cache would cost half a second of imports in every process, and watches only one of the
+source files.
+"""
+
+import ctypes
+import hashlib
+import os
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from llvmlite import binding
+
+from rkd.base.arrays import Array
+
+from . import layout
+
+_HERE = Path(__file__).parent
+_DIGEST_BYTES = 32
+_METH_FASTCALL = 0x80
+_PYARRAY_NEW = 93
+"""Its place in the table of NumPy's C API."""
+_OBJECT, _ADDRESS = ctypes.py_object, ctypes.c_void_p
+_loading = threading.Lock()
+
+
+class _Method(ctypes.Structure):
+    """CPython's `PyMethodDef`."""
+
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", _ADDRESS),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+_CALL = _Method(b"call", None, _METH_FASTCALL, None)
+
+
+def method_of(handle: Array) -> Callable[..., Any]:
+    """`kernels.call` as a built-in function, which is as quick to call as Python's own."""
+    _CALL.function = address_of("call")
+    make = ctypes.PYFUNCTYPE(_OBJECT, _ADDRESS, _OBJECT, _ADDRESS)
+    method: Callable[..., Any] = make(("PyCFunction_NewEx", ctypes.pythonapi))(
+        ctypes.addressof(_CALL), handle, None
+    )
+    return method
+
+
+def new_array_function() -> int:
+    """The address of `PyArray_New`, found as NumPy's `import_array` finds it."""
+    read = ctypes.PYFUNCTYPE(ctypes.POINTER(_ADDRESS), _OBJECT, _ADDRESS)
+    capsule = np._core.multiarray._ARRAY_API  # type: ignore[attr-defined]
+    return int(read(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)[_PYARRAY_NEW])
+
+
+def address_of(kernel: str) -> int:
+    """The C function that is named `kernel` in the module `kernels.<kernel>`."""
+    with _loading:
+        return int(_engine(kernel).get_function_address(f"rkd_{kernel}"))
+
+
+@cache
+def _engine(kernel: str) -> Any:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    machine = binding.Target.from_default_triple().create_target_machine(jit=True)
+    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine)
+    engine.add_object_file(binding.ObjectFileRef.from_data(_object_code(kernel)))
+    engine.finalize_object()
+    return engine
+
+
+def _object_code(kernel: str) -> bytes:
+    name = f"{kernel}-{fingerprint()}.kernel"
+    files = [folder / name for folder in _cache_folders()]
+    for file in files:
+        with suppress(OSError):
+            stored = file.read_bytes()
+            if stored[:_DIGEST_BYTES] == _digest(name, stored[_DIGEST_BYTES:]):
+                return stored[_DIGEST_BYTES:]
+    from .kernels.build import kernel_code
+
+    code = kernel_code(kernel)
+    for file in files:
+        with suppress(OSError):  # a write that fails halfway leaves a wrong digest
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(_digest(name, code) + code)
+    return code
+
+
+def _digest(name: str, code: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + code).digest()
+
+
+def _cache_folders() -> list[Path]:
+    """Beside the package, for all its users; and the user's own, for all their environments."""
+    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
+        return [Path(chosen, "rkd")]
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    return [_HERE / "__pycache__", *[Path(home, "rkd", "kernels")] * Path(home).is_absolute()]
+
+
+def kernel_sources() -> list[Path]:
+    shared = _HERE / "layout.py", _HERE.parent / "base" / "jit.py"
+    return [*shared, *sorted((_HERE / "kernels").glob("*.py"))]
+
+
+@cache
+def fingerprint() -> str:
+    """Changes with the kernels' sources, the CPU that they are built for, or Python's ABI."""
+    target = binding.get_process_triple(), layout.CPU_NAME, layout.CPU_FEATURES, layout.LANES
+    digest = hashlib.sha256(repr((*target, sys.version_info[:2], object.__basicsize__)).encode())
+    for source in kernel_sources():
+        digest.update(source.read_bytes())
+    return digest.hexdigest()[:24]
