@@ -8,7 +8,7 @@ import numpy as np
 from rkd.base.arrays import Array, Csr
 from rkd.teachers.operators import adjacency_of
 
-from .named import raw_folder
+from .download import download_zip, raw_folder
 
 _NAMES = "MUTAG", "PROTEINS", "NCI1", "DD", "IMDB-BINARY", "COLLAB", "REDDIT-BINARY"
 GRAPH_SETS = {name.lower(): name for name in _NAMES}
@@ -16,13 +16,9 @@ _MOST_DEGREES = 128
 
 
 def _download(name: str, root: Path) -> None:
-    from torch_geometric.data import download_url, extract_zip
     from torch_geometric.datasets import TUDataset
 
-    archive = download_url(f"{TUDataset.url}/{name}.zip", str(root), log=False)
-    extract_zip(archive, str(root), log=False)
-    Path(archive).unlink()
-    (root / name).rename(root / "raw")
+    (download_zip(f"{TUDataset.url}/{name}.zip", root) / name).rename(root / "raw")
 
 
 def read_graph_set(key: str) -> tuple[Array, Csr, Array, Array]:

@@ -1,8 +1,6 @@
 """Public data sets by name, read from `$RKD_DATA/<Name>/raw/` and fetched there if missing."""
 
 import json
-import os
-import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -10,44 +8,24 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from platformdirs import user_cache_path
 
 from rkd.base.errors import RkdError
 from rkd.data.from_arrays import build_graph, from_pyg
 from rkd.data.graph import Graph
 from rkd.data.splits import SPLITS, few_label_masks
 
+from .download import Fetch, download, raw_folder
 from .ogb import download_ogb, read_ogb
-
-Fetch = Callable[[Path], None]
-
-
-def raw_folder(name: str, fetch: Fetch) -> Path:
-    """`fetch(root)` must fill `root/raw`; the cache gets it whole or not at all."""
-    root = Path(os.environ.get("RKD_DATA") or user_cache_path("rkd")) / name
-    if not any((root / "raw").glob("*")):
-        try:
-            root.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=root) as scratch:
-                fetch(Path(scratch))
-                for part in sorted(Path(scratch).iterdir(), key=lambda path: path.name == "raw"):
-                    part.rename(root / part.name)
-        except OSError as error:
-            raise RkdError(
-                f"{name} is not in {root / 'raw'} and could not be downloaded ({error}). "
-                "Put its raw files there, or point RKD_DATA at a folder that has them."
-            ) from error
-    return root / "raw"
 
 
 def _from_pyg_source(dataset: str, *files: str) -> Fetch:
     def fetch(root: Path) -> None:
-        from torch_geometric import data, datasets
+        from torch_geometric import datasets
 
         for file in files:
             url = getattr(datasets, dataset).url
             url = url if url.endswith(file) else f"{url.rstrip('/')}/{file}"
-            data.download_url(url, str(root / "raw"), log=False)
+            download(url, root / "raw" / file)
 
     return fetch
 
@@ -57,7 +35,9 @@ def _planetoid(name: str, seed: int) -> Graph:
 
     parts = "x", "tx", "allx", "y", "ty", "ally", "graph", "test.index"
     files = [f"ind.{name.lower()}.{part}" for part in parts]
-    raw = raw_folder(name, _from_pyg_source("Planetoid", *files))
+    raw = raw_folder(name, _from_pyg_source("Planetoid", *files), pickles=files)
+    if missing := [file for file in files if not (raw / file).is_file()]:
+        raise RkdError(f"{raw} lacks {missing[0]}. Delete the folder, and it is downloaded again.")
     return from_pyg(read_planetoid_data(str(raw), name), name=name)
 
 

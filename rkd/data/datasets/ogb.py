@@ -11,18 +11,13 @@ from rkd.data.from_arrays import build_graph
 from rkd.data.graph import Graph
 from rkd.data.splits import SPLITS
 
+from .download import download_zip
+
 _URL = "https://snap.stanford.edu/ogb/data/nodeproppred/{}.zip"
 
 
 def download_ogb(archive: str, root: Path) -> None:
-    from torch_geometric.data import download_url, extract_zip
-
-    unpacked = root / "raw" / "unpacked"
-    zipped = Path(download_url(_URL.format(archive), str(unpacked), log=False))
-    extract_zip(str(zipped), str(unpacked), log=False)
-    zipped.unlink()
-    unpacked = unpacked.rename(root / "unpacked")
-    (root / "raw").rmdir()
+    unpacked = download_zip(_URL.format(archive), root)
     for part in ("raw", "split"):
         (unpacked / archive / part).rename(root / part)
 
