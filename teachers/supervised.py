@@ -17,9 +17,17 @@ from .sparse import as_features
 _SHARPEN = 0.4
 
 
+def cross_entropy(logits: Tensor, y: Array) -> Tensor:
+    return functional.cross_entropy(logits, torch.from_numpy(y).to(logits.device), reduction="none")
+
+
 @dataclass(frozen=True)
 class Task:
-    """A graph and the labels that may be used: `y` is read at `train` and `val` alone."""
+    """A graph and the labels that may be used: `y` is read at `train` and `val` alone.
+
+    `measure` and `loss` take logits `[rows, num_classes]` and those rows of `y`. The first gives a
+    score, higher being better, and the second each row's loss.
+    """
 
     x: Matrix
     adjacency: Csr
@@ -28,6 +36,7 @@ class Task:
     train: Array
     val: Array
     measure: Callable[[Array, Array], float]
+    loss: Callable[[Tensor, Array], Tensor] = cross_entropy
 
     def refitted(self) -> "Task":
         """With the validation labels as training labels."""
@@ -52,7 +61,7 @@ class Teacher:
 
 
 class FullBatch(Objective):
-    """Cross-entropy over the whole graph, plus GRAND's consistency (Feng et al. 2020, eq. 3).
+    """The task's loss over the whole graph, plus GRAND's consistency (Feng et al. 2020, eq. 3).
 
     The consistency target is the last clean pass, which scoring has paid for already.
     """
@@ -65,7 +74,7 @@ class FullBatch(Objective):
         self.x = as_features(model.prepared(task.x), model.device)
         self.hops = model.hops(task.adjacency)
         self.nodes = torch.from_numpy(task.train).to(model.device)
-        self.labels = torch.from_numpy(task.y[task.train]).to(model.device)
+        self.labels = task.y[task.train]
         rows = task.x.shape[0] if teacher.consistency else 0
         self.register_buffer("targets", torch.zeros(rows, task.num_classes))
         self.weight = 0.0
@@ -77,7 +86,7 @@ class FullBatch(Objective):
 
     def forward(self, step: int, rng: np.random.Generator) -> Tensor:
         logits = self.model(self.x, self.hops)
-        loss = functional.cross_entropy(logits[self.nodes], self.labels)
+        loss = self.task.loss(logits[self.nodes], self.labels).mean()
         if self.weight:
             # Softmax along the long axis vectorises; along a few classes it does not.
             gap = logits.T.contiguous().softmax(0) - self.targets.T

@@ -4,29 +4,30 @@ import numpy as np
 
 from rkd.base.arrays import Array
 from rkd.teachers.operators import averaging, random_neighbors
+from rkd.teachers.supervised import Task
 
-from .lesson import Lesson, with_labels
+from .ensemble import Ensemble, with_labels
 
 _HIDE_ALL, _KEEP_ONE = 0.35, 0.15
 
 
-class Neighborhoods:
+class Context:
     """`vectors` `[nodes, classes]` are what the student will store: targets, or known labels.
 
     Those of a labelled node's neighbours were shaped by its label, so it reads them instead from
     teachers that never saw that label, and has no context if there are none.
     """
 
-    def __init__(self, lesson: Lesson, targets: Array) -> None:
-        task = self.task = lesson.task
-        self.vectors = with_labels(targets, task.train, task.y)
+    def __init__(self, ensemble: Ensemble, task: Task, targets: Array) -> None:
+        self.task = task
+        self.vectors = with_labels(targets, ensemble.train, task.y)
         self.sources = [self.vectors]
         self.source_of = np.zeros(len(targets), np.int64)
-        self.source_of[task.train] = -1
-        for view in (*lesson.views, *lesson.spare_views):
-            if len(served := np.intersect1d(view.held_out, task.train)):
+        self.source_of[ensemble.train] = -1
+        for fold in (*ensemble.folds, *ensemble.spare_folds):
+            if len(served := np.intersect1d(fold.held_out, ensemble.train)):
                 self.source_of[served] = len(self.sources)
-                self.sources.append(with_labels(view.probabilities, view.trained_on, task.y))
+                self.sources.append(with_labels(fold.probabilities, fold.trained_on, task.y))
         self.source_of[np.diff(task.adjacency.indptr) == 0] = -1
         self.means = np.zeros_like(self.vectors)
         mean = averaging(task.adjacency)

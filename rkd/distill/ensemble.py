@@ -1,41 +1,84 @@
-"""What the teachers hand to the student."""
+"""Trained teachers, and their class probabilities for the observed nodes."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
-from rkd.base.arrays import Array, Csr, Matrix, softmax
+from rkd.base.arrays import Array, softmax
+from rkd.data.graph import Graph
+from rkd.student.scaling import Scaling
 from rkd.teachers.encoder import Encoder
 from rkd.teachers.inference import infer
-from rkd.teachers.supervised import Task
+
+from .observed import scaled
 
 
 @dataclass(frozen=True)
-class View:
-    """Calibrated probabilities `[nodes, classes]` from teachers that saw the `trained_on` labels.
+class Fold:
+    """Each teacher's calibrated probabilities `[nodes, classes]` after learning `trained_on`.
 
-    Only on `held_out` can they be judged. `spread` `[nodes]` is how far those teachers disagree.
+    Only on the labelled nodes `held_out` can they be judged.
     """
 
-    probabilities: Array
+    teachers: list[Array]
     trained_on: Array
     held_out: Array
-    spread: Array
+
+    @cached_property
+    def probabilities(self) -> Array:
+        if len(self.teachers) == 1:
+            return np.ascontiguousarray(self.teachers[0])
+        return np.ascontiguousarray(sum(self.teachers)) / np.float32(len(self.teachers))
 
 
 @dataclass(frozen=True)
 class Member:
-    """One model of the teaching ensemble."""
+    """One model of an ensemble."""
 
     model: Encoder
     temperature: float
     weight: float
 
 
-def ensemble_logits(members: list[Member], x: Matrix, adjacency: Csr) -> Array:
-    parts = (m.weight * softmax(infer(m.model, x, adjacency) / m.temperature) for m in members)
-    return as_logits(np.asarray(sum(parts)))
+@dataclass(frozen=True)
+class Ensemble:
+    """The mean of `folds`. `train` are the labels that its student may learn.
+
+    `spare_folds` serve only to give labelled nodes a context that never saw their label.
+    """
+
+    train: Array
+    folds: list[Fold]
+    members: list[Member] = field(default_factory=list)
+    spare_folds: list[Fold] = field(default_factory=list)
+
+    def merged(self, per_fold: list[Array]) -> Array:
+        """The mean over folds, but for a held-out node its own fold's row."""
+        if len(per_fold) == 1:
+            return per_fold[0]
+        mean: Array = np.mean(per_fold, axis=0)
+        for fold, rows in zip(self.folds, per_fold, strict=True):
+            mean[fold.held_out] = rows[fold.held_out]
+        return mean
+
+    @cached_property
+    def probabilities(self) -> Array:
+        return self.merged([fold.probabilities for fold in self.folds])
+
+    @property
+    def held_out(self) -> Array:
+        """The nodes where an answer can be checked against a label that it never saw."""
+        return np.concatenate([fold.held_out for fold in self.folds])
+
+    def answer(self, graph: Graph, scaling: Scaling | None) -> Array:
+        """Probabilities for every node of another graph."""
+        x = scaled(graph.x, scaling)
+        parts = (
+            one.weight * softmax(infer(one.model, x, graph.adjacency) / one.temperature)
+            for one in self.members
+        )
+        return np.asarray(sum(parts))
 
 
 def as_logits(probabilities: Array) -> Array:
@@ -49,39 +92,3 @@ def with_labels(probabilities: Array, nodes: Array, y: Array, weight: float = 1.
     moved[nodes] *= 1 - weight
     moved[nodes, y[nodes]] += weight
     return moved
-
-
-@dataclass(frozen=True)
-class Lesson:
-    """`task.train` are the labels that the student may learn. The teacher is the mean of `views`.
-
-    `spare_views` serve only to give labelled nodes a context that never saw their label.
-    """
-
-    task: Task
-    views: list[View]
-    members: list[Member] = field(default_factory=list)
-    spare_views: list[View] = field(default_factory=list)
-
-    @classmethod
-    def without_teacher(cls, task: Task) -> "Lesson":
-        uniform = np.broadcast_to(np.float32(1 / task.num_classes), (len(task.y), task.num_classes))
-        return cls(task, [View(uniform, task.train, task.val, uniform[:, 0])])
-
-    def merged(self, per_view: list[Array]) -> Array:
-        """The mean over views, but for a held-out node its own view's row."""
-        if len(per_view) == 1:
-            return per_view[0]
-        mean: Array = np.mean(per_view, axis=0)
-        for view, rows in zip(self.views, per_view, strict=True):
-            mean[view.held_out] = rows[view.held_out]
-        return mean
-
-    @cached_property
-    def probabilities(self) -> Array:
-        return self.merged([view.probabilities for view in self.views])
-
-    @property
-    def meta_set(self) -> Array:
-        """The nodes where the teacher's answer can be checked against a label it never saw."""
-        return np.concatenate([view.held_out for view in self.views])

@@ -12,24 +12,15 @@ from rkd.teachers.loop import Objective
 from rkd.teachers.noise import feature_dropout
 from rkd.teachers.operators import reweighted
 from rkd.teachers.sparse import Features, as_features
+from rkd.teachers.supervised import Task
 
-from .lesson import as_logits, with_labels
-from .methods import Glnn
+from .context import Context
+from .ensemble import as_logits, with_labels
+from .methods import Method, distillation_loss
 from .model import Design, Mlp
-from .neighborhoods import Neighborhoods
 
 _RAMP_ENDS = 0.4
 """The share of training over which pruning and the activity penalty reach their targets."""
-
-
-def distillation_loss(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-    """The weighted mean of KL(target || student) (thesis eq. 4.6 with lambda 0).
-
-    `logits` and `targets` are `[rows, classes]`; `weights` `[rows]` is 0 for a dropped node.
-    """
-    log_student = logits.T.contiguous().log_softmax(0).T  # the long axis vectorises
-    divergence = (torch.xlogy(targets, targets) - targets * log_student).sum(1)
-    return divergence @ weights / weights.sum().clamp(min=1e-6)
 
 
 @dataclass(frozen=True)
@@ -40,6 +31,10 @@ class Rows:
     scored: Array
     answers: Array
 
+    @classmethod
+    def unscored(cls, learned: Array) -> "Rows":
+        return cls(learned, learned[:0], learned[:0])
+
 
 def input_scale(x: Matrix) -> float:
     """Brings sparse rows to length 3 on average, however many non-zeros they have."""
@@ -48,15 +43,14 @@ def input_scale(x: Matrix) -> float:
 
 class Distillation(Objective):
     def __init__(
-        self, design: Design, method: Glnn, rows: Rows, context: bool, device: torch.device
+        self, design: Design, task: Task, method: Method, rows: Rows, context: Context | None, device: torch.device
     ) -> None:
         super().__init__()
-        task = self.task = method.lesson.task
+        self.task, self.context = task, context
         self.design, self.method, self.rows, self.device = design, method, rows, device
-        self.model = Mlp(design, task.x.shape[1], task.num_classes, input_scale(task.x), context)
-        self.neighborhoods = Neighborhoods(method.lesson, method.targets) if context else None
+        self.model = Mlp(design, task.x.shape[1], task.num_classes, input_scale(task.x), bool(context))
         self.labelled = torch.zeros(len(task.y), device=device)
-        self.labelled[task.train] = float(design.label_weight > 0)
+        self.labelled[method.labels.train] = float(design.label_weight > 0)
         self.full_batch = design.batch_size >= len(rows.learned)
         self.steps_per_epoch = design.steps_per_epoch
         self._cached: dict[bytes, Features] = {}
@@ -84,7 +78,7 @@ class Distillation(Objective):
         return as_features(x, self.device)
 
     def _targets(self, nodes: Array) -> Tensor:
-        design, targets = self.design, self.method.targets[nodes]
+        design, targets = self.design, self.method.targets(nodes)
         if design.temperature != 1:
             targets = softmax(as_logits(targets) / np.float32(design.temperature))
         labelled = np.flatnonzero(self.labelled[nodes].cpu().numpy())
@@ -95,17 +89,17 @@ class Distillation(Objective):
         nodes = self.rows.learned
         if not self.full_batch:
             nodes = np.sort(rng.choice(nodes, self.design.batch_size, replace=False))
-        context = self.neighborhoods and torch.from_numpy(self.neighborhoods.sample(nodes, rng)).to(
+        context = self.context and torch.from_numpy(self.context.sample(nodes, rng)).to(
             self.device
         )
         logits = self.model(self._noisy_features(nodes, rng), context)[0]
         weights = torch.maximum(self.method.weights[nodes], self.labelled[nodes])
-        return distillation_loss(logits, self._targets(nodes), weights) + self.model.penalty
+        return distillation_loss(self.method.labels.head, logits, self._targets(nodes), weights) + self.model.penalty
 
     @torch.no_grad()
     def outputs(self, nodes: Array) -> tuple[Tensor, Tensor]:
         """Logits and hidden vectors, without noise."""
-        context = self.neighborhoods and torch.from_numpy(self.neighborhoods.means[nodes]).to(
+        context = self.context and torch.from_numpy(self.context.means[nodes]).to(
             self.device
         )
         outputs: tuple[Tensor, Tensor] = self.model.eval()(self._reused_features(nodes), context)
@@ -125,7 +119,7 @@ class Distillation(Objective):
 
     def begin_epoch(self, epoch: int, rng: np.random.Generator) -> None:
         self.epoch = epoch
-        self.method.begin_epoch(epoch, lambda nodes: self.outputs(nodes)[1])
+        self.method.turn(epoch, self.outputs)
         if self.design.active:  # at full strength from the start, the penalty stops all learning
             self.model.active = 0.5 + (self.design.active - 0.5) * self._ramp(epoch)
         if self.design.pruned:

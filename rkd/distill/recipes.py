@@ -1,6 +1,6 @@
-"""What each recipe tries: its teachers, its methods and its students."""
+"""A recipe is data: what the stages of a run try, and which of their steps they take."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from rkd.teachers import catalog
 from rkd.teachers.catalog import Size
@@ -9,72 +9,127 @@ from rkd.teachers.loop import Schedule
 from rkd.teachers.supervised import Teacher
 from rkd.training.settings import Settings
 
-from . import methods, policy
 from .model import Design
+from .observed import Observed
 
 _FEW_FEATURES = 64
 _ACTIVE_UNITS, _PRUNED_WEIGHTS = 0.04, 0.5
 
-METHODS: dict[str, type[methods.Glnn]] = {
-    "rkd": policy.Rkd,
-    "glnn": methods.Glnn,
-    "entropy": methods.Entropy,
-    "cluster": methods.Cluster,
-    "reweight": methods.Reweight,
-    "mlp": methods.LabelsOnly,
-    "rkd-iso": policy.RkdIsolated,
-    "rkd-rand": policy.RkdRandom,
-}
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    teachers: list[Teacher]
+    """The candidates, the likeliest to win first."""
+    calibrates_teachers: bool
+    refines: bool
+    """The teachers' answers are pooled with other evidence before the student learns them."""
+    method: str
+    context: bool
+    students: list[Design]
+    """The candidates."""
+    holds_out: bool
+    """Students are scored on nodes that they do not train on, against the plain MLP too."""
+    speeds_up: bool
+    """The best student is tried again with less arithmetic."""
+    retrains: bool
+    """The chosen student is trained again, on every observed node."""
+    refits: bool
+    """The final teachers and student learn the validation labels."""
 
 
-def method_for(name: str, settings: Settings) -> type[methods.Glnn]:
-    return (
-        policy.RkdWithEvidence if (name, settings.recipe) == ("rkd", "default") else METHODS[name]
+def recipe_for(settings: Settings, observed: Observed, pretrained: Encoder | None) -> Recipe:
+    return _RECIPES[settings.recipe](settings, observed, pretrained)
+
+
+def _default(settings: Settings, observed: Observed, pretrained: Encoder | None) -> Recipe:
+    size = observed.size
+    teachers = catalog.candidates(settings.teacher, size)
+    if pretrained:
+        rivals = teachers if settings.teacher == "auto" and not size.large else []
+        teachers = [_fine_tuned(pretrained, settings, size), *rivals]
+    return Recipe(
+        teachers=_with_effort(teachers, settings),
+        calibrates_teachers=True,
+        refines=settings.method == "rkd",
+        method="glnn" if settings.method == "rkd" else settings.method,
+        context=settings.context,
+        students=_default_students(settings, observed),
+        holds_out=True,
+        speeds_up=True,
+        retrains=not size.large,
+        refits=settings.refit and not size.large,
     )
 
 
-def _scaled(schedule: Schedule, settings: Settings) -> Schedule:
-    return replace(schedule, epochs=settings.epochs(schedule.epochs))
-
-
-def teachers_for(settings: Settings, size: Size, pretrained: Encoder | None) -> list[Teacher]:
-    name, paper = settings.teacher, settings.recipe == "paper"
-    if paper:
-        teachers = [catalog.plain({"auto": "sage" if size.large else "gcn"}.get(name, name), size)]
+def _paper(settings: Settings, observed: Observed, pretrained: Encoder | None) -> Recipe:
+    size = observed.size
+    name = {"auto": "sage" if size.large else "gcn"}.get(settings.teacher, settings.teacher)
+    teacher = _fine_tuned(pretrained, settings, size) if pretrained else catalog.plain(name, size)
+    layers, hidden = (3, 256) if size.large else (2, 128)
+    shape = Design(hidden=settings.hidden or hidden, layers=settings.layers or layers)
+    if size.large:
+        student = _in_batches(shape, settings, size, epochs=100)
     else:
-        teachers = catalog.candidates(name, size)
-    if pretrained:
-        others = teachers if name == "auto" and not paper and not size.large else []
-        sampler = catalog.SAMPLED.get(name, "neighbors" if size.large else None)
-        teachers = [catalog.fine_tuned(pretrained, sampler), *others]
-    return [replace(teacher, schedule=_scaled(teacher.schedule, settings)) for teacher in teachers]
+        schedule = Schedule(settings.epochs(300), learning_rate=0.01, weight_decay=2e-4, patience=50)
+        student = replace(
+            shape, schedule=schedule, batch_size=size.nodes, input_dropout=0.5 * size.sparse
+        )
+    return Recipe(
+        teachers=_with_effort([teacher], settings),
+        calibrates_teachers=False,
+        refines=False,
+        method=settings.method,
+        context=settings.context,
+        students=[student],
+        holds_out=False,
+        speeds_up=False,
+        retrains=False,
+        refits=False,
+    )
 
 
-def designs_for(settings: Settings, size: Size, features: int, ranking: bool) -> list[Design]:
-    """The students to try. `ranking` means that the order of probabilities is what is scored."""
-    paper = settings.recipe == "paper"
-    narrow = not size.large and (paper or features < _FEW_FEATURES)
-    layers = settings.layers or (3 if size.large or not (paper or size.sparse) else 2)
-    hidden = settings.hidden or (128 if narrow else 256)
-    if paper and not size.large:
-        schedule = Schedule(settings.epochs(300), 0.01, 2e-4, patience=50)
-        return [Design(hidden, layers, schedule, size.nodes, input_dropout=0.5 * size.sparse)]
+_RECIPES = {"default": _default, "paper": _paper}
+
+
+def _fine_tuned(encoder: Encoder, settings: Settings, size: Size) -> Teacher:
+    sampler = catalog.SAMPLED.get(settings.teacher, "neighbors" if size.large else None)
+    return catalog.fine_tuned(encoder, sampler)
+
+
+def _with_effort(teachers: list[Teacher], settings: Settings) -> list[Teacher]:
+    return [
+        replace(one, schedule=replace(one.schedule, epochs=settings.epochs(one.schedule.epochs)))
+        for one in teachers
+    ]
+
+
+def _in_batches(shape: Design, settings: Settings, size: Size, epochs: int) -> Design:
     steps, batch = (600, 512) if size.nodes < 5000 else (1000, 1024)
     if size.large:
         steps = max(steps, round(3000 * (size.nodes / 170_000) ** 0.5))
-    epochs = 100 if paper else 20  # the paper's policy takes a turn every epoch
-    # Dense rows are soon learned by heart, so their weights forget within a few passes.
     rate, decay = (0.01, 0.3) if size.sparse else (0.005, min(2.0, 60 * batch / size.nodes))
     schedule = Schedule(settings.epochs(epochs), rate, decay, None, anneal=True, decoupled=True)
-    base = Design(hidden, layers, schedule, batch, steps // epochs, dropout=0.1)
-    if paper:
-        return [base]
-    base = replace(base, temperature=1.0 if ranking else 0.5, label_weight=0.7)
+    return replace(
+        shape, schedule=schedule, batch_size=batch, steps_per_epoch=steps // epochs, dropout=0.1
+    )
+
+
+def _default_students(settings: Settings, observed: Observed) -> list[Design]:
+    size = observed.size
+    narrow = not size.large and observed.task.x.shape[1] < _FEW_FEATURES
+    shape = Design(
+        hidden=settings.hidden or (128 if narrow else 256),
+        layers=settings.layers or (3 if size.large or not size.sparse else 2),
+        temperature=0.5 if observed.measure == "accuracy" else 1.0,
+        label_weight=0.7,
+    )
+    base = _in_batches(shape, settings, size, epochs=20)
     if size.sparse:
         light = replace(base, dropout=0.2, input_dropout=0.15)
         designs = [light, replace(base, dropout=0.4, input_dropout=0.4)]
     else:
-        designs = [base, replace(base, schedule=replace(schedule, weight_decay=decay / 10))]
+        slow_decay = replace(base.schedule, weight_decay=base.schedule.weight_decay / 10)
+        designs = [base, replace(base, schedule=slow_decay)]
     return designs[: 1 if size.large else 2]
 
 

@@ -1,7 +1,5 @@
 """A second opinion on each node, from evidence that the teacher did not weigh."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import torch
 from scipy.optimize import minimize
@@ -11,8 +9,12 @@ from rkd.base.arrays import Array, Matrix, is_sparse, softmax
 from rkd.teachers.inference import CHUNK_ROWS
 from rkd.teachers.operators import averaging, normalised
 from rkd.teachers.sparse import Sparse, as_features
+from rkd.teachers.supervised import Task
 
-from .lesson import Lesson, as_logits, with_labels
+from .ensemble import Ensemble, as_logits, with_labels
+from .methods import SoftLabels
+from .methods.policy import MetaPolicy
+from .methods.rkd_mlp import meta_nodes
 
 _CPU = torch.device("cpu")
 _FOLDS, _MOST_FIT_ROWS, _SOLVER_STEPS, _SPREAD_STEPS = 5, 30_000, 10, 5
@@ -72,20 +74,11 @@ def with_own_class_shares(probabilities: Array, labels: Array) -> Array:
     return normalised_rows
 
 
-@dataclass(frozen=True)
-class SecondOpinion:
-    """`probabilities` `[nodes, classes]`, and `state` `[nodes, 7]`: the support for the teacher."""
-
-    probabilities: Array
-    state: Array
-
-
-def second_opinion(lesson: Lesson) -> SecondOpinion:
+def refine(ensemble: Ensemble, task: Task, labels: SoftLabels) -> Array:
     """Pool the teacher with features alone, the neighbours' features and the neighbours' answers.
 
-    The weights are fitted on the meta-set, each node with the view that never saw its label.
+    The weights are fitted on the meta-set, each node with the fold that never saw its label.
     """
-    task = lesson.task
     mean, smooth = (
         Sparse.of(operator(task.adjacency), _CPU) for operator in (averaging, normalised)
     )
@@ -106,16 +99,20 @@ def second_opinion(lesson: Lesson) -> SecondOpinion:
         )
         return torch.stack(parts, dim=2).numpy()
 
-    evidence = lesson.merged([clues(view.probabilities, view.trained_on) for view in lesson.views])
-    meta = lesson.meta_set[:_MOST_FIT_ROWS]
+    evidence = ensemble.merged([clues(fold.probabilities, fold.trained_on) for fold in ensemble.folds])
+    meta = ensemble.held_out[:_MOST_FIT_ROWS]
     pooled = softmax(evidence @ _pooling_weights(evidence[meta], task.y[meta]))
     unlabelled = task.y < 0
-    pooled[unlabelled] = with_own_class_shares(pooled[unlabelled], task.y[task.train])
-    nodes, said = np.arange(len(pooled)), lesson.probabilities.argmax(axis=1)
+    pooled[unlabelled] = with_own_class_shares(pooled[unlabelled], task.y[ensemble.train])
+    nodes, said = np.arange(len(pooled)), ensemble.probabilities.argmax(axis=1)
     support = pooled[nodes, said].clip(1e-4, 1 - 1e-4)
-    spread = lesson.merged([view.spread for view in lesson.views])
+    spread = ensemble.merged([np.mean([np.abs(one - fold.probabilities).sum(axis=1) for one in fold.teachers], axis=0) for fold in ensemble.folds])
     state = np.column_stack([np.log(support / (1 - support)), evidence[nodes, said], spread])
-    return SecondOpinion(pooled, state.astype(np.float32))
+    states, meta = torch.from_numpy(state.astype(np.float32)), meta_nodes(labels)
+    policy, right = MetaPolicy(states.shape[1], hidden=8), labels.right(meta)
+    worth = float(np.sqrt(np.clip(right.sum() / max(1, (~right).sum()), 1, 25)))
+    policy.improve(states[meta], right, 150, worth)
+    return np.where(policy.keeps(states).numpy()[:, None], labels.mixed, pooled)
 
 
 def _pooling_weights(evidence: Array, labels: Array) -> Array:

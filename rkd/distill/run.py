@@ -1,34 +1,34 @@
 """One `rkd distill`: from data to a run folder."""
 
 import time
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rkd.base.arrays import Array
+from rkd.base.arrays import Array, Matrix
 from rkd.base.errors import RkdError
-from rkd.base.files import atomic_folder, check_replaceable, write_json
+from rkd.base.files import atomic_folder, check_replaceable
 from rkd.data.from_arrays import to_numpy
 from rkd.data.graph import Graph
 from rkd.data.load import load_graph, source_of
 from rkd.data.tables.folder import Columns
-from rkd.report.machine import describe_machine
-from rkd.report.page import render_page
-from rkd.report.verdict import verdict
-from rkd.runtime.example_rows import Sample
+from rkd.report.assess import assess
+from rkd.report.page import write_report
+from rkd.report.threshold import check_aim
+from rkd.runtime.example_rows import sample_of_graph
 from rkd.runtime.student import Student
 from rkd.student import saved_format
 from rkd.teachers import catalog
-from rkd.teachers.loop import workers
-from rkd.training import saved_encoders
+from rkd.teachers.collective import workers
 from rkd.training.pretraining import encoder_folder
 from rkd.training.settings import Settings, check_choice
+from rkd.training.trained import Trained
 from rkd.training.workers import device_for, fingerprint, open_session
 
-from . import evaluation, recipes
-from .experiment import Experiment
+from . import stages
+from .methods import METHODS
 
 _MARKER = "student/student.json"
 
@@ -42,44 +42,39 @@ def run(
     progress: bool,
 ) -> Student:
     started = time.monotonic()
-    check_choice("teacher", settings.teacher, ("auto", *catalog.NAMES))
-    check_choice("method", settings.method, recipes.METHODS)
-    device_for(settings.device)
-    if settings.method == "mlp" and settings.student == "context":
-        raise RkdError("A context student needs a teacher; --method mlp has none.")
-    if teacher_logits is not None:
-        if settings.setting == "inductive" or settings.init:
-            raise RkdError(
-                "Your teacher is trained already, so it takes no init and no inductive setting."
-            )
-        settings = replace(settings, setting="transductive")
-    if (saved := encoder_folder(settings)) and not settings.setting:
-        settings = replace(settings, setting="transductive")  # it may have seen every node
+    settings = _checked(settings, given_teacher=teacher_logits is not None)
     if out:
         check_replaceable(out, overwrite, "run", _MARKER)
     graph = load_graph(data, settings.seed, Columns.of(settings), settings.hidden_fold)
+    graph.check_trainable()
+    check_aim(graph.head, settings)
     logits = None if teacher_logits is None else _checked_logits(teacher_logits, graph)
-    inputs = [graph.x, graph.adjacency, graph.y, graph.train, graph.val, graph.test]
-    inputs += [] if logits is None else [logits]
-    if saved and Path(saved).is_dir():
-        inputs += saved_format.read(Path(saved), "encoder")[1].values()
-    with open_session(settings, out, fingerprint(settings, *inputs), progress) as session:
-        experiment = Experiment(graph, settings, session, logits)
-        outcome = experiment.distil(settings.method, settings.student == "context")
-        student, sample = outcome.student, evaluation.real_rows(experiment, outcome.student)
-        report = evaluation.measurements(experiment, outcome, sample) | describe_machine()
-        report["data"]["source"] = source_of(data)
-        report |= {
-            "settings": asdict(settings),
-            "device": session.device.type,
-            "seconds": round(time.monotonic() - started, 1),
-        }
-        student.report = report | {"verdict": verdict(report)}
+    key = fingerprint(settings, *_inputs(graph, settings, logits))
+    with open_session(settings, out, key, progress) as session:
+        trained = stages.train(graph, settings, session, logits)
+        device = session.device.type
+        student = assess(
+            graph, settings, trained, started=started, device=device, source=source_of(data)
+        )
         if out and workers()[0] == 0:
             check_replaceable(out, overwrite, "run", _MARKER)
             with atomic_folder(out) as partial:
-                _write(partial, experiment, student, sample, student.report)
+                _write(partial, graph, trained, student)
     return student
+
+
+def _checked(settings: Settings, given_teacher: bool) -> Settings:
+    """Refuse what cannot run, and hide no node from a model that may have seen it already."""
+    check_choice("teacher", settings.teacher, ("auto", *catalog.NAMES))
+    check_choice("method", settings.method, METHODS)
+    device_for(settings.device)
+    if settings.method == "mlp" and settings.context:
+        raise RkdError("A context student needs a teacher; --method mlp has none.")
+    if given_teacher and (settings.setting == "inductive" or settings.init):
+        raise RkdError("Your teacher is trained already, so it takes no init and no inductive setting.")
+    if (given_teacher or encoder_folder(settings)) and not settings.setting:
+        return replace(settings, setting="transductive")
+    return settings
 
 
 def _checked_logits(given: Any, graph: Graph) -> Array:
@@ -94,19 +89,18 @@ def _checked_logits(given: Any, graph: Graph) -> Array:
     return logits
 
 
-def _write(
-    folder: Path, experiment: Experiment, student: Student, sample: Sample, report: dict[str, Any]
-) -> None:
+def _inputs(graph: Graph, settings: Settings, logits: Array | None) -> list[Matrix]:
+    """Every array that the result depends on."""
+    inputs = [graph.x, graph.y, graph.train, graph.val, graph.test, graph.times, logits]
+    inputs += [edges.matrix for edges in graph.edges] + [link.values for link in graph.links]
+    if (saved := encoder_folder(settings)) and Path(saved).is_dir():
+        inputs += saved_format.read(Path(saved), "encoder")[1].values()
+    return [array for array in inputs if array is not None]
+
+
+def _write(folder: Path, graph: Graph, trained: Trained, student: Student) -> None:
     student.save(folder / "student")
-    tensors, members = {"logits": experiment.whole_graph_teacher_logits}, []
-    for number, member in enumerate(experiment.final.members):
-        description, weights = saved_encoders.described(member.model, f"{number}.")
-        members.append(description | {"temperature": member.temperature, "weight": member.weight})
-        tensors |= weights
-    tensors |= saved_format.scaling_tensors(experiment.scaling)
-    saved_format.write(
-        folder / "teacher", "teacher", {"classes": student.classes, "members": members}, tensors
-    )
-    sample.save(folder)
-    write_json(folder / "report.json", report)
-    (folder / "report.html").write_text(render_page(report), encoding="utf-8")
+    saved_format.write(folder / "teacher", "teacher", *trained.saved_teacher)
+    observed = np.setdiff1d(np.arange(graph.num_nodes), graph.hidden)
+    sample_of_graph(graph, student.network, observed).save(folder)
+    write_report(folder, student.report or {})
