@@ -2,122 +2,113 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import stats
 
+from rkd.base.arrays import Array
 from rkd.data.graph import Graph
-from rkd.data.load import load_graph
-from rkd.data.splits import FOLDS, SPLITS, few_label_masks, rank_in_class
-from rkd.data.tables.folder import Columns
-from rkd.distill import evaluation
-from rkd.distill.experiment import Experiment
-from rkd.teachers.catalog import FULL_BATCH
-from rkd.teachers.encoder import Encoder
+from rkd.data.splits import FOLDS
+from rkd.distill.observed import Observed, observe, starting_encoder
+from rkd.distill.recipes import Recipe, recipe_for
+from rkd.distill.stages import teacher_answers
+from rkd.distill.students import Finished, soft_labels, train_mlp, train_student
+from rkd.distill.teacher_search import Teachers, train_teachers
+from rkd.report.scores import node_sets
+from rkd.student.head import score
 from rkd.teachers.loop import Session
-from rkd.teachers.pretrain.registry import INITIALISERS
 from rkd.training.settings import Settings, check_choice
 from rkd.training.workers import device_for
 
+from .accuracy_variants import STUDENTS, VARIANTS, graph_for
 from .tables import Results, format_table, mean_and_deviation
 
-
-@dataclass(frozen=True)
-class Variant:
-    """Students that share a teacher. A student is a method, or `context` for rkd with context."""
-
-    settings: dict[str, Any]
-    students: tuple[str, ...]
-    labels_per_class: int | None = None
-
-
-_SHARES = "kept", "right_kept", "wrong_dropped"
-_PAPER = {"recipe": "paper", "setting": "inductive"}
-_BASELINES = "mlp", "glnn", "entropy", "cluster", "reweight", "rkd-iso", "rkd-rand", "rkd"
-VARIANTS = {
-    "default": Variant({}, ("mlp", "glnn", "rkd", "context")),
-    "no-refit": Variant({"refit": False}, ("glnn", "rkd")),
-    "default-gcn": Variant({"teacher": "gcn"}, ("glnn", "rkd")),
-    "baselines": Variant({"recipe": "paper"}, _BASELINES),
-    **{
-        f"paper-{name}": Variant(_PAPER | {"teacher": name}, ("glnn", "rkd")) for name in FULL_BATCH
-    },
-    **{
-        f"{name or 'none'}-{labels}": Variant({"init": name, "refit": False}, ("rkd",), labels)
-        for name in (None, *INITIALISERS)
-        for labels in (20, 5)
-    },
+_NODES = "seen", "unseen"
+_PARTS = {
+    "refinement": ("glnn", "unrefined"),
+    "the policy": ("rkd", "glnn"),
+    "the student's state in the policy": ("rkd", "rkd-iso"),
+    "the policy, over its actions shuffled": ("rkd", "rkd-rand"),
 }
-
-_encoders: dict[tuple[str, str, int], Encoder | None] = {}
-"""Pretraining sees no labels, so variants that differ in labels alone share it."""
+"""Each part is credited with the first student's lead over the second."""
 
 
-def _graph(data: str, seed: int, label_column: str, labels_per_class: int | None) -> Graph:
-    """Tables get 20 training and 30 validation nodes a class, like the named graphs."""
-    graph = load_graph(data, seed, Columns(label=label_column))
-    if graph.encoding:
-        masks = few_label_masks(graph.y, seed)
-        graph = replace(graph, **{split: np.flatnonzero(masks[split]) for split in SPLITS})  # type: ignore[arg-type]
-    if labels_per_class:
-        graph = replace(
-            graph,
-            train=graph.train[rank_in_class(graph.y, graph.train, seed)[0] < labels_per_class],
-        )
-    return graph
+def _figures(graph: Graph, observed: Observed, logits: Array) -> dict[str, Any]:
+    """`logits` are for `graph.test`."""
+    measure = "roc_auc" if observed.measure == "roc_auc" else "accuracy"
+    figures: dict[str, Any] = {"measure": measure}
+    for name, nodes in node_sets(graph).items():
+        if name in _NODES:
+            rows = np.isin(graph.test, nodes)
+            figures[name] = score(graph.head, measure, logits[rows], graph.y[graph.test[rows]])
+    return figures
 
 
-def _figures(experiment: Experiment, scores: dict[str, Any]) -> dict[str, Any]:
-    measure = "roc_auc" if experiment.measure == "roc_auc" else "accuracy"
-    return {nodes: scores[nodes][measure] for nodes in ("seen", "unseen") if scores[nodes]} | {
-        "measure": measure
-    }
+def _student_figures(graph: Graph, observed: Observed, student: Finished) -> dict[str, Any]:
+    network = student.network
+    neighbors = graph.neighbors(graph.test) if network.pool else None
+    logits = network.activations(graph.x[graph.test], neighbors)[-1]
+    figures = _figures(graph, observed, logits)
+    if (unseen := np.isin(graph.test, graph.hidden)).any():
+        figures["confidence"] = float(graph.head.activate(logits[unseen]).max(axis=1).mean())
+    return figures | {"kept": float(student.final.objective.method.kept().mean())}
 
 
-def _measure(
+def _student(
+    name: str, observed: Observed, recipe: Recipe, teachers: Teachers, session: Session
+) -> Finished:
+    if name == "mlp":
+        return train_mlp(observed, recipe, session)
+    recipe = replace(recipe, **STUDENTS.get(name, {"method": name}))
+    return train_student(observed, recipe, *soft_labels(observed, recipe, teachers), session)
+
+
+def measure(
     data: str, name: str, seed: int, label_column: str, students: Sequence[str], results: Results
 ) -> None:
+    """Train one set of teachers, and from them each of `students` that `results` lacks."""
     variant, key = VARIANTS[name], (Path(data).name, name, seed)
-    if not (
-        missing := [student for student in ("teacher", *students) if not results.get(*key, student)]
-    ):
+    if all(results.get(*key, model) for model in ("teacher", *students)):
         return
     print(f"{key[0]}, {name}, seed {seed}", file=sys.stderr, flush=True)
-    settings = Settings(seed=seed, fold=seed % FOLDS, **variant.settings)
-    graph = _graph(data, seed, label_column, variant.labels_per_class)
-    experiment = Experiment(graph, settings, Session(seed, device_for(settings.device)))
-    if settings.init:
-        if (pretrained := (data, settings.init, seed)) not in _encoders:
-            _encoders[pretrained] = experiment.encoder
-        experiment.encoder = _encoders[pretrained]
-    for student in missing:
-        if student == "teacher":
-            figures = _figures(experiment, evaluation.teacher_scores(experiment))
-        else:
-            outcome = experiment.distil(
-                "rkd" if student == "context" else student, student == "context"
-            )
-            figures = _figures(experiment, evaluation.outcome_scores(experiment, outcome))
-            if student != "mlp":
-                figures["policy"] = evaluation.policy_scores(experiment, outcome)
-            if student == "context":
-                alone = evaluation.student_logits(experiment, outcome.student, context=False)
-                results.put(
-                    _figures(experiment, evaluation.scores(experiment, alone, outcome.val_logits)),
-                    *key,
-                    "context-alone",
-                )
-        results.put(figures, *key, student)
+    settings = Settings(seed=seed, fold=seed % FOLDS, label_column=label_column, **variant.settings)
+    graph, session = graph_for(data, settings, variant), Session(seed, device_for(settings.device))
+    observed = observe(graph)
+    recipe = recipe_for(settings, observed, starting_encoder(observed, settings, session))
+    teachers = train_teachers(observed, recipe, session)
+    answers = teacher_answers(graph, observed, teachers).nodes[graph.test]
+    results.put(_figures(graph, observed, answers), *key, "teacher")
+    for model in students:
+        if not results.get(*key, model):
+            student = _student(model, observed, recipe, teachers, session)
+            results.put(_student_figures(graph, observed, student), *key, model)
 
 
 def _cells(found: list[dict[str, Any]]) -> list[str]:
     """One model's figures over seeds."""
-    scores = ([one[nodes] for one in found if nodes in one] for nodes in ("seen", "unseen"))
-    policies = [one["policy"] for one in found if "policy" in one]
-    shares = ([p[share] for p in policies if p[share] is not None] for share in _SHARES)
-    return [*map(mean_and_deviation, scores), *(f"{np.mean(s):.0%}" if s else "" for s in shares)]
+    names = *_NODES, "confidence", "kept"
+    return [mean_and_deviation([one[name] for one in found if name in one]) for name in names]
+
+
+def paired_interval(gains: Sequence[float]) -> str:
+    """The mean in points, and the half-width of its 95% interval by Student's t."""
+    if len(gains) < 2:
+        return f"{100 * gains[0]:+.1f}" if gains else ""
+    half = stats.t.ppf(0.975, len(gains) - 1) * stats.sem(gains)
+    return f"{100 * np.mean(gains):+.1f} ± {100 * half:.1f}"
+
+
+def _credits(results: Results, variant: str, runs: list[tuple[str, int]]) -> list[list[str]]:
+    rows = []
+    for part, models in _PARTS.items():
+        pairs = [[results.get(data, variant, seed, one) for one in models] for data, seed in runs]
+        if pairs := [pair for pair in pairs if all(pair)]:
+            gains = ([a[nodes] - b[nodes] for a, b in pairs if nodes in a] for nodes in _NODES)
+            rows.append([variant, part, str(len(pairs)), *map(paired_interval, gains)])
+    return rows
 
 
 def accuracy_tables(
@@ -129,18 +120,21 @@ def accuracy_tables(
     only: Sequence[str] = (),
 ) -> str:
     """Seed n hides fold n, so five seeds test every test node once as unseen."""
-    results, rows = Results(folder), []
+    results, rows, credits = Results(folder), [], []
     for name in variants:
         check_choice("variant", name, VARIANTS)
-    for data in datasets:
-        for name in variants:
-            students = [
-                student for student in VARIANTS[name].students if student in only or not only
-            ]
+    for name in variants:
+        students = [one for one in VARIANTS[name].students if one in only or not only]
+        for data in datasets:
             for seed in range(seeds):
-                _measure(data, name, seed, label_column, students, results)
-            after = ["context-alone"] * ("context" in students)
-            for student in ("teacher", *students, *after):
-                found = [results.get(Path(data).name, name, seed, student) for seed in range(seeds)]
-                rows.append([Path(data).name, name, student, *_cells(found)])
-    return format_table(["graph", "variant", "model", "seen", "unseen", *_SHARES], rows)
+                measure(data, name, seed, label_column, students, results)
+            for model in ("teacher", *students):
+                found = [results.get(Path(data).name, name, seed, model) for seed in range(seeds)]
+                rows.append([Path(data).name, name, model, *_cells(found)])
+        runs = [(Path(data).name, seed) for data in datasets for seed in range(seeds)]
+        credits += _credits(results, name, runs)
+    tables = [format_table(["graph", "variant", "model", *_NODES, "confidence", "kept"], rows)]
+    if credits:
+        header = ["variant", "part", "runs", "gain, seen", "gain, unseen"]
+        tables.append(format_table(header, credits))
+    return "\n\n".join(tables)

@@ -6,15 +6,20 @@ import psutil
 import torch
 
 from rkd.base.arrays import Csr, Matrix
+from rkd.base.errors import RkdError
 
 from .encoder import Architecture, Encoder
 from .loop import Schedule
-from .supervised import Teacher
+from .projection import Projection
+from .supervised import Task, Teacher
 
 FULL_BATCH = ("gcn", "sage", "gat", "appnp", "sgc")
 SAMPLED = {"sampled-sage": "neighbors", "cluster-gcn": "clusters", "graphsaint": "walks"}
 NAMES = (*FULL_BATCH, *SAMPLED)
 LARGE_NODES = 100_000
+SMALL_NODES = 5000
+"""Under this, an epoch is so short that models can train for longer."""
+_LONG_ROW, _CROWDED_SHARE, _FEW_LABELS = 128, 0.2, 2000
 
 
 @dataclass(frozen=True)
@@ -39,77 +44,116 @@ class Size:
         """Roughly, on two cores. Effort follows this and never a clock, so that runs repeat."""
         shape = teacher.architecture
         width, per_edge = shape.hidden_channels / 64, 40 if shape.kind == "gat" else 10
-        nanoseconds = self.values * (10 if self.sparse else 4) + self.edges * per_edge
+        reading = self.values * (10 if self.sparse else 4)
+        if teacher.projection:
+            reading = 4 * teacher.projection.x.size
+        nanoseconds = reading + self.edges * per_edge
         return teacher.schedule.epochs * (2e-3 + (nanoseconds + 300 * self.nodes) * width * 1e-9)
 
 
 def plain(name: str, size: Size) -> Teacher:
-    """The thesis's teacher: two layers of 128, or three of 256 on a large graph."""
+    """RKD-MLP's teacher: two layers of 128, or three of 256 on a large graph."""
     sampler = SAMPLED.get("sampled-sage" if name == "sage" and size.large else name)
     kind = "sage" if sampler else name
     if size.large:
-        shape = Architecture(kind, 256, 3, dropout=0.3, steps=4)
+        shape = Architecture(kind, hidden_channels=256, num_layers=3, dropout=0.3, steps=4)
         if not sampler:
-            return Teacher(shape, Schedule(100, 0.01, 0.0, patience=30, score_every=5))
-        epochs = round(20 * (size.nodes / 170_000) ** 0.6)
-        return Teacher(shape, Schedule(epochs, 0.004, 0.0, None, anneal=True), sampler=sampler)
+            return Teacher(
+                shape, Schedule(epochs=100, weight_decay=0.0, patience=30, score_every=5)
+            )
+        epochs = round(20 * (size.nodes / 170_000) ** 0.6)  # 20 at the size of ogbn-arxiv
+        return Teacher(shape, _annealed(epochs, rate=0.004, decay=0.0), sampler=sampler)
     shape = Architecture(kind, input_dropout=0.5 * size.sparse, unit_rows=True)
     if sampler:
         # Annealed: stopping early would pick among noisy steps by a few validation nodes.
-        return Teacher(shape, Schedule(20, patience=None, anneal=True), sampler=sampler)
+        return Teacher(shape, _annealed(20, rate=0.01, decay=5e-4), sampler=sampler)
     if kind == "sgc":
         return Teacher(shape, Schedule(learning_rate=0.1, weight_decay=5e-5))
     return Teacher(shape, Schedule())
 
 
-def candidates(name: str, size: Size) -> list[Teacher]:
+def _annealed(epochs: int, *, rate: float, decay: float, score_every: int = 1) -> Schedule:
+    return Schedule(epochs, rate, decay, patience=None, anneal=True, score_every=score_every)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preset:
+    """A candidate teacher. `steps` and `alpha` are APPNP's hops and its share of restarts."""
+
+    kind: str
+    weight_decay: float
+    width: int = 64
+    consistency: float = 0.0
+    dropout: float = 0.5
+    steps: int = 4
+    alpha: float = 0.2
+
+    def teacher(self, size: Size, projection: Projection | None = None) -> Teacher:
+        shape = Architecture(
+            self.kind,
+            hidden_channels=self.width,
+            dropout=self.dropout,
+            input_dropout=0.2 if projection else 0.45 * size.sparse,
+            node_dropout=0.5 if self.consistency else 0.0,
+            steps=self.steps,
+            alpha=self.alpha,
+            unit_rows=True,
+        )
+        epochs = 240 if self.consistency and size.nodes < SMALL_NODES else 100
+        rate = 0.1 if self.kind == "sgc" else 0.02
+        schedule = _annealed(epochs, rate=rate, decay=self.weight_decay, score_every=4)
+        return Teacher(shape, schedule, self.consistency, projection=projection)
+
+
+# The likeliest to win come first, since a larger graph tries fewer. The MLP is for graphs whose
+# edges mislead.
+_FOR_SPARSE_ROWS = (
+    Preset(kind="sage", width=32, weight_decay=4e-4),
+    Preset(kind="appnp", width=32, weight_decay=1e-4, consistency=0.7, dropout=0.6),
+    Preset(kind="appnp", width=32, weight_decay=1e-4, steps=6, alpha=0.12),
+    Preset(kind="appnp", weight_decay=5e-4, consistency=2.0, dropout=0.6, steps=6, alpha=0.15),
+    Preset(kind="grand", width=32, weight_decay=1.5e-3, consistency=1.5, dropout=0.6),
+    Preset(kind="sage", width=32, weight_decay=3e-5),
+    Preset(kind="mlp", width=32, weight_decay=2e-4),
+    Preset(kind="grand", width=32, weight_decay=2.5e-3, consistency=1.5, dropout=0.6),
+)
+_FOR_DENSE_ROWS = (
+    Preset(kind="sage", weight_decay=1e-4, dropout=0.2),
+    Preset(kind="appnp", weight_decay=2e-3),
+    Preset(kind="mlp", weight_decay=1e-3),
+    Preset(kind="sage", width=32, weight_decay=1e-2),
+    Preset(kind="gcn", weight_decay=5e-4),
+    Preset(kind="grand", width=32, weight_decay=1e-2, consistency=1.0),
+)
+_BESIDE_PROJECTIONS = Preset(kind="appnp", width=32, weight_decay=1e-4, steps=6, alpha=0.12)
+
+
+def candidates(name: str, task: Task) -> list[Teacher]:
     """What the default recipe chooses among for `name`, the likeliest to win first."""
+    size = Size.of(task.x, task.adjacency)
     if size.large or name in SAMPLED:
         return [plain("sage" if name == "auto" else name, size)]
-    long = 240 if size.nodes < 5000 else 100
-
-    def teacher(
-        kind: str, width: int, decay: float, consistency: float = 0.0, **options: float
-    ) -> Teacher:
-        shape = Architecture(
-            kind, width, input_dropout=0.45 * size.sparse, unit_rows=True, steps=4, alpha=0.2
-        )
-        shape = replace(shape, node_dropout=0.5 * bool(consistency), **options)  # type: ignore[arg-type]
-        epochs, rate = long if consistency else 100, 0.1 if kind == "sgc" else 0.02
-        schedule = Schedule(epochs, rate, decay, None, anneal=True, score_every=4)
-        return Teacher(shape, schedule, consistency)
-
     if name != "auto":
         decay = 2e-5 if name == "sgc" else 3e-4
+        usual = Preset(kind=name, weight_decay=decay)
+        stronger = replace(usual, weight_decay=2 * decay, consistency=1.5)
         return [
-            teacher(name, 64, decay),
-            teacher(name, 64, 2 * decay, 1.5),
-            teacher(name, 64, decay / 10),
+            one.teacher(size) for one in (usual, stronger, replace(usual, weight_decay=decay / 10))
         ]
     if not size.sparse:
-        return [
-            teacher("sage", 64, 1e-4, dropout=0.2),
-            teacher("appnp", 64, 2e-3),
-            teacher("mlp", 64, 1e-3),
-            teacher("sage", 32, 1e-2),
-            teacher("gcn", 64, 5e-4),
-            teacher("grand", 32, 1e-2, 1.0),
-        ]
-    return [
-        teacher("sage", 32, 4e-4),
-        teacher("appnp", 32, 1e-4, 0.7, dropout=0.6),
-        teacher("appnp", 32, 1e-4, steps=6, alpha=0.12),
-        teacher("appnp", 64, 5e-4, 2.0, dropout=0.6, steps=6, alpha=0.15),
-        teacher("grand", 32, 1.5e-3, 1.5, dropout=0.6),
-        teacher("sage", 32, 3e-5),
-        teacher("mlp", 32, 2e-4),
-        teacher("grand", 32, 2.5e-3, 1.5, dropout=0.6),
-    ]
+        return [preset.teacher(size) for preset in _FOR_DENSE_ROWS]
+    row = size.values / size.nodes
+    if row < max(_LONG_ROW, _CROWDED_SHARE * task.x.shape[1]) or len(task.train) > _FEW_LABELS:
+        return [preset.teacher(size) for preset in _FOR_SPARSE_ROWS]
+    # Few labels cannot use every column of such rows. One teacher reads them all the same.
+    projection = Projection.of(task.x)
+    projected = [preset.teacher(size, projection) for preset in _FOR_SPARSE_ROWS]
+    return [_BESIDE_PROJECTIONS.teacher(size), *projected]
 
 
 def fine_tuned(encoder: Encoder, sampler: str | None) -> Teacher:
     """Small steps from pretrained weights, so that few labels do not undo them."""
-    schedule = Schedule(10 if sampler else 30, 1e-4, 0.0, None, anneal=True, score_every=5)
+    schedule = _annealed(10 if sampler else 30, rate=1e-4, decay=0.0, score_every=5)
     return Teacher(encoder.architecture, schedule, sampler=sampler, pretrained=encoder)
 
 
@@ -123,7 +167,7 @@ def check_fits(teacher: Teacher, size: Size, device: torch.device) -> None:
     cuda = device.type == "cuda"
     free = torch.cuda.mem_get_info(device)[0] if cuda else psutil.virtual_memory().available
     if needed > free:
-        raise ValueError(
+        raise RkdError(
             f"A full-batch {shape.kind} needs about {needed / 1e9:.0f} GB for this graph, and "
             f"{free / 1e9:.0f} GB is free. Use --teacher sage, cluster-gcn or graphsaint, which "
             "train on samples."

@@ -12,6 +12,7 @@ from rkd.base.arrays import Array, Csr, Matrix
 
 from .encoder import Architecture, Encoder
 from .loop import Objective, Schedule
+from .projection import Projection
 from .sparse import as_features
 
 _SHARPEN = 0.4
@@ -53,6 +54,8 @@ class Teacher:
     """Weight of the loss that pulls noisy predictions towards sharpened clean ones."""
     sampler: str | None = None
     pretrained: Encoder | None = None
+    """An encoder, or a whole teacher, whose weights this one starts from."""
+    projection: Projection | None = None
 
     @property
     def title(self) -> str:

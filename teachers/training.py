@@ -1,6 +1,7 @@
 """From a `Teacher` and a `Task` to a trained model."""
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -42,6 +43,8 @@ def initial_model(teacher: Teacher, task: Task, device: torch.device) -> Encoder
     if teacher.pretrained is None:
         return Encoder(teacher.architecture, task.x.shape[1], task.num_classes).to(device)
     model = copy.deepcopy(teacher.pretrained).to(device)
+    if model.num_classes or isinstance(model.head, torch.nn.Linear):
+        return model
     nodes = task.train[:: -(-len(task.train) // _MOST_PROBE_ROWS)]
     fitted = linear_probe(
         infer(model, task.x, task.adjacency)[nodes], task.y[nodes], task.num_classes
@@ -55,6 +58,8 @@ def initial_model(teacher: Teacher, task: Task, device: torch.device) -> Encoder
 def train_teacher(
     teacher: Teacher, task: Task, session: Session, name: str
 ) -> tuple[Encoder, State]:
+    if teacher.projection:
+        task = replace(task, x=teacher.projection.x)
     with session.seeded(name):
         model = initial_model(teacher, task, session.device)
     objective: Objective
@@ -64,4 +69,6 @@ def train_teacher(
         objective = SAMPLERS[teacher.sampler](model, task, teacher, session.seed_of(name))
     else:
         objective = FullBatch(model, task, teacher)
-    return model, fit(objective, teacher.schedule, session, name)
+    history = fit(objective, teacher.schedule, session, name)
+    with session.seeded(name):  # building a model draws random numbers
+        return teacher.projection.widened(model) if teacher.projection else model, history

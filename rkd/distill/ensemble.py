@@ -66,6 +66,11 @@ class Ensemble:
     def probabilities(self) -> Array:
         return self.merged([fold.probabilities for fold in self.folds])
 
+    def each_teacher(self) -> tuple[Array, ...]:
+        """Their own probabilities, merged over the folds."""
+        by_teacher = zip(*(fold.teachers for fold in self.folds), strict=True)
+        return tuple(np.ascontiguousarray(self.merged(list(folds))) for folds in by_teacher)
+
     @property
     def held_out(self) -> Array:
         """The nodes where an answer can be checked against a label that it never saw."""

@@ -13,6 +13,8 @@ from rkd.teachers.loop import Schedule
 from rkd.teachers.noise import dropout
 from rkd.teachers.sparse import Features, linear, store_by_input
 
+from .calibration import Calibration
+
 _ACTIVITY_WEIGHT = 45.0
 PRUNED_BLOCK = 16
 """Weights are pruned in runs of this many outputs, which the batch kernel then skips."""
@@ -55,14 +57,14 @@ class Mlp(nn.Module):
     kept_blocks: Tensor
 
     def __init__(
-        self, design: Design, features: int, classes: int, input_scale: float, context: bool
+        self, design: Design, features: int, classes: int, input_scale: float, context: int
     ) -> None:
         super().__init__()
         self.design, self.input_scale = design, input_scale
         widths = [features, *[design.hidden] * (design.layers - 1), classes]
         self.layers = [nn.Linear(inputs, outputs) for inputs, outputs in pairwise(widths)]
         self.linears = nn.ModuleList(self.layers)
-        self.context = nn.Linear(classes, widths[1], bias=False) if context else None
+        self.context = nn.Linear(context, widths[1], bias=False) if context else None
         self.register_buffer(
             "kept_blocks", torch.ones(features * bool(design.pruned), -(-widths[1] // PRUNED_BLOCK))
         )
@@ -99,14 +101,14 @@ class Mlp(nn.Module):
         weight = self.layers[0].weight.detach().T
         weight.mul_(self.kept_blocks.repeat_interleave(PRUNED_BLOCK, dim=1)[:, : weight.shape[1]])
 
-    def folded(self, temperature: float) -> list[Linear]:
+    def folded(self, calibration: Calibration) -> list[Linear]:
         """Fold the input scale and the calibration into plain layers."""
         weights = [layer.weight.detach().cpu().double().numpy().T for layer in self.layers]
         biases = [layer.bias.detach().cpu().double().numpy() for layer in self.layers]
         weights[0] = weights[0] * self.input_scale
         if self.context is not None:
             weights[0] = np.r_[weights[0], self.context.weight.detach().cpu().numpy().T]
-        weights[-1], biases[-1] = weights[-1] / temperature, biases[-1] / temperature
+        weights[-1], biases[-1] = weights[-1] * calibration.scale, calibration(biases[-1])
         return [
             Linear(round_to_bfloat16(weight), bias.astype(np.float32))
             for weight, bias in zip(weights, biases, strict=True)

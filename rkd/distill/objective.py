@@ -43,14 +43,24 @@ def input_scale(x: Matrix) -> float:
 
 class Distillation(Objective):
     def __init__(
-        self, design: Design, task: Task, method: Method, rows: Rows, context: Context | None, device: torch.device
+        self,
+        design: Design,
+        task: Task,
+        method: Method,
+        rows: Rows,
+        context: Context | None,
+        device: torch.device,
     ) -> None:
         super().__init__()
         self.task, self.context = task, context
         self.design, self.method, self.rows, self.device = design, method, rows, device
-        self.model = Mlp(design, task.x.shape[1], task.num_classes, input_scale(task.x), bool(context))
-        self.labelled = torch.zeros(len(task.y), device=device)
-        self.labelled[method.labels.train] = float(design.label_weight > 0)
+        self.model = Mlp(
+            design,
+            task.x.shape[1],
+            task.num_classes,
+            input_scale(task.x),
+            context.width if context else 0,
+        )
         self.full_batch = design.batch_size >= len(rows.learned)
         self.steps_per_epoch = design.steps_per_epoch
         self._cached: dict[bytes, Features] = {}
@@ -81,27 +91,28 @@ class Distillation(Objective):
         design, targets = self.design, self.method.targets(nodes)
         if design.temperature != 1:
             targets = softmax(as_logits(targets) / np.float32(design.temperature))
-        labelled = np.flatnonzero(self.labelled[nodes].cpu().numpy())
+        labelled = np.flatnonzero(self.method.learns_label.cpu().numpy()[nodes])
         targets = with_labels(targets, labelled, self.task.y[nodes], design.label_weight)
         return torch.from_numpy(targets).to(self.device)
 
     def forward(self, step: int, rng: np.random.Generator) -> Tensor:
         nodes = self.rows.learned
         if not self.full_batch:
-            nodes = np.sort(rng.choice(nodes, self.design.batch_size, replace=False))
-        context = self.context and torch.from_numpy(self.context.sample(nodes, rng)).to(
-            self.device
-        )
+            nodes = np.sort(rng.choice(nodes, self.my_share(self.design.batch_size), replace=False))
+        context = self.context and torch.from_numpy(self.context.sample(nodes, rng)).to(self.device)
         logits = self.model(self._noisy_features(nodes, rng), context)[0]
-        weights = torch.maximum(self.method.weights[nodes], self.labelled[nodes])
-        return distillation_loss(self.method.labels.head, logits, self._targets(nodes), weights) + self.model.penalty
+        weights = self.method.weights[nodes]
+        if self.design.label_weight:
+            weights = weights.maximum(self.method.learns_label[nodes])
+        return (
+            distillation_loss(self.method.labels.head, logits, self._targets(nodes), weights)
+            + self.model.penalty
+        )
 
     @torch.no_grad()
     def outputs(self, nodes: Array) -> tuple[Tensor, Tensor]:
         """Logits and hidden vectors, without noise."""
-        context = self.context and torch.from_numpy(self.context.means[nodes]).to(
-            self.device
-        )
+        context = self.context and torch.from_numpy(self.context.inputs[nodes]).to(self.device)
         outputs: tuple[Tensor, Tensor] = self.model.eval()(self._reused_features(nodes), context)
         return outputs
 

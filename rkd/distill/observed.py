@@ -12,8 +12,11 @@ from rkd.data.graph import Graph
 from rkd.student.head import Classes, Head, score
 from rkd.student.scaling import Scaling, fit_scaling
 from rkd.teachers.catalog import Size
+from rkd.teachers.encoder import Encoder
+from rkd.teachers.loop import Session
 from rkd.teachers.supervised import Task, cross_entropy
-from rkd.training.pretraining import Saved
+from rkd.training.pretraining import Saved, pretrained_encoder
+from rkd.training.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -42,9 +45,9 @@ def _label_loss(head: Head, logits: Tensor, y: Array) -> Tensor:
     return head.loss(logits, torch.from_numpy(head.targets(y)).to(logits.device))
 
 
-def observe(whole: Graph, hidden: Array, saved: Saved | None = None) -> Observed:
+def observe(whole: Graph, saved: Saved | None = None) -> Observed:
     """A `saved` encoder brings the scaling that it was trained with."""
-    graph, nodes = whole.without(hidden)
+    graph, nodes = whole.without(whole.hidden)
     head = graph.head
     graph = replace(graph, y=head.only(graph.y, np.r_[graph.train, graph.val]))
     scaling = saved.scaling if saved else fit_scaling(graph.x)
@@ -60,3 +63,8 @@ def observe(whole: Graph, hidden: Array, saved: Saved | None = None) -> Observed
         cross_entropy if isinstance(head, Classes) else partial(_label_loss, head),
     )
     return Observed(graph, nodes, scaling, measure, task)
+
+
+def starting_encoder(observed: Observed, settings: Settings, session: Session) -> Encoder | None:
+    """Pretrained now, if `--init` names a method."""
+    return pretrained_encoder(replace(observed.graph, x=observed.task.x), settings, session)

@@ -27,6 +27,8 @@ class Recipe:
     context: bool
     students: list[Design]
     """The candidates."""
+    search_share: float
+    """The share of their steps that the candidates are trained for."""
     holds_out: bool
     """Students are scored on nodes that they do not train on, against the plain MLP too."""
     speeds_up: bool
@@ -36,6 +38,12 @@ class Recipe:
     refits: bool
     """The final teachers and student learn the validation labels."""
 
+    def for_search(self, design: Design) -> Design:
+        return replace(design, steps_per_epoch=round(design.steps_per_epoch * self.search_share))
+
+    def at_full_length(self, design: Design) -> Design:
+        return replace(design, steps_per_epoch=self.students[0].steps_per_epoch)
+
 
 def recipe_for(settings: Settings, observed: Observed, pretrained: Encoder | None) -> Recipe:
     return _RECIPES[settings.recipe](settings, observed, pretrained)
@@ -43,21 +51,22 @@ def recipe_for(settings: Settings, observed: Observed, pretrained: Encoder | Non
 
 def _default(settings: Settings, observed: Observed, pretrained: Encoder | None) -> Recipe:
     size = observed.size
-    teachers = catalog.candidates(settings.teacher, size)
+    teachers = catalog.candidates(settings.teacher, observed.task)
     if pretrained:
         rivals = teachers if settings.teacher == "auto" and not size.large else []
         teachers = [_fine_tuned(pretrained, settings, size), *rivals]
     return Recipe(
         teachers=_with_effort(teachers, settings),
         calibrates_teachers=True,
-        refines=settings.method == "rkd",
-        method="glnn" if settings.method == "rkd" else settings.method,
+        refines=True,
+        method=settings.method,
         context=settings.context,
         students=_default_students(settings, observed),
+        search_share=0.5 if size.sparse and not size.large else 1.0,
         holds_out=True,
         speeds_up=True,
         retrains=not size.large,
-        refits=settings.refit and not size.large,
+        refits=settings.refit,
     )
 
 
@@ -70,7 +79,9 @@ def _paper(settings: Settings, observed: Observed, pretrained: Encoder | None) -
     if size.large:
         student = _in_batches(shape, settings, size, epochs=100)
     else:
-        schedule = Schedule(settings.epochs(300), learning_rate=0.01, weight_decay=2e-4, patience=50)
+        schedule = Schedule(
+            settings.epochs(300), learning_rate=0.01, weight_decay=2e-4, patience=50
+        )
         student = replace(
             shape, schedule=schedule, batch_size=size.nodes, input_dropout=0.5 * size.sparse
         )
@@ -81,6 +92,7 @@ def _paper(settings: Settings, observed: Observed, pretrained: Encoder | None) -
         method=settings.method,
         context=settings.context,
         students=[student],
+        search_share=1.0,
         holds_out=False,
         speeds_up=False,
         retrains=False,

@@ -1,5 +1,6 @@
 """One `rkd distill`: from data to a run folder."""
 
+import sys
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +14,6 @@ from rkd.base.files import atomic_folder, check_replaceable
 from rkd.data.from_arrays import to_numpy
 from rkd.data.graph import Graph
 from rkd.data.load import load_graph, source_of
-from rkd.data.tables.folder import Columns
 from rkd.report.assess import assess
 from rkd.report.page import write_report
 from rkd.report.threshold import check_aim
@@ -45,12 +45,19 @@ def run(
     settings = _checked(settings, given_teacher=teacher_logits is not None)
     if out:
         check_replaceable(out, overwrite, "run", _MARKER)
-    graph = load_graph(data, settings.seed, Columns.of(settings), settings.hidden_fold)
+    graph = load_graph(data, settings, settings.seed, settings.hidden_fold)
     graph.check_trainable()
     check_aim(graph.head, settings)
+    if settings.context and not graph.links and not graph.adjacency.nnz:
+        raise RkdError(
+            f"{graph.name} has no edges, so a context student would hear nothing. Give an edge "
+            "table or --link, or leave out --student context."
+        )
     logits = None if teacher_logits is None else _checked_logits(teacher_logits, graph)
     key = fingerprint(settings, *_inputs(graph, settings, logits))
     with open_session(settings, out, key, progress) as session:
+        if session.progress:
+            print(*graph.summary, *graph.notes, sep="\n", file=sys.stderr)
         trained = stages.train(graph, settings, session, logits)
         device = session.device.type
         student = assess(
@@ -71,7 +78,9 @@ def _checked(settings: Settings, given_teacher: bool) -> Settings:
     if settings.method == "mlp" and settings.context:
         raise RkdError("A context student needs a teacher; --method mlp has none.")
     if given_teacher and (settings.setting == "inductive" or settings.init):
-        raise RkdError("Your teacher is trained already, so it takes no init and no inductive setting.")
+        raise RkdError(
+            "Your teacher is trained already, so it takes no init and no inductive setting."
+        )
     if (given_teacher or encoder_folder(settings)) and not settings.setting:
         return replace(settings, setting="transductive")
     return settings

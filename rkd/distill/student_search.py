@@ -17,6 +17,7 @@ from .recipes import Recipe, cheaper
 
 _SCORED_NODES = 2000
 _SPEED_IS_WORTH = 0.003
+"""The most that a cheaper student may lose, with a standard error added to what was measured."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Trainer:
         session = self.session
         width = design.hidden if design.layers > 1 else self.labels.head.width
         with session.seeded("method"):
-            method = METHODS[self.method](self.labels, width)
+            method = METHODS[self.method](self.labels, width, design.schedule.epochs)
         with session.seeded("student"):
             objective = Distillation(
                 design, self.observed.task, method, rows, self.context, session.device
@@ -71,13 +72,16 @@ def scored_rows(observed: Observed, recipe: Recipe, soft: Array, session: Sessio
 
 
 def choose_student(trainer: Trainer, recipe: Recipe, rows: Rows) -> Trial:
-    best, observed = trainer.best(recipe.students, rows, "student"), trainer.observed
-    if not recipe.speeds_up:
+    best, observed = (
+        trainer.best([recipe.for_search(one) for one in recipe.students], rows, "student"),
+        trainer.observed,
+    )
+    if not recipe.speeds_up or len(rows.scored) < _SCORED_NODES:
         return best
     for design in cheaper(best.objective.design, observed.size, observed.task.x.shape[1]):
         cheap = trainer.train(design, rows, "pruned student" if design.pruned else "sparse student")
         loss = best.history.best_score - cheap.history.best_score
-        if loss <= max(_SPEED_IS_WORTH, _noise(best, cheap, rows.scored, rows.answers)):
+        if loss + _noise(best, cheap, rows.scored, rows.answers) <= _SPEED_IS_WORTH:
             return cheap
     return best
 

@@ -1,14 +1,14 @@
 """Scores of `[nodes, classes]` logits against class numbers."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from rkd.base.arrays import Array, softmax
 
 Measure: TypeAlias = Callable[[Array, Array], float]
-_CALIBRATION_BINS = 10
+WIDEST_TEMPERATURE = 8.0
 
 
 def accuracy(logits: Array, y: Array) -> float:
@@ -86,30 +86,5 @@ def fit_temperature(logits: Array, y: Array) -> float:
         scaled = logits / np.exp(log_temperature)
         return len(y) * log_loss(scaled, y) - float(np.log(softmax(scaled) + 1e-12).mean())
 
-    return float(np.exp(minimize_scalar(loss, bounds=(-np.log(8), np.log(8))).x))
-
-
-def summary(logits: Array, y: Array) -> dict[str, Any]:
-    """Every figure that the report gives for one model on one set of nodes."""
-    confidence, right = softmax(logits).max(1), logits.argmax(1) == y
-    bins = np.minimum((confidence * _CALIBRATION_BINS).astype(int), _CALIBRATION_BINS - 1)
-    calibration = [
-        (float(confidence[inside].mean()), float(right[inside].mean()), int(inside.sum()))
-        for inside in (bins == value for value in np.unique(bins))
-    ]
-    scores = {
-        "nodes": len(y),
-        "accuracy": accuracy(logits, y),
-        "macro_f1": macro_f1(logits, y),
-        "calibration_error": sum(abs(said - was) * n for said, was, n in calibration) / len(y),
-        "calibration": calibration,
-        "confusion": confusion(logits, y).tolist(),
-    }
-    if logits.shape[1] == 2 and len(np.unique(y)) == 2:
-        from sklearn.metrics import average_precision_score
-
-        rare = int(y.mean() <= 0.5)
-        margin = logits[:, rare] - logits[:, 1 - rare]
-        scores["roc_auc"] = roc_auc(logits, y)
-        scores["average_precision"] = float(average_precision_score(y == rare, margin))
-    return scores
+    widest = np.log(WIDEST_TEMPERATURE)
+    return float(np.exp(minimize_scalar(loss, bounds=(-widest, widest)).x))

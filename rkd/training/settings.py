@@ -2,9 +2,7 @@
 
 import difflib
 import math
-import tomllib
 from dataclasses import dataclass, fields
-from pathlib import Path
 from types import NoneType
 from typing import Any, Literal, Self, get_args, get_origin
 
@@ -73,7 +71,8 @@ class Settings(Common):
     hidden: int | None = None
     """The student's width. By default 256, or the teacher's in the paper recipe."""
     refit: bool = True
-    """Once everything is chosen, train again with the validation labels too."""
+    """Once everything is chosen, teachers and student learn the validation labels too. Without,
+    these still choose models and fit the refinement, the policy and the calibration."""
     setting: Literal["transductive", "inductive"] | None = None
     """Inductive hides a fifth of the test nodes; the default, except in the paper recipe."""
     fold: int = 0
@@ -115,11 +114,3 @@ def check_choice(what: str, value: str, choices: Any) -> None:
         close = difflib.get_close_matches(value, list(choices), 1)
         hint = f"Did you mean {close[0]}?" if close else f"Choose from {', '.join(choices)}."
         raise RkdError(f"There is no {what} {value!r}. {hint}")
-
-
-def read_config(path: Path) -> dict[str, Any]:
-    try:
-        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except ValueError as error:
-        raise RkdError(f"{path} is not valid TOML: {error}") from None
-    return {name.replace("_", "-"): value for name, value in values.items()}

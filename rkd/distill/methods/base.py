@@ -1,6 +1,5 @@
 """What a method is given, and what a student asks of it. Nothing here depends on the head."""
 
-import copy
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
@@ -55,28 +54,32 @@ class Method(nn.Module):
 
     weights: Tensor
     """`[nodes]`: how much each node's target counts."""
+    learns_label: Tensor
+    """`[nodes]`: whether the student may learn the node's label now."""
     warm_up_epochs = 0
     """A student from before this epoch is never the one that is kept."""
 
-    def __init__(self, labels: SoftLabels, student_width: int) -> None:
+    def __init__(self, labels: SoftLabels, student_width: int, epochs: int = 20) -> None:
         super().__init__()
         self.labels = labels
         self.register_buffer("weights", torch.ones(len(labels.mixed)))
+        self.register_buffer("learns_label", torch.zeros(len(labels.mixed), dtype=torch.bool))
+        self.learns_label[labels.train] = True
 
     def targets(self, nodes: Array) -> Array:
         """`[nodes, width]`."""
         targets: Array = self.labels.mixed[nodes]
         return targets
 
+    def choices(self) -> Array:
+        """`[nodes]`: each node's teacher's place in `labels.teachers`, or -1 for the mixture."""
+        return np.full(len(self.weights), -1)
+
     def turn(self, epoch: int, student: StudentOutputs) -> None:
         """Called before each of the student's epochs."""
 
     def own_optimizers(self) -> list[torch.optim.Optimizer]:
         return []
-
-    def fresh(self) -> Self:
-        """A copy for another student."""
-        return copy.deepcopy(self, {id(self.labels): self.labels})
 
     def kept(self) -> Array:
         """Whether each node learns a teacher's answer."""

@@ -28,16 +28,16 @@ class Glnn(Method):
 class LabelsOnly(Method):
     """The plain MLP."""
 
-    def __init__(self, labels: SoftLabels, student_width: int) -> None:
-        super().__init__(labels, student_width)
+    def __init__(self, labels: SoftLabels, student_width: int, epochs: int = 20) -> None:
+        super().__init__(labels, student_width, epochs)
         self.weights.zero_()
 
 
 class Entropy(Method):
     """Drop the fifth of nodes where the teacher is least sure."""
 
-    def __init__(self, labels: SoftLabels, student_width: int) -> None:
-        super().__init__(labels, student_width)
+    def __init__(self, labels: SoftLabels, student_width: int, epochs: int = 20) -> None:
+        super().__init__(labels, student_width, epochs)
         soft = _class_probabilities(labels)
         entropy = -(soft * labels.head.logits_of(soft)).sum(axis=1)
         self.keep(entropy <= np.quantile(entropy, 1 - _DROPPED_SHARE))
@@ -46,8 +46,8 @@ class Entropy(Method):
 class Cluster(Method):
     """Group nodes by predicted class, and drop the fifth of each farthest from its centre."""
 
-    def __init__(self, labels: SoftLabels, student_width: int) -> None:
-        super().__init__(labels, student_width)
+    def __init__(self, labels: SoftLabels, student_width: int, epochs: int = 20) -> None:
+        super().__init__(labels, student_width, epochs)
         soft = _class_probabilities(labels)
         said, kept = soft.argmax(axis=1), np.zeros(len(soft), bool)
         for group in np.unique(said):
@@ -60,6 +60,6 @@ class Cluster(Method):
 class Reweight(Method):
     """Weigh each node by the teacher's confidence."""
 
-    def __init__(self, labels: SoftLabels, student_width: int) -> None:
-        super().__init__(labels, student_width)
+    def __init__(self, labels: SoftLabels, student_width: int, epochs: int = 20) -> None:
+        super().__init__(labels, student_width, epochs)
         self.weights.copy_(torch.from_numpy(_class_probabilities(labels).max(axis=1)))

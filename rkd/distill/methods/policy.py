@@ -1,49 +1,68 @@
-"""The meta-policy: a small network that REINFORCE teaches which soft labels to trust."""
+"""The meta-policy: a small network that REINFORCE teaches whose answer to trust on a node."""
 
 import torch
 from torch import Tensor, nn
-from torch.distributions import Bernoulli
 
-from rkd.base.arrays import Array
+_WIDTH = 16
+_ENTROPY_BONUS = 0.05
+"""Without it the policy settles on keeping everything before it has learned anything."""
+_HEAD_START = 2.0
+"""The first teacher's score at the start: the others are chosen only on evidence."""
 
-_ENTROPY_BONUS = 0.1
 
+def reinforce_loss(log_policy: Tensor, actions: Tensor, rewards: Tensor) -> Tensor:
+    """-mean((r - B) log pi(a | s)) (RKD-MLP's eq. 4.5), for `actions` `[nodes]` drawn from pi.
 
-def reinforce_loss(
-    logits: Tensor, keep: Tensor, right: Tensor, worth: Tensor | float = 1.0
-) -> Tensor:
-    """-mean((r - B) log pi(a | s)) (eq. 4.5), for actions `keep` drawn from sigmoid(`logits`).
-
-    r is `worth` for keeping a right label or dropping a wrong one, else 0; B is its mean.
+    `log_policy` and `rewards` are `[actions, nodes]`. B is each node's own expected reward, so a
+    node on which the choice makes no difference adds no noise.
     """
-    reward = (keep == right) * worth
-    log_probability: Tensor = Bernoulli(logits=logits, validate_args=False).log_prob(keep)
-    return -((reward - reward.mean()) * log_probability).mean()
+    advantages = rewards - (log_policy.detach().exp() * rewards).sum(0)
+    return -(advantages * log_policy).gather(0, actions[None]).mean()
 
 
 class MetaPolicy(nn.Module):
-    """Keeps or drops a node's soft label, given its state."""
+    """Picks one of `teachers` for each node, or none, which is the last action.
 
-    def __init__(self, width: int, hidden: int = 16) -> None:
+    A node's state is `hidden` `[nodes, student_width]`, the student's vector, and `answers`
+    `[teachers, nodes, clues]`, which describe each teacher's answer. One network scores them all.
+    """
+
+    def __init__(self, teachers: int, clues: int, student_width: int) -> None:
         super().__init__()
-        self.norm = nn.BatchNorm1d(width, affine=False, momentum=1.0)
-        self.network = nn.Sequential(nn.Linear(width, hidden), nn.ReLU(), nn.Linear(hidden, 1))
-        self.optimizer = torch.optim.Adam(self.parameters(), lr=0.01, weight_decay=2e-3, fused=True)
+        self.norm = nn.BatchNorm1d(clues, affine=False, momentum=1.0)
+        self.of_answer, self.score = nn.Linear(clues, _WIDTH), nn.Linear(_WIDTH, 1)
+        self.of_student = nn.Parameter(torch.zeros(student_width, _WIDTH))
+        self.preference = nn.Parameter(torch.zeros(teachers, 1))
+        self.optimizer = torch.optim.Adam(self.parameters(), lr=0.02, weight_decay=1e-3, fused=True)
 
-    def improve(self, states: Tensor, right: Array, steps: int, wrong_worth: float = 1.0) -> None:
-        """Without the batch norm and the entropy bonus, the policy comes to keep everything."""
-        states = self.norm.train(len(states) > 1)(states)
-        truth = torch.from_numpy(right).to(states)
-        worth = wrong_worth + (1 - wrong_worth) * truth
+    def _normalised(self, answers: Tensor, learning: bool) -> Tensor:
+        rows = answers.flatten(0, 1)
+        normalised: Tensor = self.norm.train(learning and len(rows) > 1)(rows)
+        return normalised.view(answers.shape)
+
+    def _log_policy(self, answers: Tensor, hidden: Tensor) -> Tensor:
+        units = self.of_answer(answers) + nn.functional.normalize(hidden) @ self.of_student
+        scores = nn.functional.pad(self.score(units.relu())[..., 0] + self.preference, (0, 0, 0, 1))
+        scores[0] += _HEAD_START
+        return scores.log_softmax(0)
+
+    def improve(self, answers: Tensor, hidden: Tensor, rewards: Tensor, steps: int) -> None:
+        """`rewards` is `[teachers, nodes]`. Choosing none earns 0."""
+        answers = self._normalised(answers, learning=True)
+        rewards = nn.functional.pad(rewards, (0, 0, 0, 1))
         for _ in range(steps):
-            logits = self.network(states)[:, 0]
-            actions = Bernoulli(logits=logits, validate_args=False)
-            loss = reinforce_loss(logits, actions.sample(), truth, worth)
+            log_policy = self._log_policy(answers, hidden)
+            policy = log_policy.exp()
+            # Drawn on the CPU, whose generator is the one that the loop seeds for each epoch.
+            draws = torch.rand(policy.shape[1]).to(policy)
+            actions = (policy.detach()[:-1].cumsum(0) < draws).sum(0)
+            entropy = -(policy * log_policy).sum(0).mean()
             self.optimizer.zero_grad()
-            (loss - _ENTROPY_BONUS * actions.entropy().mean()).backward()
+            (reinforce_loss(log_policy, actions, rewards) - _ENTROPY_BONUS * entropy).backward()
             self.optimizer.step()
 
     @torch.no_grad()
-    def keeps(self, states: Tensor) -> Tensor:
-        keep: Tensor = self.network(self.norm.eval()(states))[:, 0] > 0
-        return keep
+    def choose(self, answers: Tensor, hidden: Tensor) -> Tensor:
+        """Each node's action: none if that is likelier than not, or else the likeliest teacher."""
+        policy = self._log_policy(self._normalised(answers, learning=False), hidden).exp()
+        return torch.where(policy[-1] > 0.5, len(policy) - 1, policy[:-1].max(0).indices)

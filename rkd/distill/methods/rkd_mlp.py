@@ -1,4 +1,4 @@
-"""RKD-MLP and its two ablations."""
+"""RKD-MLP, with the choice among teachers of its successor E2GNN, and its two ablations."""
 
 import numpy as np
 import torch
@@ -10,61 +10,122 @@ from rkd.teachers.inference import in_chunks
 from .base import Method, SoftLabels, StudentOutputs
 from .policy import MetaPolicy
 
-_MOST_META_NODES = 8192
-
-
-def meta_nodes(labels: SoftLabels) -> Array:
-    return labels.held_out[:: -(-len(labels.held_out) // _MOST_META_NODES)]
+_MOST_META_NODES = 2048
+_TURNS, _STEPS_A_TURN = 6, 20
+_FIRST_TURN, _LAST_TURN = 0.05, 0.3
+"""As shares of the student's training. Later it has learned its targets by heart, and its state
+says little about them."""
+_CLUES = 5
 
 
 class Rkd(Method):
-    """Algorithm 4: after a warm-up on all nodes, the policy and the student take turns."""
+    """Algorithm 4: after a warm-up on all nodes, the policy and the student take turns.
 
-    warm_up_epochs = 20
-    steps_per_turn = 5
+    The policy learns on the *meta-set*, labelled nodes whose answers came from teachers that never
+    saw their labels. Until its last turn the student treats them as unlabelled too, or its state
+    would give their labels away.
+    """
 
-    def __init__(self, labels: SoftLabels, student_width: int) -> None:
-        super().__init__(labels, student_width)
-        self.policy = MetaPolicy(student_width + 2 * labels.head.width)
+    actions: Tensor
+    """`[nodes]`: a place in `answers`, or one past the last for a dropped node."""
+
+    def __init__(self, labels: SoftLabels, student_width: int, epochs: int = 20) -> None:
+        super().__init__(labels, student_width, epochs)
+        self.meta = labels.held_out[:: -(-len(labels.held_out) // _MOST_META_NODES)]
+        self.policy = MetaPolicy(len(self.answers), _CLUES, student_width)
+        self.register_buffer("actions", torch.zeros(len(labels.mixed), dtype=torch.int64))
+        turns = np.linspace(_FIRST_TURN, _LAST_TURN, _TURNS) * epochs
+        self.turns = turns.round().astype(int).tolist()
+        self.warm_up_epochs = self.turns[-1]
+
+    @property
+    def answers(self) -> tuple[Array, ...]:
+        return self.labels.mixed, *self.labels.teachers
 
     def own_optimizers(self) -> list[torch.optim.Optimizer]:
         return [self.policy.optimizer]
 
-    def states(self, nodes: Array, student: StudentOutputs) -> Tensor:
-        """The student's hidden vector and z, with z also sorted so that confidence is one input."""
-        hidden = student(nodes)[1]
-        soft = torch.from_numpy(self.labels.mixed[nodes]).to(hidden)
-        return torch.cat([hidden, soft, soft.sort(dim=1).values], dim=1)
+    def targets(self, nodes: Array) -> Array:
+        targets, actions = self.labels.mixed[nodes], self.actions.cpu().numpy()[nodes]
+        for action, teacher in enumerate(self.labels.teachers, 1):
+            targets[actions == action] = teacher[nodes[actions == action]]
+        return np.asarray(targets)
 
-    def turn(self, epoch: int, student: StudentOutputs) -> None:
-        meta, nodes = meta_nodes(self.labels), np.arange(len(self.weights))
-        self.policy.improve(self.states(meta, student), self.labels.right(meta), self.steps_per_turn)
-        if epoch >= self.warm_up_epochs:
-            kept = in_chunks(
-                lambda part: self.policy.keeps(self.states(nodes[part], student)), len(nodes)
+    def choices(self) -> Array:
+        return np.asarray(self.actions.cpu().numpy() % len(self.answers) - 1)
+
+    def rewards(self) -> Tensor:
+        """`[teachers, meta-set]`: 1 for a right answer and -1 for a wrong one.
+
+        Where the measure is not accuracy, an unsure answer is still worth learning, so the reward
+        is how far its loss lies under that of a constant answer, in units of the latter's mean.
+        """
+        head, y = self.labels.head, self.labels.y[self.meta]
+        answers = [one[self.meta] for one in self.answers]
+        if head.measure(y) == "accuracy":
+            return torch.from_numpy(
+                np.float32([np.where(head.wrong(a, y), -1, 1) for a in answers])
             )
-            self.keep(self.decide(kept.cpu().numpy()))
+        constant = head.errors(np.broadcast_to(head.targets(y).mean(axis=0), answers[0].shape), y)
+        gains = [constant - head.errors(one, y) for one in answers]
+        return torch.from_numpy(np.float32(gains / max(constant.mean(), 1e-6)))
 
-    def decide(self, kept: Array) -> Array:
-        return kept
+    def state(self, nodes: Array, student: StudentOutputs) -> tuple[Tensor, Tensor]:
+        """The clues to each teacher's answer, and the student's hidden vector.
 
+        The clues are the answer's largest output, its lead over the next, and its distance from
+        the first teacher's, from the teachers' mean and from the student's.
+        """
+        answers = torch.from_numpy(np.stack([one[nodes] for one in self.answers]))
+        answers = answers.to(self.weights.device)
+        own, hidden = self.student_state(nodes, student, answers[0])
+        top = answers.topk(min(2, answers.shape[2])).values
+        gaps = [(answers - other).abs().sum(2) for other in (answers[0], answers.mean(0), own)]
+        return torch.stack([top[..., 0], top[..., 0] - top[..., -1], *gaps], dim=2), hidden
 
-class RkdIsolated(Rkd):
-    """The policy is trained first, on z alone, and never hears from the student."""
-
-    steps_per_turn = 200
-    warm_up_epochs = 0
-
-    def __init__(self, labels: SoftLabels, student_width: int) -> None:
-        super().__init__(labels, 0)
+    def student_state(
+        self, nodes: Array, student: StudentOutputs, first: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Its answers and hidden vectors. `first` are the first teacher's answers."""
+        logits, hidden = student(nodes)
+        return torch.from_numpy(self.labels.head.activate(logits.cpu().numpy())).to(hidden), hidden
 
     def turn(self, epoch: int, student: StudentOutputs) -> None:
         if not epoch:
-            super().turn(0, lambda nodes: (self.weights, self.weights.new_empty(len(nodes), 0)))
+            self.learns_label[self.meta] = False
+        if turns := self.turns.count(epoch):
+            rewards = self.rewards().to(self.weights)
+            self.policy.improve(*self.state(self.meta, student), rewards, turns * _STEPS_A_TURN)
+            self.actions.copy_(self.decide(student))
+            self.weights.copy_(self.actions < len(self.answers))
+        if epoch == self.turns[-1]:
+            self.learns_label[self.labels.train] = True
+            self.actions[self.labels.train] = 0
+            self.keep(self.kept())
+
+    def decide(self, student: StudentOutputs) -> Tensor:
+        """Every node's action."""
+        nodes = np.arange(len(self.weights))
+        return in_chunks(
+            lambda part: self.policy.choose(*self.state(nodes[part], student)), len(nodes)
+        )
+
+
+class RkdIsolated(Rkd):
+    """The policy never hears from the student."""
+
+    def student_state(
+        self, nodes: Array, student: StudentOutputs, first: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        return first, first.new_zeros(len(nodes), len(self.policy.of_student))
 
 
 class RkdRandom(Rkd):
-    """Drops as many nodes as the policy would, chosen at random."""
+    """The policy's actions go to other nodes, by a shuffle that is drawn once."""
 
-    def decide(self, kept: Array) -> Array:
-        return np.take(kept, torch.randperm(len(kept)).numpy())
+    def __init__(self, labels: SoftLabels, student_width: int, epochs: int = 20) -> None:
+        super().__init__(labels, student_width, epochs)
+        self.shuffle = torch.randperm(len(self.weights))
+
+    def decide(self, student: StudentOutputs) -> Tensor:
+        return super().decide(student)[self.shuffle]
