@@ -29,8 +29,13 @@ def copy_from_first(tensors: Iterable[Tensor], device: torch.device) -> None:
     if workers()[1] > 1:
         for tensor in tensors:
             sent = tensor.detach().to(device).contiguous()
-            distributed.broadcast(sent, 0)
+            copy_from(0, sent)
             tensor.detach().copy_(sent)
+
+
+def copy_from(rank: int, tensor: Tensor) -> None:
+    """Overwrite each worker's contiguous `tensor` with that of worker `rank`."""
+    distributed.broadcast(tensor, rank)
 
 
 def average_gradients(parameters: Sequence[nn.Parameter]) -> None:

@@ -213,7 +213,8 @@ class _EpochRunner:
             if schedule.anneal:
                 rate = schedule.learning_rate * (1 + np.cos(np.pi * done)) / 2
                 self.optimizer.param_groups[0]["lr"] = float(rate)
-            self.optimizer.zero_grad()
+            for parameter in self.parameters:  # zero_grad, without its profiling hooks
+                parameter.grad = None
             loss = objective(step, self._generator(epoch, step + 1, self.rank))
             loss.backward()
             losses.append(loss.detach())

@@ -1,6 +1,7 @@
 """Teachers that train on samples of the graph: neighbour sampling, ClusterGCN and GraphSAINT."""
 
 import numpy as np
+import scipy.sparse as sp
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -65,13 +66,34 @@ def fanouts_for(num_hops: int) -> list[int | None]:
 
 
 class NeighborSampled(Sampled):
-    """Hamilton et al. (2017), algorithm 2."""
+    """Hamilton et al. (2017), algorithm 2.
+
+    A pretrained encoder of another kind gets an unbiased sample of its own propagation matrix,
+    in which every node keeps its loop.
+    """
+
+    loops: Array | None = None
+
+    def prepare(self, total_steps: int) -> None:
+        if self.model.operator is not averaging:
+            matrix = self.model.operator(self.task.adjacency)
+            self.loops = matrix.diagonal()
+            self.sampler = Sampler(matrix - sp.diags_array(self.loops))
+
+    def propagation(self, nodes: Array, block: Csr) -> Csr:
+        """The model's matrix for a block whose targets are the first of `nodes`."""
+        if self.loops is None:
+            return averaging(block)
+        targets, taken = nodes[: block.shape[0]], np.diff(block.indptr)
+        degrees = self.sampler.matrix.indptr[targets + 1] - self.sampler.matrix.indptr[targets]
+        scaled = reweighted(block, block.data * np.repeat(degrees / np.maximum(taken, 1), taken))
+        return scaled + sp.diags_array(self.loops[targets], shape=block.shape)
 
     def forward(self, step: int, rng: np.random.Generator) -> Tensor:
         train = self.task.train
         targets = rng.choice(train, self.my_share(min(_BATCH_TARGETS, len(train))), replace=False)
         nodes, blocks = self.sampler.neighborhood(targets, fanouts_for(self.model.num_hops), rng)
-        return self.loss(nodes, [averaging(block) for block in blocks])
+        return self.loss(nodes, [self.propagation(nodes, block) for block in blocks])
 
 
 class ClusterGcn(Sampled):

@@ -76,6 +76,10 @@ class RunProgress:
         """Say that this share of the innermost stage is done."""
         span = self._spans[-1]
         self.done = max(self.done, span.start + share * (span.end - span.start))
+        if self._bar.live.is_started or not share:
+            self._draw()
+
+    def _draw(self) -> None:
         left = ""
         if self.done > _ENOUGH_TO_ESTIMATE:
             seconds = (time.monotonic() - self._started) * max(0.0, 1 / self.done - 1)

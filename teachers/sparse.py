@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -46,6 +47,15 @@ class Pattern:
             per_sample_weights=values.detach(),
             include_last_offset=True,
         )
+
+    def dot_products(self, left: Tensor, right: Tensor) -> Tensor:
+        """`left[row] . right[column]` for each non-zero, without the `[nnz, width]` gathers."""
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant checks)")
+            parts = self.indptr, self.indices, left.new_zeros(len(self.indices))
+            zeros = torch.sparse_csr_tensor(*parts, self.matrix.shape, check_invariants=False)
+        products: Tensor = torch.sparse.sampled_addmm(zeros, left, right.contiguous().T).values()
+        return products
 
 
 class Sparse:
@@ -95,15 +105,7 @@ class _Product(torch.autograd.Function):
         pattern = matrix.pattern
         values_grad = dense_grad = None
         if ctx.needs_input_grad[0]:
-            # One dot product per non-zero, without the [nnz, width] gathers.
-            values_grad = torch.ops.aten._embedding_bag_per_sample_weights_backward(
-                grad,
-                ctx.saved_tensors[0].contiguous(),
-                pattern.indices,
-                pattern.indptr,
-                pattern.rows.to(pattern.indices.dtype),
-                0,
-            )
+            values_grad = pattern.dot_products(grad, ctx.saved_tensors[0])
         if ctx.needs_input_grad[1]:
             dense_grad = pattern.transposed[0].multiply(matrix.transposed_values, grad)
         return values_grad, dense_grad, None

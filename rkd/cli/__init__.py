@@ -1,5 +1,7 @@
 """The `rkd` command. Each command imports what it needs when it runs, so `--help` is quick."""
 
+import atexit
+import gc
 import os
 import sys
 import traceback
@@ -16,6 +18,7 @@ from .config_file import apply_config_file
 
 _INTERNAL_ERROR = 70
 """The exit status of a fault in rkd itself, as in sysexits.h. A user's mistake exits with 1."""
+_COLLECTION_THRESHOLDS = 10_000, 10, 1_000
 
 app = App(
     name="rkd",
@@ -34,8 +37,15 @@ app.command(serve.serve, sort_key=15)
 bench.register(app)
 
 
+def _collect_less() -> None:
+    """Walking the million objects that importing torch makes, again and again, takes seconds."""
+    gc.set_threshold(*_COLLECTION_THRESHOLDS)
+    atexit.register(gc.freeze)
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     """A mistake ends with one message; set RKD_DEBUG=1 to see where it was raised."""
+    _collect_less()
     try:
         with unwinding_on_signals():
             app(arguments, result_action="return_none", exit_on_error=True)

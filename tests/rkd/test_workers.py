@@ -97,6 +97,8 @@ def test_two_workers_make_every_update_from_half_a_batch_each(tmp_path, monkeypa
     first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in (0, 1))
     assert np.shape(first["batches"]) == (STEPS, 4, 2)
     assert first["batches"] != second["batches"]
+    assert (first["taken"], second["taken"]) == ([0, 4], [2, 6])
+    assert first["whole"] == second["whole"] == list(range(7))
     by_hand = Line()
     optimizer = torch.optim.Adam(by_hand.parameters(), SCHEDULE.learning_rate)
     for one, other in zip(first["batches"], second["batches"], strict=True):

@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 
 from rkd.teachers.collective import workers
+from rkd.teachers.inference import in_chunks
 from rkd.teachers.loop import Objective, Schedule, fit
 from rkd.training.settings import Common
 from rkd.training.workers import open_session
@@ -46,6 +47,9 @@ if __name__ == "__main__":
     with open_session(Common(), None, "key", progress=False):
         line = trained(Line())
         result = {"weight": line.weight.tolist(), "batches": line.batches}
+        taken, numbers = [], torch.arange(7, device=line.weight.device)
+        whole = in_chunks(lambda rows: taken.append(rows.start) or numbers[rows], 7, 2, True)
+        result |= {"whole": whole.tolist(), "taken": taken}
         Path(f"{workers()[0]}.json").write_text(json.dumps(result))
         flags = "--effort 0.1 --hidden 32 --teacher sampled-sage --no-refit"
         main(f"distill --data g.npz --out run {flags}".split())

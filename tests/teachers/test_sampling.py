@@ -7,7 +7,7 @@ from rkd.student.measures import accuracy
 from rkd.teachers import partition as partitioning
 from rkd.teachers.encoder import Architecture, Encoder
 from rkd.teachers.loop import Schedule
-from rkd.teachers.minibatch import GraphSaint
+from rkd.teachers.minibatch import GraphSaint, NeighborSampled
 from rkd.teachers.operators import adjacency_of, averaging
 from rkd.teachers.sampling import Sampler
 from rkd.teachers.supervised import Task, Teacher
@@ -87,3 +87,18 @@ def test_ppr_matches_the_exact_solution():
     nodes, scores = Sampler(adjacency).local_clusters(seeds, 8, tolerance=1e-7)
     np.testing.assert_allclose(scores, exact[seeds[:, None], nodes], atol=1e-5)
     np.testing.assert_allclose(scores, -np.sort(-exact[seeds])[:, :8], atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["sage", "gcn", "gat", "gin"])
+def test_sampled_blocks_average_to_the_models_own_matrix(kind):
+    adjacency, nodes, rng = graph_of(12, 40), np.arange(12), np.random.default_rng(0)
+    task = Task(np.zeros((12, 1), "f4"), adjacency, nodes % 2, 2, nodes, nodes[:0], accuracy)
+    teacher = Teacher(Architecture(kind, 4))
+    objective = NeighborSampled(Encoder(teacher.architecture, 1, 2), task, teacher, 0)
+    exact, mean = objective.model.operator(adjacency).toarray()[:5], np.zeros((5, 12))
+    for _ in range(400):
+        inputs, (block,) = objective.sampler.neighborhood(nodes[:5], [3], rng)
+        sampled = objective.propagation(inputs, block).toarray()
+        np.testing.assert_allclose(sampled.diagonal(), exact.diagonal())
+        mean[:, inputs] += sampled / 400
+    np.testing.assert_allclose(mean, exact, rtol=0.2)
