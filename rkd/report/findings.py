@@ -5,9 +5,17 @@ from typing import Any
 
 from .figures import TITLES
 from .scores import describe_nodes
-from .wording import MODELS, amount, capital, difference, figure, listing, titled, with_interval
-
-_RESULTS = {"better": "better", "worse": "worse", "cannot tell": "too close to tell"}
+from .wording import (
+    MODELS,
+    RESULTS,
+    amount,
+    capital,
+    difference,
+    figure,
+    listing,
+    titled,
+    with_interval,
+)
 
 
 def findings(report: dict[str, Any]) -> list[str]:
@@ -28,7 +36,7 @@ def _comparisons(report: dict[str, Any]) -> Iterator[str]:
         if model != "trees_with_context":
             theirs = figure(scores_of(report, model)[name][measure], measure)
             lead, result = difference(compared[measure], measure), compared[measure]["result"]
-            yield f"Against the {MODELS[model]}, at {theirs}: {lead}, {_RESULTS[result]}."
+            yield f"Against the {MODELS[model]}, at {theirs}: {lead}, {RESULTS[result]}."
 
 
 def _answers(report: dict[str, Any]) -> Iterator[str]:

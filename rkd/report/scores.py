@@ -19,7 +19,7 @@ _CHUNK_ROWS = 16_384
 
 def node_sets(graph: Graph) -> dict[str, Array]:
     """Those of `NODE_SETS` that the run has."""
-    sets = np.intersect1d(graph.test, graph.hidden), np.setdiff1d(graph.test, graph.hidden)
+    sets = graph.unseen, np.setdiff1d(graph.test, graph.hidden)
     pairs = zip(NODE_SETS, (*sets, graph.val), strict=True)
     return {name: nodes for name, nodes in pairs if len(nodes)}
 

@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from rkd.base.arrays import Array, Matrix, is_sparse, to_dense
+from rkd.predict.neighbors import are_stored
 from rkd.student.encoding import Column
 from rkd.student.explain import column_names
 from rkd.student.head import Classes, Head
@@ -62,7 +63,7 @@ def neighbor_signals(network: Network, neighbors: Neighbors) -> Iterator[tuple[s
     """For each relation, how many neighbours each row names, and how many the store knows."""
     if pool := network.pool:
         rows, count = neighbors.rows, len(neighbors.offsets) - 1
-        found = np.logical_or.reduce([t.rows_of(neighbors.keys) >= 0 for t in pool.store.tables])
+        found = are_stored(pool, neighbors.keys)
         for number, relation in enumerate(pool.relations):
             own = neighbors.relations == number
             named, known = (np.bincount(rows[of], minlength=count) for of in (own, own & found))

@@ -1,10 +1,16 @@
-"""What a run prints when it ends."""
+"""What `rkd distill` and `rkd score` print. The answer comes last, where the eye lands."""
 
+from collections.abc import Iterator
 from typing import Any
+
+from .figures import TITLES
+from .wording import RESULTS, capital, difference, listing, with_interval
+
+_MOST_NAMED = 8
+_DRIFT_KINDS = {"columns": "columns", "neighbors": "known neighbours", "scores": "scores"}
 
 
 def run_lines(report: dict[str, Any]) -> list[str]:
-    """The headline comes last, where the eye lands."""
     verdict = report["verdict"]
     return [
         f"Distilled a student for {report['data']['name']} in {report['seconds']:.0f} s.",
@@ -12,3 +18,67 @@ def run_lines(report: dict[str, Any]) -> list[str]:
         *verdict["concerns"],
         verdict["headline"],
     ]
+
+
+def score_lines(result: dict[str, Any], run: str, against: str) -> list[str]:
+    lines = [f"Scored {result['rows']:,} rows, of which {result['labelled']:,} have a label."]
+    if result["student"]:
+        if result["positive"] is not None:
+            lines.append(f"The positive class is {listing([result['positive']])}.")
+        lines += ["", *_aligned(list(_score_table(result, run, against))), ""]
+    lines += [*_drift_lines(result["drift"]), *result["notes"]]
+    if "against" in result:
+        lines.append(_winner(result, run, against))
+    return lines
+
+
+def _score_table(result: dict[str, Any], run: str, against: str) -> Iterator[list[str]]:
+    own, theirs = result["student"], result.get("against")
+    yield ["with 95% intervals", run, *([against, "difference", ""] if theirs else [])]
+    for name, title in TITLES.items():
+        if name in own:
+            row = [title, with_interval(own, name)]
+            if theirs:
+                paired = result["comparison"].get(name)
+                row.append(with_interval(theirs, name))
+                row += [difference(paired, name), RESULTS[paired["result"]]] if paired else ["", ""]
+            yield row
+
+
+def _aligned(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def _drift_lines(drift: dict[str, Any]) -> Iterator[str]:
+    if not drift["compared"]:
+        yield "This student keeps no statistics of its training rows; distil it again to see drift."
+    for kind, title in _DRIFT_KINDS.items():
+        if drift[kind]:
+            changed = {
+                name: f"PSI {c['psi']:.2f}" for name, c in drift[kind].items() if c["drifted"]
+            }
+            yield f"Drift in {title}: {_named(changed)}." if changed else f"No drift in {title}."
+    shares = {
+        "unseen categories": {n: s for n, s in drift["unseen_categories"].items() if s},
+        "neighbours found": {n: s for n, s in drift["neighbors_found"].items() if s is not None},
+    }
+    for title, found in shares.items():
+        if found:
+            yield f"{capital(title)}: {_named({name: f'{s:.1%}' for name, s in found.items()})}."
+
+
+def _named(figures: dict[str, str]) -> str:
+    shown = [f"{name!r} {figure}" for name, figure in figures.items()][:_MOST_NAMED]
+    return ", ".join(shown) + f" and {len(figures) - len(shown)} more" * (len(figures) > len(shown))
+
+
+def _winner(result: dict[str, Any], run: str, against: str) -> str:
+    if not result["student"]:
+        return "Cannot tell which is better: no row has a label."
+    name = result["measure"]
+    lead = f"{TITLES[name]} differs by {difference(result['comparison'][name], name)}"
+    if result["better"] is None:
+        return f"Cannot tell which is better on {result['labelled']:,} rows: {lead}."
+    winner, loser = (run, against) if result["better"] == "student" else (against, run)
+    return f"{winner} is better than {loser}: {lead}."

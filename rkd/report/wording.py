@@ -12,6 +12,7 @@ MODELS = {
     "mlp": "plain MLP",
     "without_neighbors": "student given no neighbours",
 }
+RESULTS = {"better": "better", "worse": "worse", "cannot tell": "too close to tell"}
 _WHOLE_FROM = 1000
 
 

@@ -6,12 +6,16 @@ from dataclasses import replace
 import numpy as np
 import scipy.sparse as sp
 
+from builders import write_rows
 from rkd.base.arrays import sigmoid, softmax
 from rkd.data.graph import Graph
+from rkd.data.load import load_graph
+from rkd.data.options import DataOptions
 from rkd.report.assess import assess
 from rkd.student.head import Classes, Labels, Regression
 from rkd.student.network import Network
-from rkd.student.operations import Features, Linear
+from rkd.student.node_store import NodeStore
+from rkd.student.operations import Features, Linear, Pool
 from rkd.training.settings import Settings
 from rkd.training.trained import Answers, Trained
 
@@ -45,8 +49,7 @@ def made(head, logits, y, rivals=None, more=None, hidden=0.5, test=0.5):
     train, val, test = np.split(np.arange(nodes), [known // 2, known])
     no_edges = sp.csr_array((nodes, nodes), dtype=bool)
     graph = Graph("synthetic", x, no_edges, y, head, train, val, test, np.arange(nodes))
-    object.__setattr__(graph, "hidden", np.arange(nodes - round(nodes * hidden), nodes))
-    object.__setattr__(graph, "summary", ())
+    graph = replace(graph, hidden=np.arange(nodes - round(nodes * hidden), nodes))
     layer = Linear(np.eye(x.shape[1], width, dtype=np.float32), np.zeros(width, np.float32))
     rivals = {"teacher": logits} | (rivals or {})
     answers = {name: Answers(theirs, theirs[val]) for name, theirs in rivals.items()}
@@ -70,5 +73,42 @@ def assessed(graph, trained, **settings):
     )
 
 
-def with_network(trained, network):
-    return replace(trained, network=network)
+def shop_rows(count, seed=0, first=0, spend=0.0, cities=("Oslo", "Lima", "Pune"), cards=300):
+    """A header and rows whose label follows `spend`, and nothing else."""
+    rng = np.random.default_rng(seed)
+    spent = rng.normal(spend, size=count).round(4)
+    columns = {
+        "id": first + np.arange(count),
+        "label": np.where(rng.random(count) < sigmoid(2 * spent - 2), "fraud", "ok"),
+        "spend": spent,
+        "age": rng.integers(18, 80, count),
+        "city": rng.choice(cities, count),
+        "card": np.char.add("card-", rng.integers(cards, size=count).astype(str)),
+    }
+    return [list(columns), *map(list, zip(*columns.values(), strict=True))]
+
+
+def shop_run(folder, rows=None, age_weight=0.0):
+    """Save a context student that scores `shop_rows` by their true odds, plus a little of age."""
+    table = write_rows(folder.with_suffix(".csv"), rows or shop_rows(3000))
+    graph = load_graph(table, DataOptions(link=("card",)), 0, 0)
+    keys = graph.without(graph.hidden)[0].links[0].keys
+    pool = Pool(NodeStore.of(keys, np.ones((len(keys), 1))), graph.relations)
+    weight = np.zeros((graph.x.shape[1] + 1, 2), np.float32)
+    fraud = graph.head.names.index("fraud")
+    weight[graph.encoding.slices["spend"].start, fraud] = 2
+    weight[graph.encoding.slices["age"].start, fraud] = age_weight
+    layer = Linear(weight, np.float32(-2) * (np.arange(2) == fraud))
+    network = Network((Features(graph.x.shape[1]), pool, layer), graph.head, graph.encoding)
+    logits = np.float32(network.activations(graph.x)[-1])
+    trained = replace(
+        made(graph.head, logits, graph.y)[1],
+        network=network,
+        val_logits=logits[graph.val],
+        held_out=graph.train,
+        held_out_logits=logits[graph.train],
+        teacher=Answers(logits, logits[graph.val]),
+    )
+    student = assessed(graph, trained)
+    student.save(folder / "student")
+    return student

@@ -1,0 +1,59 @@
+"""`rkd score`."""
+
+from pathlib import Path
+from typing import Literal
+
+from rkd.base.errors import RkdError
+
+from .shared import save_json
+
+
+def score(
+    run: Path,
+    input: Path,
+    /,
+    *,
+    edges: Path | None = None,
+    against: Path | None = None,
+    json: Path | None = None,
+    features: Path | None = None,
+    id_column: str | None = None,
+    label_column: str | None = None,
+    decimal: Literal[".", ","] | None = None,
+    dates: Literal["day-first", "month-first"] | None = None,
+) -> None:
+    """Measure a saved student on new rows: its scores if they have labels, and their drift.
+
+    Args:
+        run: A run folder, or its student folder.
+        input: New rows, in any form that rkd predict reads.
+        edges: For a context student, a table of the edges that touch these rows.
+        against: Another run, such as the live one, to compare on the same rows.
+        json: Also write every figure to this file.
+        features: A features.json for these rows; by default the one beside the input.
+        id_column: By default the one named in training.
+        label_column: By default the one named in training.
+        decimal: The table's decimal mark, where its cells do not show it.
+        dates: How dates such as 02/11/2024 are written, where the cells do not show it.
+    """
+    from rkd import load
+    from rkd.data.options import DataOptions
+    from rkd.predict.outputs import check_destination
+    from rkd.report.new_rows import is_score_file, score_students
+    from rkd.report.terminal import score_lines
+
+    runs = [run, against] if against else [run]
+    if json and not is_score_file(json):
+        for folder in runs:
+            check_destination(json, folder, [input, edges, features])
+    options = DataOptions(
+        id_column=id_column or DataOptions.id_column,
+        label_column=label_column or DataOptions.label_column,
+        decimal=decimal,
+        dates=dates,
+    )
+    result = score_students([load(folder) for folder in runs], input, edges, features, options)
+    if label_column and not result["labelled"]:
+        raise RkdError(f"{input} has no label in a column {label_column!r}.")
+    save_json(json, result)
+    print(*score_lines(result, str(run), str(against)), sep="\n")

@@ -1,0 +1,120 @@
+from itertools import pairwise
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from hypothesis import given
+from hypothesis import strategies as st
+from made_runs import shop_run
+from sklearn.neural_network import MLPRegressor
+
+from rkd.base.errors import RkdError
+from rkd.student.encoding import Column, Encoding
+from rkd.student.explain import Explainer, baseline_of
+from rkd.student.head import Classes, Labels, Regression
+from rkd.student.neighbors import Neighbors, Relation
+from rkd.student.network import Network
+from rkd.student.node_store import NodeStore
+from rkd.student.operations import Bins, Features, Linear, Pool
+from rkd.student.scaling import Scaling
+
+HEADS = [Classes(["a", "b"], 0), Classes(list("abc")), Labels(list("abc")), Regression(50.0, 7.0)]
+
+
+def score_of(head, logits):
+    """Of the target "a"."""
+    if isinstance(head, Regression):
+        return head.transform(logits)[:, 0]
+    if isinstance(head, Labels):
+        return logits[:, 0]
+    return logits[:, 0] - (logits[:, 1] if head.width == 2 else logits.mean(axis=1))
+
+
+@given(
+    st.integers(0, 1000),
+    st.sampled_from(HEADS),
+    st.sampled_from([(), (16,), (16, 8)]),
+    st.sampled_from([1, 7, 300]),
+    st.booleans(),
+    st.booleans(),
+)
+def test_contributions_add_up_to_the_score_less_the_baselines(
+    seed, head, hidden, rows, sparse, mean
+):
+    rng = np.random.default_rng(seed)
+    x = np.float32(3 * rng.normal(size=(rows, 40)) * (rng.random((rows, 40)) < 0.1))
+    x = sp.csr_array(x) if sparse else x
+    gain, center = rng.random((2, 40)) * (rng.random((2, 40)) < 0.2)
+    inputs = (
+        Features(40, Scaling(*np.float32([gain, center, 0.5 + rng.random(40)]))),
+        Bins(np.int32([3, 0]), np.int32([0, 2, 6]), np.float32([-1, 1, -2, 0, 0.5, 3])),
+        Pool(
+            NodeStore.of(np.arange(9), rng.random((9, 4))),
+            (Relation("in", weight_unit=2.0), Relation("out")),
+            maxed=1,
+            labels=1,
+            counts=True,
+        ),
+    )
+    widths = [sum(operation.width for operation in inputs), *hidden, head.width]
+    layers = [
+        Linear(np.float32(rng.normal(size=shape) / 4), np.float32(rng.normal(size=shape[1])))
+        for shape in pairwise(widths)
+    ]
+    network = Network((*inputs, *layers), head)
+    keys = rng.integers(-1, 12, (rows, 3))
+    neighbors = Neighbors.of_padded(keys, rng.integers(2, size=keys.shape), rng.random(keys.shape))
+    explainer = Explainer(network, baseline_of(network, x, neighbors) if mean else None)
+    target = None if isinstance(head, Regression) else "a"
+    total = explainer.contributions(x, neighbors, target).sum(axis=1) + explainer.baseline(target)
+    expected = score_of(head, network.activations(x, neighbors)[-1])
+    assert total == pytest.approx(expected, abs=2e-4)
+    assert explainer.names[-3:] == ["feature 39", "in", "out"]
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_planted_signals_get_the_credit_in_a_trained_network():
+    rng = np.random.default_rng(0)
+    numbers, city = rng.normal(size=(2000, 3)), rng.integers(3, size=2000)
+    x, keys = np.float32(np.c_[numbers, np.eye(3)[city]]), rng.integers(50, size=(2000, 2))
+    pool = Pool(NodeStore.of(np.arange(50), rng.normal(size=(50, 1))), (Relation("in"), Relation()))
+    neighbors = Neighbors.of_padded(keys, np.arange(2))
+    heard = pool.block(x, neighbors)
+    planted = {
+        "rising": 2 * numbers[:, 0],
+        "bent": 2 * np.abs(numbers[:, 1]),
+        "city": 3.0 * (city == 1),
+        "in": -1.5 * heard[:, 0],
+    }
+    model = MLPRegressor(hidden_layer_sizes=64, learning_rate_init=0.01, alpha=0.05, random_state=0)
+    model.fit(np.c_[x, heard], sum(planted.values()))
+    layers = map(Linear, map(np.float32, model.coefs_), map(np.float32, model.intercepts_))
+    columns = [Column(name, "number", 1, [0.0]) for name in ("rising", "bent", "noise")]
+    columns.append(Column("city", "category", 3, values=list("abc")))
+    network = Network((Features(6), pool, *layers), Regression(), Encoding("id", columns))
+    rows = Explainer(network, baseline_of(network, x, neighbors)).as_dicts(x, neighbors)
+    for name, effect in planted.items():
+        assert np.std([row[name] for row in rows] - effect) < 0.2 * effect.std(), name
+    for name in ("noise", "edges"):
+        assert np.abs([row[name] for row in rows]).mean() < 0.1
+
+
+def test_the_report_ranks_columns_and_the_student_explains_raw_rows(tmp_path):
+    student = shop_run(tmp_path / "run", age_weight=0.01)
+    assert [one["name"] for one in student.report["importance"][:2]] == ["spend", "age"]
+    row = {"spend": 1.5, "age": 49, "city": "Oslo", "card": "card-7"}
+    (parts,) = student.explain(row)
+    assert parts == pytest.approx({"spend": 3, "age": 0, "city": 0, "card": 0}, abs=0.15)
+    with pytest.raises(RkdError, match="no class or label 'good'"):
+        student.explain(row, target="good")
+
+
+def test_a_column_named_as_a_relation_stays_apart_from_it():
+    pool, encoding = (
+        Pool(NodeStore.of(np.arange(1), np.ones((1, 1)))),
+        [Column("edges", "number", 1)],
+    )
+    layer = Linear(np.float32([[2], [5]]), np.zeros(1, np.float32))
+    network = Network((Features(1), pool, layer), Regression(), Encoding("id", encoding))
+    rows = Explainer(network).as_dicts(np.ones((1, 1)), Neighbors.of_padded(np.zeros((1, 1), int)))
+    assert rows == [{"edges": 2, "edges (neighbours)": 5}]
