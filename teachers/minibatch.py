@@ -4,7 +4,6 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from rkd.base.arrays import Array, Csr
 
@@ -31,27 +30,24 @@ class Sampled(Objective):
         super().__init__()
         self.model, self.task, self.seed = model, task, seed
         self.sampler = Sampler(task.adjacency)
-        self.labels = np.full(len(task.y), -1)
-        self.labels[task.train] = task.y[task.train]
+        self.labelled = np.zeros(len(task.y), bool)
+        self.labelled[task.train] = True
         self.prepare(teacher.schedule.epochs * self.steps_per_epoch)
 
     def prepare(self, total_steps: int) -> None:
         pass
 
     def loss(self, nodes: Array, blocks: list[Csr], weights: Array | None = None) -> Tensor:
-        """Cross-entropy of the last block's labelled targets: the mean, or a weighted sum."""
+        """The loss of the last block's labelled targets: the mean, or a weighted sum."""
         device = self.model.device
         hops = {id(block): Sparse.of(block, device) for block in blocks}
         logits = self.model(
             as_features(self.model.prepared(self.task.x[nodes]), device),
             [hops[id(b)] for b in blocks],
         )
-        labels = self.labels[nodes[: len(logits)]]
-        if weights is None:
-            weights = np.full(len(labels), 1 / max(1, (labels >= 0).sum()))
-        losses = functional.cross_entropy(
-            logits, torch.from_numpy(labels).to(device), ignore_index=-1, reduction="none"
-        )
+        rows = np.flatnonzero(self.labelled[nodes[: len(logits)]])
+        weights = np.full(len(rows), 1 / max(1, len(rows))) if weights is None else weights[rows]
+        losses = self.task.loss(logits[torch.from_numpy(rows).to(device)], self.task.y[nodes[rows]])
         return losses @ torch.from_numpy(weights).to(device, torch.float32)
 
     def score(self) -> float | None:
@@ -106,14 +102,14 @@ class ClusterGcn(Sampled):
     def prepare(self, total_steps: int) -> None:
         from .partition import partition
 
-        count = len(self.labels)
+        count = len(self.labelled)
         batch_nodes = min(_BATCH_NODES, count // 2)
         clusters = partition(
             self.task.adjacency,
             max(2, min(count // 8, _CLUSTERS_IN_A_BATCH * count // batch_nodes)),
             self.seed,
         )
-        self.clusters = [nodes for nodes in clusters if (self.labels[nodes] >= 0).any()]
+        self.clusters = [nodes for nodes in clusters if self.labelled[nodes].any()]
         self.per_batch = min(len(self.clusters), max(1, len(clusters) * batch_nodes // count))
 
     def forward(self, step: int, rng: np.random.Generator) -> Tensor:
@@ -134,9 +130,9 @@ class GraphSaint(Sampled):
     def prepare(self, total_steps: int) -> None:
         adjacency = self.task.adjacency
         self.pool_size = min(max(total_steps, 100), np.iinfo(np.uint16).max)
-        self.node_counts = np.zeros(len(self.labels), np.float32)
+        self.node_counts = np.zeros(len(self.labelled), np.float32)
         self.edge_counts = np.zeros(adjacency.nnz, np.uint16)
-        self.sampled_degree = np.zeros(len(self.labels), np.float32)
+        self.sampled_degree = np.zeros(len(self.labelled), np.float32)
         for index in range(self.pool_size):
             nodes = self._walked(index)
             block, edges = self.sampler.induced(nodes)
@@ -148,7 +144,7 @@ class GraphSaint(Sampled):
 
     def _walked(self, index: int) -> Array:
         rng, length = np.random.default_rng([self.seed, index]), self.model.num_hops
-        roots = self.my_share(min(_BATCH_NODES, len(self.labels)) // (length + 1))
+        roots = self.my_share(min(_BATCH_NODES, len(self.labelled)) // (length + 1))
         steps = [rng.choice(self.task.train, roots)]
         for _ in range(length):
             steps.append(random_neighbors(self.task.adjacency, steps[-1], rng))

@@ -41,6 +41,10 @@ def assert_close(answers, expected):
     assert np.abs(answers - expected).max() <= 1e-5 * max(1, np.abs(expected).max())
 
 
+def as_list(answers):
+    return answers if isinstance(answers, list) else answers.tolist()
+
+
 @pytest.fixture(scope="module")
 def student():
     return on_gpu(NETWORKS["default"]())
@@ -51,7 +55,7 @@ def student():
 def test_rows_are_answered_in_kind_without_the_cpu(name):
     network = NETWORKS[name]()
     student, distinct = on_gpu(network), random_rows(501, network.num_features, density=0.8)
-    student._cpu, expected = None, network.activations(distinct)[-1]
+    student.runtime, expected = None, network.activations(distinct)[-1]
     for rows in (1, 300, 4001, 70_001):
         order = np.arange(rows) % len(distinct)
         x = torch.from_numpy(distinct[order])
@@ -70,6 +74,7 @@ def test_any_dtype_and_layout(student):
     forms += [gpu.clone().requires_grad_(), x, np.asfortranarray(x), sp.csr_array(x.numpy())]
     for given in forms:
         assert_close(student.logits(given), expected)
+    assert_close(student.logits_with(x.numpy(), None), expected)
     assert_close(student.logits(gpu[0]), expected[:1])
     assert student.logits(gpu[:0]).shape == (0, 40)
 
@@ -110,7 +115,7 @@ def test_every_head_answers_as_on_the_cpu(head):
         if isinstance(head, Regression):
             assert_close(answers, cpu.predict(x))
         else:
-            assert answers.tolist() == cpu.predict(x).tolist()
+            assert as_list(answers) == as_list(cpu.predict(x))
             assert_close(student.predict_proba(given), cpu.predict_proba(x))
 
 
@@ -150,3 +155,18 @@ def test_a_kernel_that_disagrees_with_the_reference_is_refused(monkeypatch):
     monkeypatch.setattr(layers, "Packed", Spoilt)
     with pytest.raises(RkdError, match="check against the reference"):
         on_gpu(NETWORKS["default"]())
+
+
+@needs_gpu
+def test_attention_has_the_cpus_gradients_on_unsorted_blocks():
+    from rkd.teachers.sparse import Sparse
+
+    block = sp.csr_array((np.float32([1, 2, 3, 4]), [2, 0, 1, 0], [0, 2, 2, 4]), (3, 3))
+    gradients = []
+    for device in ("cpu", "cuda"):
+        matrix = Sparse.of(block, torch.device(device))
+        values = matrix.values.clone().requires_grad_()
+        dense = torch.arange(6.0, device=device).view(3, 2)
+        (matrix.with_values(values) @ dense).square().sum().backward()
+        gradients.append(values.grad.tolist())
+    assert gradients[0] == gradients[1]

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rkd.base.arrays import Array
+from rkd.base.arrays import Array, Matrix
 from rkd.base.errors import RkdError
 from rkd.student.head import Classes, Labels
+from rkd.student.neighbors import Neighbors
 from rkd.student.network import Network
 
 from ..feature_rows import as_rows
@@ -42,7 +43,7 @@ def least_gpu_rows(network: Network, density: float) -> float:
 
 
 class CudaStudent(Student):
-    """CUDA tensors are answered with CUDA tensors, except for classes' names.
+    """CUDA tensors are answered with CUDA tensors, except for answers that are names.
 
     The CPU kernel takes small host batches, sparse and raw rows, and rows with neighbours. It also
     takes any row that the GPU gives no finite answer, and either answers it or says what is wrong.
@@ -62,7 +63,6 @@ class CudaStudent(Student):
         if self._index >= (count := torch.cuda.device_count()):
             raise RkdError(f"There is no {device}: torch finds {count} GPUs, numbered from 0.")
         self.device = torch.device("cuda", self._index)
-        self._cpu = Student(network, profile, threads=threads)
         self._activation = _ACTIVATIONS.get(type(network.head))
         density = self.profile.get("density", 1.0)
         self.least_gpu_rows = least_gpu_rows(network, density)
@@ -73,25 +73,29 @@ class CudaStudent(Student):
 
     def logits(self, x: Any, neighbors: Any = None) -> Any:
         if neighbors is not None or not self._for_gpu(x):
-            return _in_kind(self._cpu.logits, x, neighbors)
+            return _in_kind(super().logits, x, neighbors)
         return self._on_gpu(x, None)
 
     def predict_proba(self, x: Any, neighbors: Any = None) -> Any:
         if neighbors is not None or not self._activation or not self._for_gpu(x):
-            return _in_kind(self._cpu.predict_proba, x, neighbors)
+            return _in_kind(super().predict_proba, x, neighbors)
         return self._on_gpu(x, self._activation)
 
     def predict(self, x: Any, neighbors: Any = None) -> Any:
         if neighbors is not None or not self._for_gpu(x):
-            return _in_kind(self._cpu.predict, x, neighbors)
+            return _in_kind(super().predict, x, neighbors)
         head, answers = self.head, self._on_gpu(x, self._activation)
         if isinstance(head, Classes) and head.threshold is None:
-            decided = _on_host(answers.argmax(1))
-        else:
-            decided = head.decide(
-                _on_host(answers) if self._activation else head.transform(_on_host(answers))
-            )
-        return _like(x, self._labels[decided] if isinstance(head, Classes) else decided)
+            return _like(x, self.named(_on_host(answers.argmax(1))))
+        answers = _on_host(answers)
+        decided = head.decide(answers if self._activation else head.transform(answers))
+        return _like(x, self.named(decided))
+
+    def logits_with(self, x: Matrix, neighbors: Neighbors | None) -> Array:
+        if neighbors is not None or not self._for_gpu(x):
+            return super().logits_with(x, neighbors)
+        logits: Array = self._on_gpu(x, None)
+        return logits
 
     def _for_gpu(self, x: Any) -> bool:
         if type(x) is np.ndarray:
@@ -116,7 +120,7 @@ class CudaStudent(Student):
             finite = layers.finish(stream)
         if not finite:
             failed = np.flatnonzero(~np.isfinite(_on_host(out.sum(1))))
-            on_cpu = self._cpu.predict_proba if activation else self._cpu.logits
+            on_cpu = super().predict_proba if activation else super().logits
             out[failed] = _in_kind(on_cpu, x[failed], None)
         return out
 
@@ -132,20 +136,22 @@ class CudaStudent(Student):
         return x.new_empty(x.shape, dtype=torch.float32).copy_(x.detach().to_dense())
 
     def add_nodes(self, *arguments: Any, **options: Any) -> "CudaStudent":
-        grown = self._cpu.add_nodes(
+        grown = super().add_nodes(
             *map(_on_host, arguments), **{name: _on_host(one) for name, one in options.items()}
         )
-        return _rebuilt(grown, str(self.device))
+        return _rebuilt(grown.network, self.profile, self.threads, str(self.device))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuilt, (self._cpu, str(self.device))
+        return _rebuilt, (self.network, self.profile, self.threads, str(self.device))
 
     def __repr__(self) -> str:
-        return f"{repr(self._cpu)[:-1]} on {self.device}>"
+        return f"{super().__repr__()[:-1]} on {self.device}>"
 
 
-def _rebuilt(student: Student, device: str) -> CudaStudent:
-    return CudaStudent(student.network, student.profile, threads=student.threads, device=device)
+def _rebuilt(
+    network: Network, profile: dict[str, Any], threads: int | None, device: str
+) -> CudaStudent:
+    return CudaStudent(network, profile, threads=threads, device=device)
 
 
 def _on_host(x: Any) -> Any:
@@ -155,9 +161,10 @@ def _on_host(x: Any) -> Any:
     return (x.float() if x.dtype is torch.bfloat16 else x).cpu().numpy()
 
 
-def _like(x: Any, answers: Array) -> Any:
+def _like(x: Any, answers: Any) -> Any:
     """On the device of the rows `x`, if that is a GPU and a tensor can hold them."""
-    if isinstance(x, Tensor) and x.is_cuda and answers.dtype.kind in "biuf":
+    numbers = isinstance(answers, np.ndarray) and answers.dtype.kind in "biuf"
+    if numbers and isinstance(x, Tensor) and x.is_cuda:
         return torch.from_numpy(np.ascontiguousarray(answers)).to(x.device)
     return answers
 
