@@ -25,10 +25,6 @@ def write_report(folder: Path, report: dict[str, Any]) -> None:
 
 
 def render_page(report: dict[str, Any]) -> str:
-    if "judged_on" not in report:  # TEMPORARY
-        from .former import page
-
-        return page.render_page(report)
     student = report["student"]
     own = student[report["judged_on"]]
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)

@@ -179,10 +179,6 @@ def verdict(report: Report) -> dict[str, Any]:
 
     `concerns` are the other objections, and `reasons` the figures behind it all.
     """
-    if "judged_on" not in report:  # TEMPORARY
-        from .former import verdict as former
-
-        return former.verdict(report)
     if _scores(report)["nodes"] < _FEWEST_NODES:
         concerns = [Concern("mixed", "Too few labelled nodes to tell.")]
     else:
