@@ -1,16 +1,16 @@
-"""Replaying GPU work from CUDA graphs, one for each input shape. Not yet run on a GPU."""
+"""Replaying GPU work from CUDA graphs, one for each input shape."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
-from rkd.export.old_runner import Inputs, Runner, tensors_of
-from rkd.runtime.example_rows import Sample
+from rkd.runtime.runner import Runner
+from rkd.runtime.schema import Schema, Tensors
 
 
 def require_gpu(what: str) -> None:
@@ -21,8 +21,8 @@ def require_gpu(what: str) -> None:
 @dataclass(frozen=True)
 class _Capture:
     graph: Any
-    staged: dict[str, Array]
-    logits: Array
+    inputs: Tensors
+    outputs: Tensors
     owned: tuple[Any, ...]
     """What the graph's addresses point into."""
 
@@ -30,47 +30,50 @@ class _Capture:
 class CudaGraphRunner(Runner):
     """A call's time includes both copies and the wait for the GPU."""
 
-    def __init__(self, inputs: Inputs, num_classes: int) -> None:
-        self.inputs, self.num_classes = inputs, num_classes
+    def __init__(self, schema: Schema) -> None:
+        super().__init__(schema)
         self.stream = torch.cuda.Stream()
         self._captures: dict[tuple[tuple[int, ...], ...], _Capture] = {}
 
-    def bind(self, tensors: dict[str, Tensor], logits: Tensor) -> Callable[[], None]:
-        """A function that enqueues, on `self.stream`, the work from `tensors` to `logits`."""
+    def bind(self, inputs: dict[str, Tensor], outputs: dict[str, Tensor]) -> Callable[[], None]:
+        """A function that enqueues, on `self.stream`, the work from `inputs` to `outputs`."""
         raise NotImplementedError
 
-    def _capture(self, arrays: dict[str, Array]) -> _Capture:
-        staged = {name: torch.from_numpy(array).pin_memory() for name, array in arrays.items()}
-        tensors = {name: tensor.cuda() for name, tensor in staged.items()}
-        logits = torch.empty(len(next(iter(arrays.values()))), self.num_classes, device="cuda")
-        result, enqueue = torch.empty(logits.shape).pin_memory(), self.bind(tensors, logits)
+    def _capture(self, tensors: Tensors) -> _Capture:
+        rows = len(next(iter(tensors.values())))
+        empty = {s.name: np.zeros((rows, int(s.width)), s.dtype) for s in self.schema.outputs}
+        staged, results = (
+            {name: torch.from_numpy(array).pin_memory() for name, array in arrays.items()}
+            for arrays in (tensors, empty)
+        )
+        inputs, outputs = (
+            {name: tensor.cuda() for name, tensor in pinned.items()} for pinned in (staged, results)
+        )
+        enqueue = self.bind(inputs, outputs)
         torch.cuda.synchronize()
         with torch.cuda.stream(self.stream):
             enqueue()  # the first run allocates, which a capture forbids
         self.stream.synchronize()
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, stream=self.stream):
-            for name, tensor in tensors.items():
+            for name, tensor in inputs.items():
                 tensor.copy_(staged[name], non_blocking=True)
             enqueue()
-            result.copy_(logits, non_blocking=True)
-        views = {name: tensor.numpy() for name, tensor in staged.items()}
-        return _Capture(graph, views, result.numpy(), (tensors, logits, enqueue))
+            for name, tensor in outputs.items():
+                results[name].copy_(tensor, non_blocking=True)
+        views = ({n: tensor.numpy() for n, tensor in part.items()} for part in (staged, results))
+        return _Capture(graph, next(views), next(views), (inputs, outputs, enqueue))
 
-    def prepare(self, sample: Sample) -> tuple[Any, ...]:
-        return (tensors_of(sample, self.inputs),)
-
-    def infer(self, *arguments: Any) -> Array:
-        arrays: dict[str, Array] = arguments[0]
-        shapes = tuple(array.shape for array in arrays.values())
+    def infer(self, tensors: Tensors) -> Tensors:
+        shapes = tuple(array.shape for array in tensors.values())
         if shapes not in self._captures:
-            self._captures[shapes] = self._capture(arrays)
+            self._captures[shapes] = self._capture(tensors)
         capture = self._captures[shapes]
-        for name, array in arrays.items():
-            capture.staged[name][...] = array
+        for name, array in tensors.items():
+            capture.inputs[name][...] = array
         capture.graph.replay()
         torch.cuda.current_stream().synchronize()
-        return capture.logits.copy()
+        return {name: array.copy() for name, array in capture.outputs.items()}
 
     def describe(self) -> dict[str, Any]:
         return {

@@ -3,12 +3,13 @@
 import numpy as np
 
 from rkd.base.errors import RkdError
-from rkd.export.old_runner import Inputs
-from rkd.runtime.example_rows import Sample
+from rkd.base.kinds import Inputs, Precision
+from rkd.runtime.example_rows import Sample, synthetic_sample
+from rkd.runtime.schema import Schema, schema_of
 from rkd.runtime.student import Student
 from rkd.student.network import Network
 
-from .onnx_graph import Precision, build_graph
+from .onnx_graph import build_graph
 from .onnx_runtime import OnnxRunner
 from .parity import Parity, check_parity
 
@@ -16,42 +17,55 @@ _FP16_LIMIT = 65504 / 4
 """Leaves room for rows larger than any in the sample."""
 
 
-def _input_ranges(network: Network, sample: Sample) -> list[float]:
-    scaled = network.scaling.apply(sample.x) if network.scaling else sample.x
-    hidden = network.activations(sample.x, sample.listed)[:-1]
-    return [float(abs(scaled).max()), *(float(output.max(initial=0)) for output in hidden)]
+def _ranges(network: Network, sample: Sample, precision: Precision) -> list[float]:
+    """What `build_graph` needs for int8."""
+    *hidden, logits = network.activations(sample.x, sample.neighbors)
+    blocks = (operation.block(sample.x, sample.neighbors) for operation in network.inputs)
+    ranges = [*(abs(block).max() for block in blocks), *(one.max(initial=0) for one in hidden)]
+    if precision == "fp16":
+        # ONNX Runtime's CPU computes fp16 in fp32, so running the model would show no overflow.
+        arrays = *hidden, logits, *(layer.weight for layer in network.layers)
+        if (largest := max(*ranges, *(np.abs(array).max() for array in arrays))) > _FP16_LIMIT:
+            raise RkdError(
+                f"fp16 is refused: this student reaches {largest:.3g}, "
+                "too near fp16's limit of 65504."
+            )
+    return ranges
 
 
-def _check_fp16_range(network: Network, sample: Sample) -> None:
-    """ONNX Runtime's CPU computes fp16 in fp32, so running the model would not show an overflow."""
-    arrays = (
-        *network.activations(sample.x, sample.listed),
-        *(a for one in network.layers for a in (one.weight, one.bias)),
-    )
-    largest = max(
-        *_input_ranges(network, sample), *(float(np.abs(array).max()) for array in arrays)
-    )
-    if largest > _FP16_LIMIT:
-        raise RkdError(
-            f"fp16 is refused: this student reaches {largest:.3g}, too near fp16's limit of 65504."
-        )
-
-
-def unchecked_onnx(student: Student, sample: Sample, inputs: Inputs, precision: Precision) -> bytes:
+def unchecked_onnx(
+    network: Network, sample: Sample, schema: Schema, precision: Precision, tag: int | None = None
+) -> bytes:
     if precision != "fp32" and not sample.real:
         raise RkdError(f"{precision} must be checked on real rows: give the whole run folder.")
-    if precision == "fp16":
-        _check_fp16_range(student.network, sample)
-    ranges = _input_ranges(student.network, sample) if precision == "int8" else None
-    model: bytes = build_graph(student, inputs, precision, ranges).SerializeToString()
+    ranges = [] if precision == "fp32" else _ranges(network, sample, precision)
+    model: bytes = build_graph(network, schema, precision, ranges, tag=tag or 0).SerializeToString()
     return model
 
 
 def checked_onnx(
-    student: Student, sample: Sample, inputs: Inputs, precision: Precision
+    student: Student,
+    sample: Sample,
+    inputs: Inputs,
+    precision: Precision,
+    *,
+    tag: int | None = None,
+    doubles: bool = True,
+    cuda: bool = False,
 ) -> tuple[bytes, Parity]:
-    model = unchecked_onnx(student, sample, inputs, precision)
-    with OnnxRunner(model, inputs) as runner:
-        return model, check_parity(
-            runner, student.network, sample, precision == "fp32", f"The {precision} ONNX model"
+    """It is checked on the CPU. `cuda` says that ONNX Runtime's CUDA provider is to run it."""
+    if cuda and precision == "int8":
+        raise RkdError(
+            "int8 is refused on ONNX Runtime's CUDA provider, which would run part of it on the "
+            "CPU. Use --precision fp16, or --backend tensorrt."
         )
+    network = student.network
+    schema = schema_of(network, inputs, doubles, tagged=tag is not None)
+    if inputs == "columns" and sample.cells is None:
+        if precision != "fp32":
+            raise RkdError(f"{precision} must be checked on raw rows, and this run kept none.")
+        sample = synthetic_sample(student)
+    model = unchecked_onnx(network, sample, schema, precision, tag)
+    with OnnxRunner(model, schema) as runner:
+        what = f"The {precision} ONNX model"
+        return model, check_parity(runner, network, sample, precision == "fp32", what)

@@ -1,196 +1,132 @@
-"""A student as an ONNX graph that both ONNX Runtime and TensorRT 10 and 11 accept."""
+"""A student as an ONNX graph. With features as inputs, it keeps to what TensorRT 10 and 11 list."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import helper
 
 from rkd import __version__
 from rkd.base.arrays import Array
-from rkd.base.kinds import Inputs, Precision
-from rkd.runtime.student import Student
+from rkd.base.errors import RkdError
+from rkd.base.kinds import Precision
+from rkd.runtime.schema import TAG, Schema, TensorSpec
 from rkd.student.network import Network
-from rkd.student.node_store import NodeStore
 
-IR_VERSION, OPSET = 8, 17
-_WEIGHT_LEVELS = 63
-"""Seven bits: a CPU without VNNI adds pairs of byte products in 16 bits, and would saturate."""
-_SMALLEST_SCALE = 1e-12
+from .lowering.builder import Builder, Value
+from .lowering.columns import encoded, keys_of
+from .lowering.heads import HEADS
+from .lowering.operations import INPUTS, Product
+from .lowering.rows import DenseRows, Request, SparseRows
 
-
-class _Graph:
-    def __init__(self) -> None:
-        self.nodes: list[Any] = []
-        self.constants: list[Any] = []
-
-    def op(self, kind: str, *operands: Any, output: str | None = None, **attributes: Any) -> str:
-        """Add a node. An operand that is not a tensor's name becomes a constant."""
-        names = [
-            operand if isinstance(operand, str) else self.constant(operand) for operand in operands
-        ]
-        output = output or f"{kind.lower()}_{len(self.nodes)}"
-        self.nodes.append(
-            helper.make_node(kind, names, [output], name=f"node_{output}", **attributes)
-        )
-        return output
-
-    def constant(self, value: Any) -> str:
-        array = np.asarray(value, np.float32 if isinstance(value, float) else None)
-        self.constants.append(numpy_helper.from_array(array, f"constant_{len(self.constants)}"))
-        return f"constant_{len(self.constants) - 1}"
-
-    def squashed(self, x: str, gain: Any) -> str:
-        """`Scaling`'s g."""
-        gain = gain if isinstance(gain, str) else self.constant(gain)
-        size = self.op("Log", self.op("Add", self.op("Mul", self.op("Abs", x), gain), 1.0))
-        return self.op(
-            "Where", self.op("Greater", gain, 0.0), self.op("Mul", self.op("Sign", x), size), x
-        )
-
-    def weighted_rows(self, table: Array, rows: str, weights: str) -> str:
-        """sum(weights[b, k] * table[rows[b, k]]) over k."""
-        product = self.op(
-            "MatMul", self.op("Unsqueeze", weights, [1]), self.op("Gather", table, rows)
-        )
-        return self.op("Squeeze", product, [1])
-
-
-def _dense_input(graph: _Graph, network: Network) -> str:
-    x, scaling = "features", network.scaling
-    if scaling:
-        x = graph.squashed(x, scaling.gain) if scaling.gain.any() else x
-        x = graph.op("Mul", graph.op("Sub", x, scaling.center), scaling.scale)
-    return x
-
-
-def _sparse_layer(graph: _Graph, network: Network, guard: bool) -> tuple[str, str]:
-    """The first layer's output, and the values, in which a bad index has become NaN."""
-    count, scaling = network.num_features, network.scaling
-    weight, bias, indices, values = (
-        network.layers[0].weight[:count],
-        network.layers[0].bias,
-        "indices",
-        "values",
-    )
-    if guard:  # a bad Gather index fails a whole batch in ONNX Runtime, and reads zeros in TensorRT
-        inside = graph.op(
-            "And",
-            graph.op("Greater", indices, np.int32(-1)),
-            graph.op("Less", indices, np.int32(count)),
-        )
-        indices = graph.op("Where", inside, indices, np.int32(0))
-        harmless = graph.op("Or", inside, graph.op("Equal", values, 0.0))
-        values = graph.op("Where", harmless, values, float("nan"))
-    scaled = values
-    if scaling:
-        if scaling.gain.any():
-            scaled = graph.squashed(values, graph.op("Gather", scaling.gain, indices))
-        scaled = graph.op("Mul", scaled, graph.op("Gather", scaling.scale, indices))
-        bias = (bias - (scaling.center.astype(np.float64) * scaling.scale) @ weight).astype(
-            np.float32
-        )
-    return graph.op("Add", graph.weighted_rows(weight, indices, scaled), bias), values
-
-
-def _neighbors_mean(graph: _Graph, store: NodeStore) -> str:
-    """Look each key up in the store's hash table; unknown keys and padding match nothing."""
-    table = store.merged()
-    buckets = np.int64(table.buckets)
-    key = graph.op("Max", "neighbors", np.int64(0))
-    bucket = graph.op("Sub", key, graph.op("Mul", graph.op("Div", key, buckets), buckets))
-    start = graph.op("Unsqueeze", graph.op("Gather", table.starts, bucket), [2])
-    places = graph.op("Add", start, np.arange(table.window, dtype=np.int32))
-    last = len(table.keys) - 1
-    stored = graph.op("Gather", np.r_[table.keys, np.full(table.window, table.keys[last])], places)
-    matches = graph.op("Equal", stored, graph.op("Unsqueeze", "neighbors", [2]))
-    found = graph.op("Where", matches, graph.op("Min", places, np.int32(last)), np.int32(-1))
-    rows = graph.op("ReduceMax", found, axes=[2], keepdims=0)
-    known = graph.op("Cast", graph.op("Greater", rows, np.int32(-1)), to=TensorProto.FLOAT)
-    shares = graph.op("Div", known, graph.op("Max", graph.op("ReduceSum", known, [1]), 1.0))
-    return graph.weighted_rows(table.vectors, graph.op("Max", rows, np.int32(0)), shares)
-
-
-def _linear(
-    graph: _Graph, x: str, weight: Array, bias: Array, precision: Precision, largest: float
-) -> str:
-    """float32 in and out. `largest` bounds the input, for int8."""
-    if precision == "fp32":
-        return graph.op("Gemm", x, weight, bias)
-    if precision == "fp16":
-        halves = (
-            graph.op("Cast", x, to=TensorProto.FLOAT16),
-            weight.astype(np.float16),
-            bias.astype(np.float16),
-        )
-        return graph.op("Cast", graph.op("Gemm", *halves), to=TensorProto.FLOAT)
-    step, zero = max(largest / 127, _SMALLEST_SCALE), np.int8(0)
-    x = graph.op("DequantizeLinear", graph.op("QuantizeLinear", x, step, zero), step, zero)
-    steps = np.maximum(np.abs(weight).max(axis=0) / _WEIGHT_LEVELS, _SMALLEST_SCALE).astype(
-        np.float32
-    )
-    levels = np.round(weight / steps).astype(np.int8)
-    restored = graph.op("DequantizeLinear", levels, steps, np.zeros(len(steps), np.int8), axis=1)
-    return graph.op("Add", graph.op("MatMul", x, restored), bias)
-
-
-def input_specs(network: Network, inputs: Inputs) -> dict[str, tuple[type[np.generic], int | str]]:
-    """Each input's type and second dimension, which is a name where it may vary."""
-    specs: dict[str, tuple[type[np.generic], int | str]] = {
-        "features": (np.float32, network.num_features)
-    }
-    if inputs == "sparse":
-        specs = {"indices": (np.int32, "nonzeros"), "values": (np.float32, "nonzeros")}
-    return specs | {"neighbors": (np.int64, "degree")} if network.pool else specs
+_OPSET, _OPSET_WITH_TEXT = 17, 20
+_IR_VERSIONS = {_OPSET: 8, _OPSET_WITH_TEXT: 9}
+"""The oldest that will do, since a server refuses an IR version newer than its own."""
+_MOST_BYTES = 2**31 - 2**20
+"""Protocol Buffers' limit, less room for the nodes."""
+_FOR_A_BAD_ROW = {"FP32": np.float32("nan"), "FP64": np.float64("nan"), "INT64": -1, "BYTES": ""}
 
 
 def build_graph(
-    student: Student,
-    inputs: Inputs = "dense",
+    network: Network,
+    schema: Schema,
     precision: Precision = "fp32",
-    input_ranges: list[float] | None = None,
-    guard: bool = True,
+    ranges: Sequence[float] = (),
+    *,
+    guarded: bool = True,
+    tag: int = 0,
 ) -> onnx.ModelProto:
-    """With `guard`, a row with NaN, infinity or a bad index gets NaN logits, and only that row.
+    """If `guarded`, a row with NaN, infinity or a bad index gets NaN, and only that row.
 
-    int8 needs `input_ranges`, the largest input of each layer. Look-ups stay in float32.
+    int8 needs `ranges`: the largest value in each input operation's block, and then in each later
+    layer's input. `tag` fills the output `TAG`, if the schema has it.
     """
-    network, graph = student.network, _Graph()
-    count, ranges = network.num_features, input_ranges or [0.0] * len(network.layers)
-    if inputs == "sparse":
-        output, raw = _sparse_layer(graph, network, guard)
+    _check_exportable(network, schema)
+    opset = _OPSET_WITH_TEXT if schema.form == "columns" else _OPSET
+    graph = Builder([spec.name for spec in (*schema.inputs, *schema.outputs)], opset, guarded)
+    largest = ranges or [0.0] * (len(network.operations) - 1)
+    products = (Product(precision, float(one)) for one in largest)
+    request = _request(graph, network, schema)
+    hidden: Value | Array = network.layers[0].bias
+    for operation, weight in network.first_weights():
+        hidden = INPUTS[type(operation)](operation, request, weight, hidden, next(products))
+    assert isinstance(hidden, Value)
+    graph.watch(hidden)  # scaling can overflow, and a ReLU would hide that
+    for layer, product in zip(network.layers[1:], products, strict=True):
+        hidden = product(hidden.op("Relu"), layer.weight, layer.bias)
+    _give_outputs(graph, network, schema, hidden, tag)
+    return _model(graph, network, schema)
+
+
+def _check_exportable(network: Network, schema: Schema) -> None:
+    for part, known in (*((one, INPUTS) for one in network.inputs), (network.head, HEADS)):
+        if type(part) not in known:
+            raise RkdError(f"The student's {type(part).__name__} cannot be written as ONNX.")
+    if clash := {spec.name for spec in schema.inputs} & {"", *(s.name for s in schema.outputs)}:
+        raise RkdError(
+            f"Column {min(clash)!r} is refused: an ONNX input needs a name that no output has. "
+            "Rename it, or serve raw columns with --backend native."
+        )
+    tables = network.pool.store.tables if network.pool else ()
+    size = sum(t.starts.nbytes + t.keys.nbytes + t.vectors.nbytes for t in tables)
+    if size + sum(layer.weight.nbytes for layer in network.layers) > _MOST_BYTES:
+        raise RkdError("This student is over ONNX's limit of 2 GB; serve it with --backend native.")
+
+
+def _request(graph: Builder, network: Network, schema: Schema) -> Request:
+    inputs = {spec.name: Value(graph, spec.name) for spec in schema.inputs}
+    ragged = {spec.name: inputs[spec.name] for spec in schema.inputs if isinstance(spec.width, str)}
+    keys = ragged.get("neighbors")
+    rows: DenseRows | SparseRows
+    if schema.form == "sparse":
+        rows = SparseRows(inputs["indices"], inputs["values"], network.num_features)
+    elif schema.form == "dense":
+        rows = DenseRows(inputs["features"])
     else:
-        x, raw = _dense_input(graph, network), "features"
-        output = _linear(
-            graph, x, network.layers[0].weight[:count], network.layers[0].bias, precision, ranges[0]
-        )
-    if network.pool:
-        mean = _neighbors_mean(graph, network.pool.store)
-        output = graph.op("Add", output, graph.op("MatMul", mean, network.layers[0].weight[count:]))
-    for layer, largest in zip(network.layers[1:], ranges[1:], strict=True):
-        output = _linear(
-            graph, graph.op("Relu", output), layer.weight, layer.bias, precision, largest
-        )
-    if guard:  # ReLU and quantisation can both hide a NaN
-        total = graph.op("ReduceSum", raw, [1])
-        graph.op("Add", output, graph.op("Sub", total, total))
-    graph.nodes[-1].output[0] = "logits"
-    declared = [
-        helper.make_tensor_value_info(
-            name, helper.np_dtype_to_tensor_dtype(np.dtype(kind)), ["batch", width]
-        )
-        for name, (kind, width) in input_specs(network, inputs).items()
-    ]
-    logits = helper.make_tensor_value_info(
-        "logits", TensorProto.FLOAT, ["batch", network.head.width]
-    )
+        assert network.encoding is not None
+        rows = DenseRows(encoded(network.encoding, inputs))
+        if network.pool:
+            keys = keys_of(ragged["neighbor_ids"], network.encoding, network.pool)
+    return Request(rows, keys, ragged.get("neighbor_relations"), ragged.get("neighbor_weights"))
+
+
+def _give_outputs(graph: Builder, network: Network, schema: Schema, logits: Value, tag: int) -> None:
+    types = {spec.name: spec.datatype for spec in schema.outputs}
+    outputs = {"logits": logits} | HEADS[type(network.head)](network.head, logits, types)
+    bad = graph.bad_rows()
+    for name, value in outputs.items():
+        if bad is not None:
+            boolean = types[name] == "BOOL"
+            value = value & ~bad if boolean else bad.where(_FOR_A_BAD_ROW[types[name]], value)
+        graph.output(name, value)
+    if TAG in schema.outputs:
+        graph.output(TAG.name, graph.op("Expand", np.int32(tag), logits.slice(0, 1).op("Shape")))
+
+
+def _declared(spec: TensorSpec) -> Any:
+    kind = helper.np_dtype_to_tensor_dtype(spec.dtype)
+    return helper.make_tensor_value_info(spec.name, kind, ["batch", spec.width])
+
+
+def _model(graph: Builder, network: Network, schema: Schema) -> onnx.ModelProto:
+    inputs, outputs = (list(map(_declared, specs)) for specs in (schema.inputs, schema.outputs))
     model = helper.make_model(
-        helper.make_graph(graph.nodes, "student", declared, [logits], graph.constants),
-        ir_version=IR_VERSION,
-        opset_imports=[helper.make_opsetid("", OPSET)],
+        helper.make_graph(graph.nodes, "student", inputs, outputs, graph.constants),
+        ir_version=_IR_VERSIONS[graph.opset],
+        opset_imports=[helper.make_opsetid("", graph.opset)],
         producer_name="rkd",
         producer_version=__version__,
     )
-    helper.set_model_props(model, {"classes": json.dumps(student.classes)})
+    properties = {"classes": getattr(network.head, "names", [])}
+    if network.pool:
+        properties["relations"] = [relation.name for relation in network.pool.relations]
+    helper.set_model_props(model, {name: json.dumps(one) for name, one in properties.items()})
     return model
+
+
+def input_specs(network: Network, inputs: Any) -> Any:  # TEMPORARY
+    from rkd.runtime.schema import schema_of
+
+    return {one.name: (one.dtype.type, one.width) for one in schema_of(network, inputs).inputs}

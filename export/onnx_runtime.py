@@ -3,16 +3,16 @@
 import os
 from typing import Any
 
-from rkd.base.arrays import Array
 from rkd.base.errors import RkdError, require
-from rkd.export.old_runner import Inputs, Runner, tensors_of
-from rkd.runtime.example_rows import Sample
+from rkd.runtime.runner import Runner
+from rkd.runtime.schema import Schema, Tensors
 
 _CUDA = "CUDAExecutionProvider"
 
 
 class OnnxRunner(Runner):
-    def __init__(self, model: bytes, inputs: Inputs, threads: int = 1, cuda: bool = False) -> None:
+    def __init__(self, model: bytes, schema: Schema, threads: int = 1, cuda: bool = False) -> None:
+        super().__init__(schema)
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         runtime = require("onnxruntime", "gpu" if cuda else "cpu")
         options = runtime.SessionOptions()
@@ -22,6 +22,8 @@ class OnnxRunner(Runner):
             raise RkdError(
                 "This onnxruntime has no CUDA provider; replace it with onnxruntime-gpu."
             )
+        if cuda:
+            runtime.preload_dlls()  # pip puts CUDA's libraries where the loader does not look
         providers = [(_CUDA, {"use_tf32": "0"})] if cuda else ["CPUExecutionProvider"]
         self.session = runtime.InferenceSession(model, options, providers)
         self.session.disable_fallback()
@@ -29,14 +31,10 @@ class OnnxRunner(Runner):
             raise RkdError(
                 "ONNX Runtime could not start CUDA, and would have used the CPU instead."
             )
-        self.inputs = inputs
+        self._names = [spec.name for spec in schema.outputs]
 
-    def prepare(self, sample: Sample) -> tuple[Any, ...]:
-        return (tensors_of(sample, self.inputs),)
-
-    def infer(self, *arguments: Any) -> Array:
-        logits: Array = self.session.run(["logits"], arguments[0])[0]
-        return logits
+    def infer(self, tensors: Tensors) -> Tensors:
+        return dict(zip(self._names, self.session.run(self._names, tensors), strict=True))
 
     def describe(self) -> dict[str, Any]:
         return {"provider": self.session.get_providers()[0]}

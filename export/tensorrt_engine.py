@@ -6,21 +6,22 @@ TensorRT reports most failures by returning False or None, so every result is ch
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from platformdirs import user_cache_path
 from torch import Tensor
 
 from rkd.base.errors import RkdError, require
 from rkd.base.files import atomic_file
-from rkd.export.old_runner import Inputs
+from rkd.base.kinds import Inputs, Precision
 from rkd.runtime.example_rows import Sample
+from rkd.runtime.schema import Schema, schema_of
 from rkd.runtime.student import Student
 
 from .cuda_graphs import CudaGraphRunner, require_gpu
 from .onnx_export import unchecked_onnx
-from .onnx_graph import Precision
 from .parity import Parity, check_parity
-from .profiles import MAX_BATCH, shape_profile
+from .profiles import MAX_BATCH, largest_widths, shape_profile
 
 
 def _tensorrt() -> Any:
@@ -74,22 +75,27 @@ def build_plan(model: bytes, profile: dict[str, Any]) -> bytes:
 
 
 class TensorRtRunner(CudaGraphRunner):
-    def __init__(self, plan: bytes, inputs: Inputs, num_classes: int) -> None:
+    def __init__(self, plan: bytes, schema: Schema) -> None:
         trt = _tensorrt()
-        super().__init__(inputs, num_classes)
+        super().__init__(schema)
         self.logger = trt.Logger(trt.Logger.WARNING)
         self.runtime = trt.Runtime(self.logger)
         self.engine = _checked(self.runtime.deserialize_cuda_engine(plan), "load the plan")
+        size = max(1, self.engine.device_memory_size_v2)
+        self.scratch = torch.empty(size, dtype=torch.uint8, device="cuda")
 
-    def bind(self, tensors: dict[str, Tensor], logits: Tensor) -> Callable[[], None]:
+    def bind(self, inputs: dict[str, Tensor], outputs: dict[str, Tensor]) -> Callable[[], None]:
         # A captured graph is tied to its context's state, so each shape gets its own context.
-        context = _checked(self.engine.create_execution_context(), "create a context")
-        for name, tensor in tensors.items():
+        # Calls never overlap, so the contexts share one buffer, sized for the largest shape.
+        unallocated = _tensorrt().ExecutionContextAllocationStrategy.USER_MANAGED
+        context = _checked(self.engine.create_execution_context(unallocated), "create a context")
+        context.set_device_memory(self.scratch.data_ptr(), len(self.scratch))
+        for name, tensor in inputs.items():
             _checked(
                 context.set_input_shape(name, tuple(tensor.shape)),
                 f"take {name} of shape {list(tensor.shape)}",
             )
-        for name, tensor in (tensors | {"logits": logits}).items():
+        for name, tensor in (inputs | outputs).items():
             _checked(context.set_tensor_address(name, tensor.data_ptr()), f"bind {name}")
 
         def enqueue() -> None:
@@ -98,20 +104,37 @@ class TensorRtRunner(CudaGraphRunner):
         return enqueue
 
 
+def within_profile(student: Student, sample: Sample, schema: Schema) -> Sample:
+    """The rows that a plan can take."""
+    most, widths = largest_widths(student), sample.widths()
+    fits = np.ones(len(sample), bool)
+    for spec in schema.inputs:
+        if isinstance(spec.width, str):
+            fits &= widths[spec.width] <= most[spec.width]
+    if not fits.any():
+        raise RkdError(f"A TensorRT plan is refused: every row is beyond its limits, {most}.")
+    return sample.pick(np.flatnonzero(fits))
+
+
 def checked_plan(
     student: Student,
     sample: Sample,
     inputs: Inputs,
     precision: Precision,
     max_batch: int = MAX_BATCH,
+    *,
+    tag: int | None = None,
 ) -> tuple[bytes, Parity]:
+    if inputs == "columns":
+        raise RkdError("TensorRT takes neither text nor FP64; export --inputs dense or sparse.")
     _tensorrt()
+    schema = schema_of(student.network, inputs, doubles=False, tagged=tag is not None)
     plan = build_plan(
-        unchecked_onnx(student, sample, inputs, precision),
+        unchecked_onnx(student.network, sample, schema, precision, tag),
         shape_profile(student, inputs, max_batch),
     )
-    with TensorRtRunner(plan, inputs, len(student.classes)) as runner:
-        what = f"The {precision} TensorRT plan"
+    with TensorRtRunner(plan, schema) as runner:
+        rows, what = within_profile(student, sample, schema), f"The {precision} TensorRT plan"
         return plan, check_parity(
-            runner, student.network, sample, precision == "fp32", what, min(256, max_batch)
+            runner, student.network, rows, precision == "fp32", what, max_batch
         )

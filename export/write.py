@@ -5,21 +5,37 @@ from pathlib import Path
 
 from rkd.base.errors import RkdError
 from rkd.base.files import atomic_file, write_json
-from rkd.export.old_runner import Inputs
+from rkd.base.kinds import Inputs, Precision
 from rkd.runtime.example_rows import sample_for
 from rkd.runtime.student import Student
 
 from .onnx_export import checked_onnx
-from .onnx_graph import Precision
 from .parity import Parity
 
+_MODELS = {".onnx", ".plan", ".engine", ".trt"}
 _NEVER_MODELS = {".json", ".safetensors", ".html", ".csv", ".tsv", ".parquet", ".npz", ".npy"}
+
+
+def _is_part_of_a_run(file: Path) -> bool:
+    """Of any run or saved student, not only the one being exported. An earlier export is not."""
+    if not file.exists() or _MODELS & set(file.suffixes):
+        return False
+    if (file.parent / "student" / "student.json").exists():
+        return file.suffix in _NEVER_MODELS
+    in_a_part = (file.parent.parent / "student" / "student.json").exists()
+    return (file.parent / "student.json").exists() or (
+        in_a_part and file.parent.name in {"teacher", "trees"}
+    )
 
 
 def export(run: Path, out: Path, format: str, precision: Precision, inputs: Inputs) -> Parity:
     """A TensorRT plan gets `out`.json beside it, saying where it can be loaded."""
-    if out.suffix.lower() in _NEVER_MODELS:
-        raise RkdError(f"{out} is not a name for a model; end it with .onnx or .plan.")
+    if out.resolve().suffix.lower() in _NEVER_MODELS or not out.name:
+        raise RkdError(f"{out.resolve()} is not a name for a model; end it with .onnx or .plan.")
+    origin = out.with_name(f"{out.name}.json")
+    for file in [out] if format == "onnx" else [out, origin]:
+        if _is_part_of_a_run(file.resolve()):
+            raise RkdError(f"{file.resolve()} is one of a run's own files. Name another --out.")
     student = Student.load(run)
     sample = sample_for(run, student)
     if format == "onnx":
@@ -28,10 +44,7 @@ def export(run: Path, out: Path, format: str, precision: Precision, inputs: Inpu
         from .tensorrt_engine import checked_plan, plan_origin
 
         model, parity = checked_plan(student, sample, inputs, precision)
-        write_json(
-            out.with_name(f"{out.name}.json"),
-            plan_origin() | {"precision": precision} | asdict(parity),
-        )
+        write_json(origin, plan_origin() | {"precision": precision} | asdict(parity))
     with atomic_file(out) as partial:
         partial.write_bytes(model)
     return parity

@@ -5,8 +5,6 @@ from typing import Literal
 
 from rkd.base.kinds import Inputs, Precision
 
-from .shared import lazily
-
 
 def export(
     run: Path,
@@ -24,9 +22,11 @@ def export(
         out: The file to write.
         format: tensorrt needs the GPU that will serve.
         precision: An export that changes over 1% of predictions is refused.
-        inputs: The tensor features, or indices and values.
+        inputs: The tensor features, the tensors indices and values, or one for each raw column.
     """
-    parity = lazily("export.write").export(run, out, format, precision, inputs)
+    from rkd.export import write
+
+    parity = write.export(run, out, format, precision, inputs)
     source = "of the run's rows" if parity.real_rows else "synthetic rows"
     print(
         f"Wrote {out}. On {parity.rows:,} {source}, "

@@ -25,6 +25,7 @@ from rkd.student.network import Network
 from rkd.student.node_store import NodeStore
 
 from .made_up_rows import made_up_features, made_up_neighbors, made_up_rows
+from .schema import DEGREE, NONZEROS
 from .student import Student
 
 if TYPE_CHECKING:
@@ -67,7 +68,10 @@ class Sample:
 
     def take(self, start: int, count: int) -> Sample:
         """`count` rows from `start`, going round at the end."""
-        rows, neighbors = np.arange(start, start + count) % len(self), self.neighbors
+        return self.pick(np.arange(start, start + count) % len(self))
+
+    def pick(self, rows: Array) -> Sample:
+        neighbors = self.neighbors
         if neighbors is not None:
             lengths = np.diff(neighbors.offsets)[rows]
             offsets = np.r_[0, lengths.cumsum()]
@@ -79,6 +83,11 @@ class Sample:
         nodes = None if self.nodes is None else self.nodes[rows]
         cells = self.cells and [self.cells[row] for row in rows]
         return Sample(self.x[rows], neighbors, nodes, cells, self.relations)
+
+    def widths(self) -> dict[str, Array]:
+        """Each row's non-zeros and neighbours, under the schema's names for those widths."""
+        degrees = np.diff(self.neighbors.offsets) if self.neighbors else np.zeros(len(self), int)
+        return {NONZEROS: np.diff(self.x.indptr), DEGREE: degrees}
 
     def edges(self) -> Neighbors | None:
         """The neighbours that are nodes, not linked values; None if the student takes none."""
@@ -179,14 +188,13 @@ def sample_of_graph(graph: Graph, network: Network, nodes: Array) -> Sample:
     """A seeded choice of `nodes`, each with all the neighbours that a request would name."""
     nodes = np.random.default_rng(0).permutation(nodes)[:SAMPLE_ROWS]
     sample = Sample(sp.csr_array(graph.x[nodes]), None, nodes)
-    sizes = np.diff(sample.x.indptr)
     if network.pool:
         neighbors = _anonymous(graph.neighbors(nodes), network.pool.store)
         if graph.relations != network.pool.relations:
             neighbors = _renumbered(neighbors, graph.relations, network.pool.relations)
         sample = replace(sample, neighbors=neighbors, relations=network.pool.relations)
-        sizes = sizes + np.diff(neighbors.offsets)
-    count = max(_FEWEST_ROWS, int(np.searchsorted(sizes.cumsum(), _MOST_CELLS)))
+    cells = np.add(*sample.widths().values()).cumsum()
+    count = max(_FEWEST_ROWS, int(np.searchsorted(cells, _MOST_CELLS)))
     sample = sample.take(0, min(count, len(nodes)))
     if network.encoding is None or not hasattr(graph, "raw_rows"):  # TEMPORARY
         return sample

@@ -9,7 +9,7 @@ from rkd.base.kinds import Inputs  # noqa: F401  # TEMPORARY
 from rkd.student.head import Head
 
 from .example_rows import Sample
-from .schema import Schema, Tensors, TensorSpec
+from .schema import TAG, Schema, Tensors, TensorSpec
 
 
 class Runner:
@@ -82,9 +82,9 @@ def _neighbor_tensors(sample: Sample, schema: Schema) -> Tensors:
     return tensors
 
 
-def outputs_of(head: Head, logits: Array, schema: Schema) -> Tensors:
-    """The schema's outputs, for a runtime that computes only logits."""
-    transformed = head.transform(logits)
+def outputs_of(head: Head, logits: Array, schema: Schema, transformed: Array | None = None) -> Tensors:
+    """What the head makes of `logits`, as the schema's outputs. `transformed` may be given."""
+    transformed = head.transform(logits) if transformed is None else transformed
     outputs = {"logits": logits, head.output: transformed}
     for spec in schema.outputs:
         if spec.name == "label":
@@ -92,4 +92,5 @@ def outputs_of(head: Head, logits: Array, schema: Schema) -> Tensors:
             if spec.datatype == "BYTES":
                 names = np.array([str(name) for name in getattr(head, "names", ())], object)
                 outputs["label"] = names[outputs["label"]]
-    return {spec.name: outputs[spec.name].astype(spec.dtype, copy=False) for spec in schema.outputs}
+    specs = (spec for spec in schema.outputs if spec != TAG)
+    return {spec.name: outputs[spec.name].astype(spec.dtype, copy=False) for spec in specs}

@@ -44,6 +44,10 @@ class TensorSpec:
         return np.dtype(_DTYPES[self.datatype])
 
 
+TAG = TensorSpec("student", "INT32")
+"""An output by which a client can tell which student answered."""
+
+
 @dataclass(frozen=True)
 class Schema:
     form: Inputs
@@ -69,13 +73,13 @@ class Schema:
                 )
 
 
-def schema_of(network: Network, form: Inputs, doubles: bool = True) -> Schema:
+def schema_of(network: Network, form: Inputs, doubles: bool = True, tagged: bool = False) -> Schema:
     """Without `doubles`, which TensorRT lacks, a regression's prediction is FP32."""
     inputs = (*_row_inputs(network, form), *_neighbor_inputs(network, form))
     names = [spec.name for spec in inputs]
     if clash := next((name for name in names if names.count(name) > 1), None):
         raise RkdError(f"The column {clash!r} has the name of a neighbours' tensor; rename it.")
-    return Schema(form, inputs, _outputs(network.head, form, doubles))
+    return Schema(form, inputs, _outputs(network.head, form, doubles) + (TAG,) * tagged)
 
 
 def _row_inputs(network: Network, form: Inputs) -> list[TensorSpec]:

@@ -1,0 +1,1 @@
+"""Each part of a network as ONNX nodes."""
