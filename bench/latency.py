@@ -1,9 +1,8 @@
-"""`rkd bench RUN`: the student in every runtime, and its teacher, in one process."""
+"""`rkd bench RUN`: the student in every runtime, the trees and the teacher, in one process."""
 
-import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,19 +14,26 @@ from threadpoolctl import threadpool_limits
 from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
 from rkd.export.cuda_graphs import require_gpu
-from rkd.export.parity import check_parity
 from rkd.report.machine import describe_machine
 from rkd.report.timing import percentiles, time_calls
-from rkd.runtime.example_rows import Sample, sample_for
+from rkd.runtime.example_rows import Sample, run_folder, sample_for
 from rkd.runtime.student import Student
 
-from .runners import RUNNERS
+from .runners import RUNNERS, Timed
 from .tables import format_table
 from .teacher import teacher_of
+from .trees import trees_of
 
 _WINDOWS = 5
-_MOST_BATCHES = 256
-_MOST_TEACHER_ROWS, _MOST_TEACHER_ROWS_AT_SCALE = 256, 16
+_WARM_UP_SHARE = 0.25
+_CHECKED_ROWS = 64
+_MOST_TEACHER_ROWS, _MOST_TEACHER_ROWS_AT_SCALE, _NODES_AT_SCALE = 256, 16, 100_000
+_GROUPS = {
+    "user": "The call that users make",
+    "dense": "Dense features to logits",
+    "sparse": "Sparse features to logits",
+    "graph": "The teacher, fetching each node's neighbourhood",
+}
 
 
 @dataclass
@@ -39,20 +45,23 @@ class _Case:
     arguments: list[tuple[Any, ...]]
     windows: list[Array] = field(default_factory=list)
 
+    def time(self, seconds: float) -> None:
+        """One more window, which starts at other rows than the last."""
+        skip = len(self.windows) * len(self.arguments) // _WINDOWS
+        arguments = self.arguments[skip:] + self.arguments[:skip]
+        time_calls(self.call, arguments[::-1], seconds * _WARM_UP_SHARE, least=1)
+        self.windows.append(time_calls(self.call, arguments, seconds))
+
     def result(self) -> dict[str, Any]:
-        times, medians = (
-            np.concatenate(self.windows),
-            [float(np.median(window)) for window in self.windows],
-        )
-        figures = {
+        times = np.concatenate(self.windows)
+        return {
+            "runtime": self.runtime,
+            "inputs": self.inputs,
+            "batch": self.batch,
+            **percentiles(times),
             "rows_per_second": self.batch * 1e6 / float(times.mean()),
-            "window_p50_us": medians,
+            "window_p50_us": [float(np.median(window)) for window in self.windows],
         }
-        return (
-            {"runtime": self.runtime, "inputs": self.inputs, "batch": self.batch}
-            | percentiles(times)
-            | figures
-        )
 
 
 @contextmanager
@@ -66,144 +75,159 @@ def limited_threads(threads: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def _starts(sample: Sample, batch: int) -> range:
-    return range(0, max(1, min(len(sample) // batch, _MOST_BATCHES)) * batch, batch)
+@contextmanager
+def _optional(name: str, left_out: dict[str, str]) -> Iterator[None]:
+    """A peer that cannot run, or answers wrongly, is left out with its reason. rkd's CPU must."""
+    try:
+        yield
+    except Exception as error:
+        if _is_ours(name) and not RUNNERS[name].gpu:
+            raise
+        left_out[name] = str(error).strip().rstrip(".") or type(error).__name__
+
+
+def _is_ours(runtime: str) -> bool:
+    return runtime.startswith("rkd")
+
+
+def _started(name: str, student: Student, sample: Sample) -> tuple[Timed, dict[str, Any]]:
+    began = time.perf_counter()
+    timed = RUNNERS[name].make(student, sample)
+    loaded = time.perf_counter()
+    timed.call(*timed.prepare(sample.take(0, 1)))
+    seconds = {"load_s": loaded - began, "first_call_s": time.perf_counter() - loaded}
+    error = max(timed.error(student.network, sample.take(0, n)) for n in (1, _CHECKED_ROWS))
+    return timed, seconds | {"max_error": error} | timed.details
 
 
 def _teacher_cases(run: Path, sample: Sample, batches: Sequence[int]) -> list[_Case]:
-    try:
-        teacher = teacher_of(run)
-    except (RkdError, OSError) as error:
-        print(f"The teacher is left out: {error}", file=sys.stderr)
-        return []
-    assert sample.nodes is not None
-    most = _MOST_TEACHER_ROWS_AT_SCALE if teacher.x.shape[0] > 100_000 else _MOST_TEACHER_ROWS
-    ways = {"teacher": False} | (
-        {"teacher-sampled": True} if teacher.model.architecture.kind == "sage" else {}
-    )
-    return [
-        _Case(
-            name,
-            "graph",
-            batch,
-            teacher.logits,
-            [(sample.nodes[s : s + batch], sampled) for s in _starts(sample, batch)],
-        )
-        for batch in batches
-        if batch <= min(most, len(sample))
-        for name, sampled in ways.items()
-    ]
+    teacher, cases = teacher_of(run), []
+    at_scale = teacher.x.shape[0] > _NODES_AT_SCALE
+    most = min(len(sample), _MOST_TEACHER_ROWS_AT_SCALE if at_scale else _MOST_TEACHER_ROWS)
+    names = ["teacher", *["teacher-sampled"] * (teacher.model.architecture.kind == "sage")]
+    for batch in (batch for batch in batches if batch <= most):
+        for name in names:
+            arguments = [(rows.nodes, name != "teacher") for rows in sample.batches(batch)]
+            cases.append(_Case(name, "graph", batch, teacher.logits, arguments))
+    return cases
 
 
 def measure_latency(
     run: Path, batches: Sequence[int], threads: int, seconds: float, gpu: bool, teacher: bool
 ) -> dict[str, Any]:
     """Runtimes take turns in short windows, so that a change in the machine reaches them all."""
-    if min(batches, default=0) < 1 or seconds <= 0:
-        raise RkdError("Batch sizes and --seconds must be above zero.")
+    if min(batches, default=0) < 1 or not 0 < seconds < np.inf or threads < 1:
+        raise RkdError("--batch, --seconds and --threads must be above zero.")
     if gpu:
         require_gpu("--device cuda")
-    student = Student.load(run, threads=threads)
-    sample, runtimes, runners, results = sample_for(run, student), {}, {}, []
-    with limited_threads(threads), ExitStack() as stack:
-        for name, entry in RUNNERS.items():
-            if entry.applies(student, gpu):
-                began = time.perf_counter()
-                runner = runners[name] = stack.enter_context(entry.make(student, threads))
-                loaded = time.perf_counter()
-                runner.infer(*runner.prepare(sample.take(0, 1)))
-                timing = {"load_s": loaded - began, "first_call_s": time.perf_counter() - loaded}
-                parity = check_parity(runner, student.network, sample.take(0, 300), True, name)
-                runtimes[name] = timing | {"max_error": parity.max_error}
-        teacher_cases = _teacher_cases(run, sample, batches) if teacher and sample.real else []
+    student, run = Student.load(run, threads=threads), run_folder(run)
+    sample, batches = sample_for(run, student), list(dict.fromkeys(batches))
+    timed, runtimes, left_out = dict[str, Timed](), dict[str, Any](), dict[str, str]()
+    results, rivals = [], []
+    with limited_threads(threads):
+        for name in (name for name, entry in RUNNERS.items() if entry.applies(student, gpu)):
+            with _optional(name, left_out):
+                timed[name], runtimes[name] = _started(name, student, sample)
+        with _optional("trees", left_out):
+            for name, (call, prepare) in trees_of(run, threads).items():
+                rivals += [_Case(name, "user", batch, call, prepare(batch)) for batch in batches]
+        if teacher and sample.real:
+            with _optional("teacher", left_out):
+                rivals += _teacher_cases(run, sample, batches)
         for batch in batches:
-            rows = [sample.take(start, batch) for start in _starts(sample, batch)]
-            cases = [
-                _Case(
-                    name,
-                    RUNNERS[name].inputs,
-                    batch,
-                    runner.infer,
-                    [runner.prepare(part) for part in rows],
-                )
-                for name, runner in runners.items()
-            ]
-            cases += [case for case in teacher_cases if case.batch == batch]
-            for window in range(_WINDOWS):
-                for case in cases:
-                    skip = window * len(case.arguments) // _WINDOWS
-                    arguments = case.arguments[skip:] + case.arguments[:skip]
-                    time_calls(
-                        case.call, arguments[::-1], seconds / _WINDOWS / 4, least=1
-                    )  # warm-up
-                    case.windows.append(time_calls(case.call, arguments, seconds / _WINDOWS))
+            parts, cases = sample.batches(batch), []
+            for name, one in timed.items():
+                with _optional(name, left_out):
+                    arguments = [one.prepare(rows) for rows in parts]
+                    for each in arguments if RUNNERS[name].gpu else arguments[:1]:
+                        one.call(*each)  # a GPU runtime captures each shape on its first call
+                    cases.append(_Case(name, RUNNERS[name].inputs, batch, one.call, arguments))
+            cases += [case for case in rivals if case.batch == batch]
+            for case in cases * _WINDOWS:
+                case.time(seconds / _WINDOWS)
             results += [case.result() for case in cases]
-        for name, runner in runners.items():
-            runtimes[name] |= runner.describe()
+    edges = sample.edges()
     return {
         "student": student.network.widths,
         "rows": "the run's own" if sample.real else "synthetic",
+        "user_call": {
+            "method": timed["rkd-user"].call.__name__,
+            "row": "features" if sample.cells is None else "columns",
+            "neighbors": None if edges is None else len(edges.keys) / len(sample),
+        },
         "loop": "closed",
         "threads": threads,
         "precision": "fp32",
         "harness": percentiles(time_calls(lambda: None, [()], 0.01)),
         "runtimes": runtimes,
+        "left_out": left_out,
         "results": results,
         "speedups": speedups(results),
     } | describe_machine()
 
 
 def speedups(results: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The native runtime's p50 against that of the fastest peer with the same inputs and batch."""
+    """Each of rkd's p50s against that of the fastest peer with the same inputs and batch."""
     found = []
-    for own in (row for row in results if row["runtime"].startswith("rkd")):
-        peers = [
-            row
-            for row in results
-            if row is not own and (row["inputs"], row["batch"]) == (own["inputs"], own["batch"])
-        ]
+    for own in (row for row in results if _is_ours(row["runtime"])):
+        alike = {"inputs": own["inputs"], "batch": own["batch"]}
+        peers = [r for r in results if alike.items() <= r.items() and not _is_ours(r["runtime"])]
         if peer := min(peers, key=lambda row: row["p50_us"], default=None):
-            found.append(
-                {
-                    "inputs": own["inputs"],
-                    "batch": own["batch"],
-                    "peer": peer["runtime"],
-                    "speedup": peer["p50_us"] / own["p50_us"],
-                }
-            )
+            ratio = {"peer": peer["runtime"], "speedup": peer["p50_us"] / own["p50_us"]}
+            found.append({"runtime": own["runtime"]} | alike | ratio)
     return found
 
 
 def format_latency(report: dict[str, Any]) -> str:
-    own = {row["batch"]: row["p50_us"] for row in report["results"] if row["runtime"] == "rkd"}
-    rows = [
-        [
-            row["runtime"],
-            row["batch"],
-            *(f"{row[f'p{rank}_us']:,.1f}" for rank in (50, 90, 99)),
-            f"{row['rows_per_second']:,.0f}",
-            f"{row['p50_us'] / own[row['batch']]:,.1f}x",
-            f"{row['samples']:,}",
-        ]
-        for row in report["results"]
-    ]
-    lines = [
-        format_table(
-            ["runtime", "batch", "p50 us", "p90 us", "p99 us", "rows/s", "p50 over rkd", "samples"],
-            rows,
-        ),
-        "",
-    ]
-    for inputs in dict.fromkeys(row["inputs"] for row in report["speedups"]):
+    results, lines = report["results"], []
+    for inputs, title in _GROUPS.items():
+        if rows := [row for row in results if row["inputs"] == inputs]:
+            own = {"user": "rkd-user", "sparse": "rkd-sparse"}.get(inputs, "rkd")
+            title += f": {_user_call(report)}" * (inputs == "user")
+            lines += [
+                f"{title}.",
+                "",
+                _table(rows, [r for r in results if r["runtime"] == own]),
+                "",
+            ]
+    for name in dict.fromkeys(row["runtime"] for row in report["speedups"]):
         ratios = (
-            f"{row['speedup']:.1f}x at batch {row['batch']}"
+            f"{row['speedup']:.1f}x {row['peer']} at batch {row['batch']}"
             for row in report["speedups"]
-            if row["inputs"] == inputs
+            if row["runtime"] == name
         )
-        lines.append(f"rkd over the fastest peer, {inputs} input: {', '.join(ratios)}.")
+        lines.append(f"{name} over the fastest peer: {', '.join(ratios)}.")
+    lines += [f"Left out, {name}: {reason}." for name, reason in report["left_out"].items()]
     shape, hardware = "-".join(map(str, report["student"])), report["hardware"]
     lines.append(
         f"Student {shape}, {report['rows']} rows, closed loop, fp32, "
         f"{report['threads']} thread(s), {hardware['cpu']}."
     )
     return "\n".join(lines)
+
+
+def _user_call(report: dict[str, Any]) -> str:
+    call = report["user_call"]
+    text = f"{call['method']} on {'dicts of raw cells' if call['row'] == 'columns' else 'an array'}"
+    if call["neighbors"] is not None:
+        text += f", with {call['neighbors']:,.1f} neighbours' ids a row"
+    if any(row["runtime"].startswith("trees") for row in report["results"]):
+        text += ". The trees are handed their features ready-made"
+    return text
+
+
+def _table(rows: list[dict[str, Any]], own: list[dict[str, Any]]) -> str:
+    p50s = {row["batch"]: row["p50_us"] for row in own}
+    header = ["runtime", "batch", "p50 us", "p90 us", "p99 us", "rows/s"]
+    cells = [
+        [
+            row["runtime"],
+            row["batch"],
+            *(f"{row[f'p{rank}_us']:,.1f}" for rank in (50, 90, 99)),
+            f"{row['rows_per_second']:,.0f}",
+            f"{row['p50_us'] / p50s[row['batch']]:,.1f}x",
+            f"{row['samples']:,}",
+        ]
+        for row in rows
+    ]
+    return format_table([*header, f"p50 over {own[0]['runtime']}", "samples"], cells)

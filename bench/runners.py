@@ -1,39 +1,97 @@
-"""Every runtime that `rkd bench` compares."""
+"""Every runtime that `rkd bench` compares. A new one needs a line in `RUNNERS`."""
 
 import importlib.util
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import numpy as np
+import torch
 
-from rkd.base.arrays import Array
-from rkd.base.errors import require
-from rkd.export.old_runner import Inputs, NativeRunner, Runner, tensors_of
-from rkd.export.onnx_graph import build_graph
+from rkd.base.arrays import Array, Csr, to_dense
+from rkd.base.errors import RkdError, require
+from rkd.base.kinds import Inputs
+from rkd.export.onnx_graph import bare_graph
 from rkd.export.onnx_runtime import OnnxRunner
+from rkd.export.parity import FP32_TOLERANCE
 from rkd.export.profiles import shape_profile
-from rkd.export.tensorrt_engine import TensorRtRunner, build_plan
-from rkd.runtime.example_rows import Sample
+from rkd.export.tensorrt_engine import TensorRtRunner, build_plan, within_profile
+from rkd.runtime.cuda import on_device
+from rkd.runtime.example_rows import Sample, user_method
+from rkd.runtime.runner import Runner, tensors_of
+from rkd.runtime.schema import Schema, Tensors
 from rkd.runtime.student import Student
+from rkd.student.neighbors import Neighbors
 from rkd.student.network import Network
 
-from .torch_runners import EmbeddingBagRunner, TorchCudaRunner, TorchRunner
+from .torch_runners import TorchCudaRunner, csr_tensors, embedding_bag_function, torch_function
 
 _MOST_GPU_ROWS = 4096
+_SPARSE_RUNTIMES_BELOW = 0.5
+"""The share of non-zero features under which sparse input is worth timing."""
 
 
-def _onnx(student: Student, inputs: Inputs) -> bytes:
-    """Without the checks for bad rows, so that a peer does the least it can."""
-    model: bytes = build_graph(student, inputs, guard=False).SerializeToString()
-    return model
+@dataclass(frozen=True)
+class Timed:
+    """Only `call(*prepare(rows))` is timed. It gives `output`, alone or among named tensors."""
+
+    call: Callable[..., Any]
+    prepare: Callable[[Sample], tuple[Any, ...]]
+    output: str = "logits"
+    details: dict[str, Any] = field(default_factory=dict)
+
+    def error(self, network: Network, rows: Sample) -> float:
+        """The largest difference from the float64 reference. A wrong runtime is refused."""
+        expected = network.activations(rows.x, rows.neighbors)[-1]
+        tolerance = FP32_TOLERANCE * max(1, np.abs(expected).max())
+        if self.output != "logits":
+            expected = network.head.transform(expected)
+            tolerance *= getattr(network.head, "scale", 1)
+        given = self.call(*self.prepare(rows))
+        given = given[self.output] if isinstance(given, dict) else given
+        error = float(np.abs(given.reshape(expected.shape) - expected).max())
+        if not error <= tolerance:
+            raise RkdError(f"its answers differ from the student's by up to {error:.3g}")
+        return error
+
+
+def _of(runner: Runner) -> Timed:
+    schema = runner.schema
+    return Timed(
+        runner.infer,
+        lambda rows: (tensors_of(rows, schema),),
+        schema.outputs[0].name,
+        runner.describe(),
+    )
+
+
+def _user(student: Student, sample: Sample) -> Timed:
+    return Timed(user_method(student, sample), Sample.user_call, student.head.output)
+
+
+def _native(student: Student, form: Callable[[Csr], Any]) -> Timed:
+    """Like its peers, it is handed the neighbours' keys."""
+    if student.network.pool:
+        return Timed(student.logits_with, lambda rows: (form(rows.x), rows.neighbors))
+    return Timed(student.logits, lambda rows: (form(rows.x),))
+
+
+def _native_on_gpu(student: Student, sample: Sample) -> Timed:
+    """Host rows, as for its peers. It answers small batches on the CPU."""
+    return _native(on_device(student, "cuda"), to_dense)
+
+
+def _onnx(student: Student, inputs: Inputs, cuda: bool = False) -> Timed:
+    model, schema = bare_graph(student.network, inputs)
+    return _of(OnnxRunner(model.SerializeToString(), schema, student.threads or 1, cuda))
 
 
 class OpenVinoRunner(Runner):
     """It computes INT64 in 32 bits, so it cannot look up a context student's keys."""
 
-    def __init__(self, model: bytes, threads: int) -> None:
+    def __init__(self, model: bytes, schema: Schema, threads: int) -> None:
+        super().__init__(schema)
         sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]  # its import sends telemetry
         core = require("openvino", "dev").Core()
         options = {
@@ -41,87 +99,102 @@ class OpenVinoRunner(Runner):
             "INFERENCE_NUM_THREADS": threads,
             "INFERENCE_PRECISION_HINT": "f32",
         }
-        self.request = core.compile_model(
-            core.read_model(model), "CPU", options
-        ).create_infer_request()
+        compiled = core.compile_model(core.read_model(model), "CPU", options)
+        self.request = compiled.create_infer_request()
+        self._names = [spec.name for spec in schema.outputs]
 
-    def prepare(self, sample: Sample) -> tuple[Any, ...]:
-        return (tensors_of(sample, "dense"),)
-
-    def infer(self, *arguments: Any) -> Array:
-        logits: Array = self.request.infer(arguments[0], share_inputs=True, share_outputs=True)[0]
-        return logits
+    def infer(self, tensors: Tensors) -> Tensors:
+        """The next call overwrites these outputs."""
+        outputs = self.request.infer(tensors, share_inputs=True, share_outputs=True)
+        return dict(zip(self._names, outputs.values(), strict=True))
 
 
-class SciPyRunner(Runner):
-    """For students without scaling."""
+def _openvino(student: Student, sample: Sample) -> Timed:
+    model, schema = bare_graph(student.network, "dense")
+    return _of(OpenVinoRunner(model.SerializeToString(), schema, student.threads or 1))
 
-    def __init__(self, network: Network) -> None:
-        self.first, *self.later = ((one.weight, one.bias) for one in network.layers)
 
-    def prepare(self, sample: Sample) -> tuple[Any, ...]:
-        return (sample.x,)
+def _torch(student: Student, sample: Sample) -> Timed:
+    function = torch_function(student.network)
+    return Timed(lambda x: function(x).numpy(), lambda rows: (torch.from_numpy(to_dense(rows.x)),))
 
-    def infer(self, *arguments: Any) -> Array:
-        hidden: Array = arguments[0] @ self.first[0]
-        hidden += self.first[1]
-        for weight, bias in self.later:
-            hidden = np.maximum(hidden, 0, out=hidden) @ weight
-            hidden += bias
+
+def _embedding_bag(student: Student, sample: Sample) -> Timed:
+    return Timed(embedding_bag_function(student.network), lambda rows: csr_tensors(rows.x))
+
+
+def _scipy(student: Student, sample: Sample) -> Timed:
+    """The operations' own blocks, in float32."""
+    (features, first), *others = student.network.first_weights()
+    bias, later = student.network.layers[0].bias, student.network.layers[1:]
+
+    def logits(x: Csr, neighbors: Neighbors | None) -> Array:
+        hidden: Array = features.block(x, neighbors) @ first
+        for operation, weight in others:
+            hidden += operation.block(x, neighbors) @ weight
+        hidden += bias
+        for layer in later:
+            hidden = np.maximum(hidden, 0, out=hidden) @ layer.weight
+            hidden += layer.bias
         return hidden
+
+    return Timed(logits, lambda rows: (rows.x, rows.neighbors))
+
+
+def _tensorrt(student: Student, sample: Sample) -> Timed:
+    model, schema = bare_graph(student.network, "dense")
+    if len(within_profile(student, sample, schema)) < len(sample):
+        raise RkdError("some rows have more neighbours than a plan takes")
+    plan = build_plan(model.SerializeToString(), shape_profile(student, "dense", _MOST_GPU_ROWS))
+    return _of(TensorRtRunner(plan, schema))
+
+
+def _no_pool(network: Network) -> bool:
+    return network.pool is None
+
+
+def _features_alone(network: Network) -> bool:
+    return len(network.inputs) == 1 and network.scaling is None
 
 
 @dataclass(frozen=True)
 class Entry:
-    """`make(student, threads)`. It is compared with the others that take the same `inputs`."""
+    """A runtime is compared with the others that take the same `inputs`.
 
-    make: Callable[[Student, int], Runner]
-    inputs: Inputs = "dense"
+    `user` is the call that the student's users make: raw rows and ids to probabilities.
+    """
+
+    make: Callable[[Student, Sample], Timed]
+    inputs: Literal["user", "dense", "sparse"] = "dense"
     needs: str = "rkd"
-    takes_context: bool = True
-    takes_scaling: bool = True
+    takes: Callable[[Network], bool] = lambda network: True
     gpu: bool = False
 
     def applies(self, student: Student, gpu: bool) -> bool:
-        network = student.network
+        """A GPU runtime that was asked for applies even if it is missing, so that this is said."""
+        sparse = student.profile.get("density", 1) < _SPARSE_RUNTIMES_BELOW
         return (
             (gpu if self.gpu else importlib.util.find_spec(self.needs) is not None)
-            and (self.takes_context or network.pool is None)
-            and (self.takes_scaling or network.scaling is None)
-            and (self.inputs == "dense" or student.profile.get("density", 1) < 0.5)
+            and self.takes(student.network)
+            and (self.inputs != "sparse" or sparse)
         )
 
 
-def _tensorrt(student: Student, threads: int) -> Runner:
-    plan = build_plan(_onnx(student, "dense"), shape_profile(student, "dense", _MOST_GPU_ROWS))
-    return TensorRtRunner(plan, "dense", len(student.classes))
-
-
 RUNNERS = {
-    "rkd": Entry(lambda s, _: NativeRunner(s, "dense")),
-    "onnxruntime": Entry(
-        lambda s, t: OnnxRunner(_onnx(s, "dense"), "dense", t), needs="onnxruntime"
+    "rkd-user": Entry(_user, "user"),
+    "onnxruntime-columns": Entry(
+        lambda s, _: _onnx(s, "columns"), "user", "onnxruntime", lambda n: n.encoding is not None
     ),
-    "openvino": Entry(
-        lambda s, t: OpenVinoRunner(_onnx(s, "dense"), t), needs="openvino", takes_context=False
-    ),
-    "torch": Entry(lambda s, _: TorchRunner(s.network), takes_context=False),
-    "rkd-sparse": Entry(lambda s, _: NativeRunner(s, "sparse"), "sparse"),
-    "onnxruntime-sparse": Entry(
-        lambda s, t: OnnxRunner(_onnx(s, "sparse"), "sparse", t), "sparse", "onnxruntime"
-    ),
-    "scipy": Entry(
-        lambda s, _: SciPyRunner(s.network), "sparse", takes_context=False, takes_scaling=False
-    ),
-    "torch-embeddingbag": Entry(
-        lambda s, _: EmbeddingBagRunner(s.network),
-        "sparse",
-        takes_context=False,
-        takes_scaling=False,
-    ),
-    "onnxruntime-cuda": Entry(
-        lambda s, t: OnnxRunner(_onnx(s, "dense"), "dense", t, cuda=True), gpu=True
-    ),
-    "torch-cuda": Entry(lambda s, _: TorchCudaRunner(s.network), takes_context=False, gpu=True),
+    "rkd": Entry(lambda s, _: _native(s, to_dense)),
+    "onnxruntime": Entry(lambda s, _: _onnx(s, "dense"), needs="onnxruntime"),
+    "openvino": Entry(_openvino, needs="openvino", takes=_no_pool),
+    "torch": Entry(_torch, takes=_no_pool),
+    "rkd-sparse": Entry(lambda s, _: _native(s, lambda x: x), "sparse"),
+    "onnxruntime-sparse": Entry(lambda s, _: _onnx(s, "sparse"), "sparse", "onnxruntime"),
+    "scipy": Entry(_scipy, "sparse"),
+    "torch-embeddingbag": Entry(_embedding_bag, "sparse", takes=_features_alone),
+    "rkd-cuda": Entry(_native_on_gpu, takes=_no_pool, gpu=True),
+    "onnxruntime-cuda": Entry(lambda s, _: _onnx(s, "dense", cuda=True), gpu=True),
+    "torch-cuda": Entry(lambda s, _: _of(TorchCudaRunner(s.network)), takes=_no_pool, gpu=True),
     "tensorrt": Entry(_tensorrt, gpu=True),
 }

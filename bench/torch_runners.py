@@ -1,69 +1,66 @@
-"""The student in torch, as a careful user would write it."""
+"""The student in torch: its ONNX graph, written out as the calls that a careful user would make."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
-from torch import Tensor
+from onnx import numpy_helper
+from torch import Tensor, fx
 from torch.nn import functional
 
-from rkd.base.arrays import Array
+from rkd.base.arrays import Array, Csr
 from rkd.export.cuda_graphs import CudaGraphRunner, require_gpu
-from rkd.export.old_runner import Runner
-from rkd.runtime.example_rows import Sample
+from rkd.export.onnx_graph import bare_graph
 from rkd.student.network import Network
+from rkd.student.operations import Features
+
+_FUNCTIONS: dict[str, Callable[..., Tensor]] = {
+    "Abs": torch.abs,
+    "Add": torch.add,
+    "Greater": torch.gt,
+    "Log": torch.log,
+    "Min": torch.minimum,
+    "Mul": torch.mul,
+    "Relu": torch.relu_,
+    "Sign": torch.sign,
+    "Sub": torch.sub,
+    "Where": torch.where,
+}
 
 
-class TorchNetwork:
-    """Plain functions on tensors, which is faster than `nn.Module` calls. It takes no context."""
-
-    def __init__(self, network: Network, device: str = "cpu") -> None:
-        def tensor(array: Array) -> Tensor:
-            return torch.tensor(array, device=device)
-
-        self.layers = [
-            (tensor(w), tensor(b)) for w, b in ((one.weight, one.bias) for one in network.layers)
-        ]
-        self.scaling = network.scaling and [
-            tensor(array) for array in vars(network.scaling).values()
-        ]
-        self.squashes = bool(network.scaling and network.scaling.gain.any())
-
-    def finish(self, hidden: Tensor) -> Tensor:
-        for weight, bias in self.layers[1:]:
-            hidden = torch.addmm(bias, hidden.relu_(), weight)
-        return hidden
-
-    def __call__(self, x: Tensor) -> Tensor:
-        if self.scaling:
-            gain, center, scale = self.scaling
-            if self.squashes:
-                x = torch.where(gain > 0, x.sign() * (x.abs() * gain).log1p(), x)
-            x = (x - center) * scale
-        weight, bias = self.layers[0]
-        return self.finish(torch.addmm(bias, x, weight))
+def torch_function(network: Network, device: str = "cpu") -> Callable[[Tensor], Tensor]:
+    """Dense features to logits, without a `Pool`. It is straight-line code, not `nn.Module`s."""
+    source, graph = bare_graph(network, "dense")[0].graph, fx.Graph()
+    constants = [torch.tensor(numpy_helper.to_array(c), device=device) for c in source.initializer]
+    values: dict[str, Any] = {"features": graph.placeholder("features")}
+    values |= {constant.name: graph.get_attr(constant.name) for constant in source.initializer}
+    for node in source.node:
+        first, *others = (values[name] for name in node.input)
+        if node.op_type == "Identity":
+            result = first
+        elif node.op_type == "Gemm":
+            result = graph.call_function(torch.addmm, (others[1], first, others[0]))
+        elif node.op_type == "Gather":
+            result = graph.call_function(torch.index_select, (first, node.attribute[0].i, *others))
+        else:
+            result = graph.call_function(_FUNCTIONS[node.op_type], (first, *others))
+        values[node.output[0]] = result
+    graph.output(values["logits"])
+    named = dict(zip((constant.name for constant in source.initializer), constants, strict=True))
+    module = fx.GraphModule(named, graph)
+    vars(module).update(named)  # plain attributes are found sooner than a module's buffers
+    forward: Callable[[Tensor], Tensor] = module.forward
+    return forward
 
 
-class TorchRunner(Runner):
-    def __init__(self, network: Network) -> None:
-        self.network = TorchNetwork(network)
+def embedding_bag_function(network: Network) -> Callable[[Tensor, Tensor, Tensor], Array]:
+    """`csr_tensors` to logits, for a network of unscaled features alone."""
+    first, *later = network.layers
+    weight, bias = torch.tensor(first.weight), torch.tensor(first.bias)
+    rest = later and torch_function(replace(network, operations=(Features(len(bias)), *later)))
 
-    def prepare(self, sample: Sample) -> tuple[Any, ...]:
-        return (torch.from_numpy(sample.x.toarray()),)
-
-    def infer(self, *arguments: Any) -> Array:
-        return self.network(arguments[0]).numpy()
-
-
-class EmbeddingBagRunner(TorchRunner):
-    """For students without scaling."""
-
-    def prepare(self, sample: Sample) -> tuple[Any, ...]:
-        return tuple(map(torch.from_numpy, (sample.x.indices, sample.x.indptr, sample.x.data)))
-
-    def infer(self, *arguments: Any) -> Array:
-        indices, offsets, values = arguments
-        weight, bias = self.network.layers[0]
+    def logits(indices: Tensor, offsets: Tensor, values: Tensor) -> Array:
         hidden = functional.embedding_bag(
             indices,
             weight,
@@ -71,20 +68,26 @@ class EmbeddingBagRunner(TorchRunner):
             mode="sum",
             per_sample_weights=values,
             include_last_offset=True,
-        )
-        return self.network.finish(hidden.add_(bias)).numpy()
+        ).add_(bias)
+        return (rest(hidden.relu_()) if rest else hidden).numpy()
+
+    return logits
+
+
+def csr_tensors(x: Csr) -> tuple[Tensor, ...]:
+    return tuple(map(torch.from_numpy, (x.indices, x.indptr, x.data)))
 
 
 class TorchCudaRunner(CudaGraphRunner):
-    """Not yet run on a GPU. torch leaves TF32 off for matrix products unless asked."""
+    """torch leaves TF32 off for matrix products unless asked."""
 
     def __init__(self, network: Network) -> None:
         require_gpu("The torch-cuda runner")
-        super().__init__("dense", network.head.width)
-        self.network = TorchNetwork(network, "cuda")
+        super().__init__(bare_graph(network, "dense")[1])
+        self.function = torch_function(network, "cuda")
 
-    def bind(self, tensors: dict[str, Tensor], logits: Tensor) -> Callable[[], None]:
+    def bind(self, inputs: dict[str, Tensor], outputs: dict[str, Tensor]) -> Callable[[], None]:
         def enqueue() -> None:
-            logits.copy_(self.network(tensors["features"]))
+            outputs["logits"].copy_(self.function(inputs["features"]))
 
         return enqueue

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,8 @@ from onnx import helper
 from rkd import __version__
 from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
-from rkd.base.kinds import Precision
-from rkd.runtime.schema import TAG, Schema, TensorSpec
+from rkd.base.kinds import Inputs, Precision
+from rkd.runtime.schema import TAG, Schema, TensorSpec, schema_of
 from rkd.student.network import Network
 
 from .lowering.builder import Builder, Value
@@ -60,6 +61,13 @@ def build_graph(
     return _model(graph, network, schema)
 
 
+def bare_graph(network: Network, inputs: Inputs) -> tuple[onnx.ModelProto, Schema]:
+    """For benchmarks: the first output alone and no guards, so that a peer does the least it can."""
+    schema = schema_of(network, inputs)
+    schema = replace(schema, outputs=schema.outputs[:1])
+    return build_graph(network, schema, guarded=False), schema
+
+
 def _check_exportable(network: Network, schema: Schema) -> None:
     for part, known in (*((one, INPUTS) for one in network.inputs), (network.head, HEADS)):
         if type(part) not in known:
@@ -92,9 +100,14 @@ def _request(graph: Builder, network: Network, schema: Schema) -> Request:
     return Request(rows, keys, ragged.get("neighbor_relations"), ragged.get("neighbor_weights"))
 
 
-def _give_outputs(graph: Builder, network: Network, schema: Schema, logits: Value, tag: int) -> None:
+def _give_outputs(
+    graph: Builder, network: Network, schema: Schema, logits: Value, tag: int
+) -> None:
     types = {spec.name: spec.datatype for spec in schema.outputs}
-    outputs = {"logits": logits} | HEADS[type(network.head)](network.head, logits, types)
+    outputs = {"logits": logits}
+    if network.head.output in types:
+        outputs |= HEADS[type(network.head)](network.head, logits, types)
+    outputs = {name: value for name, value in outputs.items() if name in types}
     bad = graph.bad_rows()
     for name, value in outputs.items():
         if bad is not None:
@@ -127,6 +140,4 @@ def _model(graph: Builder, network: Network, schema: Schema) -> onnx.ModelProto:
 
 
 def input_specs(network: Network, inputs: Any) -> Any:  # TEMPORARY
-    from rkd.runtime.schema import schema_of
-
     return {one.name: (one.dtype.type, one.width) for one in schema_of(network, inputs).inputs}

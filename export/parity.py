@@ -85,7 +85,9 @@ def _changes(head: Head, logits: Array, expected: Array) -> tuple[float, float]:
     # Where few rows are flagged, 1% of all the answers could be every flag.
     flagged = True if given.dtype == bool else getattr(head, "positive", None)
     flags = (given == flagged) | (right == flagged)
-    return float((given != right).mean()), float((given != right)[flags].sum() / max(1, flags.sum()))
+    return float((given != right).mean()), float(
+        (given != right)[flags].sum() / max(1, flags.sum())
+    )
 
 
 def _check_head(outputs: Tensors, head: Head, schema: Schema, what: str) -> None:
@@ -94,14 +96,18 @@ def _check_head(outputs: Tensors, head: Head, schema: Schema, what: str) -> None
     if not np.isfinite(logits).all() or head.output not in outputs:
         return
     expected, given = outputs_of(head, logits, schema), outputs[head.output]
-    right = np.allclose(given, expected[head.output], rtol=1e-5, atol=1e-5 * getattr(head, "scale", 1))
+    right = np.allclose(
+        given, expected[head.output], rtol=1e-5, atol=1e-5 * getattr(head, "scale", 1)
+    )
     if "label" in outputs:
         right &= np.array_equal(outputs["label"], outputs_of(head, logits, schema, given)["label"])
     if not right:
         raise RkdError(f"{what} is refused: its answers do not follow from its logits.")
 
 
-def _check_bad_rows(runner: Runner, rows: Sample, first: Array, tolerance: float, what: str) -> None:
+def _check_bad_rows(
+    runner: Runner, rows: Sample, first: Array, tolerance: float, what: str
+) -> None:
     """Spoil the last of `rows` in each way that its tensors allow. `first` is the first's logits."""
     for spec in runner.schema.inputs:
         # NaN in a raw column is a gap.

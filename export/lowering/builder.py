@@ -132,7 +132,9 @@ class Builder:
         return self.op("Concat", first, *others, axis=axis)
 
     def output(self, name: str, value: Value) -> None:
-        self.nodes.append(helper.make_node("Identity", [value.name], [name], self._new_name("give")))
+        self.nodes.append(
+            helper.make_node("Identity", [value.name], [name], self._new_name("give"))
+        )
 
     def watch(self, *tensors: Value) -> None:
         """A row with NaN or infinity in any of these float32 `[batch, K]` tensors is bad.

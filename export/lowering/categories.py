@@ -63,7 +63,9 @@ def one_hot(column: Column, cells: Value) -> Value:
     places = {text: place for text, place in column.places.items() if text == text.strip(SPACES)}
     if sum(map(len, places)) > _MOST_CHARACTERS:
         raise RkdError("its categories are too many to match in every spelling")
-    forms = [text for text in places if text in (folded(text), folded(text.upper()))]
+    forms = [
+        text for text in places if text == (ascii_lower(text) if text in GAPS else folded(text))
+    ]
     for form in forms:
         if form.isascii() and form not in GAPS and folded(form.upper()) not in (form, ""):
             raise RkdError(f"its category {form!r} is a date only in capitals")

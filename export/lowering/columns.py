@@ -5,11 +5,10 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from rkd.base.errors import RkdError
+from rkd.runtime.example_rows import FIRST_HASHED_KEY
 from rkd.student.encoding import DAY, Column, Encoding
 from rkd.student.keys import NO_NODE
 from rkd.student.operations import Pool
-
-from rkd.runtime.example_rows import FIRST_HASHED_KEY
 
 from .builder import Value
 from .categories import matches, one_hot

@@ -24,7 +24,9 @@ def cut(cells: Value, mark: str) -> tuple[Value, Value]:
     # The split is only as wide as its longest row, so a cell that has the mark joins the others.
     joined = graph.concat([cells.op("Reshape", [-1]), np.array([f"0{mark}0"], object)], axis=0)
     parts = graph.ops("StringSplit", 2, joined, delimiter=mark, maxsplit=1)[0].slice(0, -1, axis=0)
-    before, after = (parts.slice(n, n + 1).op("Reshape", cells.op("Shape"), allowzero=1) for n in (0, 1))
+    before, after = (
+        parts.slice(n, n + 1).op("Reshape", cells.op("Shape"), allowzero=1) for n in (0, 1)
+    )
     return before, after
 
 

@@ -13,15 +13,13 @@ Outputs = dict[str, Value]
 
 
 def _classes(head: Classes, logits: Value, types: dict[str, str]) -> Outputs:
-    if "label" not in types:
-        return {}
     probabilities = logits.op("Softmax", axis=1)
     if head.threshold is None or head.positive is None:
         label = probabilities.op("ArgMax", axis=1)
     else:
         positive = probabilities.slice(head.positive, head.positive + 1)
         label = (positive < float(head.threshold)).where(1 - head.positive, head.positive)
-    if types["label"] == "BYTES":
+    if types.get("label") == "BYTES":
         label = logits.graph.gather(np.array([str(name) for name in head.names], object), label)
     return {head.output: probabilities, "label": label}
 

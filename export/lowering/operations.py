@@ -32,7 +32,10 @@ class Product:
         if self.precision == "fp32":
             return x.op("Gemm", weight, addend)
         if self.precision == "fp16":
-            return (x.cast(np.float16) @ weight.astype(np.float16)).cast(np.float32) + addend
+            # Flatten changes nothing here. Without it ONNX Runtime's CPU drops the casts, and a
+            # check there would not see the rounding that a GPU does.
+            halves = x.cast(np.float16).op("Flatten") @ weight.astype(np.float16)
+            return halves.op("Flatten").cast(np.float32) + addend
         step, zero = max(self.largest / _INPUT_LEVELS, _SMALLEST_STEP), np.int8(0)
         x = x.op("QuantizeLinear", step, zero).op("DequantizeLinear", step, zero)
         steps = np.maximum(np.abs(weight).max(axis=0) / _WEIGHT_LEVELS, _SMALLEST_STEP)

@@ -6,7 +6,9 @@ from typing import Annotated, Literal
 
 from cyclopts import App
 
-from .shared import LIST, SWITCH, lazily, save_json
+from rkd.base.errors import RkdError
+
+from .shared import LIST, SWITCH, save_json
 
 
 def bench(
@@ -44,7 +46,8 @@ def bench(
         plot: Draw latency against throughput in this .png or .svg; by default beside --json.
     """
     if not url and not serve:
-        latency = lazily("bench.latency")
+        from rkd.bench import latency
+
         report = latency.measure_latency(
             run,
             batch or (1, 10, 256),
@@ -56,17 +59,21 @@ def bench(
         save_json(json, report)
         print(latency.format_latency(report))
         return
-    load, name = lazily("bench.load"), name or lazily("serving.repository").default_name(run)
+    from rkd.bench import load
+    from rkd.serving import install, repository, server
+    from rkd.serving.serve import serving
+
+    if len(batch) > 1:
+        raise RkdError("Under load, give one --batch.")
+    name = name or repository.default_name(run)
     with ExitStack() as stack:
         if not url:
             address, triton = (
-                lazily("serving.server").Address.unused(),
-                lazily("serving.install").find_triton(),
+                server.Address.unused(),
+                install.find_triton(),
             )
-            stack.enter_context(lazily("serving.serve").serving(run, name, address, triton))
+            stack.enter_context(serving(run, name, address, triton))
             url = address.url()
-        if len(batch) > 1:
-            raise ValueError("Under load, give one --batch.")
         report = load.measure_load(
             run,
             url,
@@ -101,11 +108,9 @@ def accuracy(
         out: Where results are kept as they come.
         label_column: For folders.
     """
-    print(
-        lazily("bench.accuracy").accuracy_tables(
-            data, variants, max(1, seeds), out, label_column, students
-        )
-    )
+    from rkd.bench.accuracy import accuracy_tables
+
+    print(accuracy_tables(data, variants, max(1, seeds), out, label_column, students))
 
 
 def performance(
@@ -117,7 +122,9 @@ def performance(
         parts: Only these of headline, runtime, commands, triton, training, samplers and scale.
         out: Where inputs, runs and results are kept.
     """
-    for section in lazily("bench.performance.page").sections(parts, out):
+    from rkd.bench.performance.page import sections
+
+    for section in sections(parts, out):
         print(section, flush=True)
 
 

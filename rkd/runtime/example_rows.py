@@ -268,11 +268,15 @@ def synthetic_sample(student: Student) -> Sample:
     return Sample(x, neighbors, None, cells, network.pool.relations)
 
 
+def user_method(student: Student, sample: Sample) -> Callable[..., Array]:
+    """What this student's users call, on a copy that knows the sample's stand-ins."""
+    if (network := sample.known_to(student.network)) is not student.network:
+        student = Student(network, student.profile, threads=student.threads)
+    return student.predict if student.head.output == "prediction" else student.predict_proba
+
+
 def user_calls(
     student: Student, sample: Sample, batch: int = 1
 ) -> tuple[Callable[..., Array], list[tuple[Any, ...]]]:
-    """The method that this student's users call, and its arguments for each batch of `sample`."""
-    if (network := sample.known_to(student.network)) is not student.network:
-        student = Student(network, student.profile, threads=student.threads)
-    call = student.predict if student.head.output == "prediction" else student.predict_proba
-    return call, [part.user_call() for part in sample.batches(batch)]
+    """`user_method`, and its arguments for each batch of `sample`."""
+    return user_method(student, sample), [rows.user_call() for rows in sample.batches(batch)]

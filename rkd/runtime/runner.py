@@ -82,7 +82,9 @@ def _neighbor_tensors(sample: Sample, schema: Schema) -> Tensors:
     return tensors
 
 
-def outputs_of(head: Head, logits: Array, schema: Schema, transformed: Array | None = None) -> Tensors:
+def outputs_of(
+    head: Head, logits: Array, schema: Schema, transformed: Array | None = None
+) -> Tensors:
     """What the head makes of `logits`, as the schema's outputs. `transformed` may be given."""
     transformed = head.transform(logits) if transformed is None else transformed
     outputs = {"logits": logits, head.output: transformed}

@@ -72,7 +72,9 @@ def test_every_spelling_of_a_category_is_read_as_python_reads_it(values):
 
 def test_thousands_of_categories():
     values = [f"Merchant {n * 7919}" for n in range(3000)]
-    assert_encodes(Column("c", "category", 3000, values=values), [values[-1].upper(), "x", values[5]])
+    assert_encodes(
+        Column("c", "category", 3000, values=values), [values[-1].upper(), "x", values[5]]
+    )
 
 
 @st.composite
@@ -107,7 +109,9 @@ def test_a_table_student_exports_with_the_promised_names(tmp_path, head):
     pool = any_pool(np.random.default_rng(1), relations, NUMBER_IDS)
     network = table_network([AMOUNT, WHEN, CITY, VECTOR], head, pool)
     Student(network).save(tmp_path / "student")
-    assert export(tmp_path / "student", tmp_path / "m.onnx", "onnx", "fp32", "columns").agreement == 1
+    assert (
+        export(tmp_path / "student", tmp_path / "m.onnx", "onnx", "fp32", "columns").agreement == 1
+    )
     graph = onnx.load(tmp_path / "m.onnx").graph
     assert [one.name for one in graph.input] == [
         *("amount", "when", "city", "vector"),

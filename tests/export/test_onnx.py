@@ -166,7 +166,9 @@ def test_parity_refuses_another_threshold_and_the_loss_of_rare_flags():
     stricter = runner_of(replace(network, head=Classes([0, 1], 1, 0.6)), "dense")
     with pytest.raises(RkdError, match="do not follow from its logits"):
         check_parity(stricter, network, sample, True, "It")
-    shifted = replace(network_of([np.eye(2, dtype="f4")], [np.float32([0.02, 0])]), head=network.head)
+    shifted = replace(
+        network_of([np.eye(2, dtype="f4")], [np.float32([0.02, 0])]), head=network.head
+    )
     with pytest.raises(RkdError, match="100.0% of the answers that reach a threshold"):
         check_parity(runner_of(shifted, "dense"), network, sample, False, "It")
 
@@ -176,7 +178,9 @@ def test_a_tag_fills_its_own_output():
     network = any_network(rng, pool=False, bins=False)
     sample, schema = any_sample(rng, network, 3), schema_of(network, "dense", tagged=True)
     model, _ = checked_onnx(Student(network), sample, "dense", "fp32", tag=-7)
-    assert OnnxRunner(model, schema).run(tensors_of(sample, schema))["student"].tolist() == [[-7]] * 3
+    assert (
+        OnnxRunner(model, schema).run(tensors_of(sample, schema))["student"].tolist() == [[-7]] * 3
+    )
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])

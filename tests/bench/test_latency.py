@@ -1,0 +1,71 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from networks import HEADS, any_network, any_sample
+
+from rkd.base.errors import RkdError
+from rkd.bench import latency
+from rkd.bench.runners import RUNNERS, Entry, Timed
+from rkd.runtime.student import Student
+
+PROFILE = {"density": 0.2}
+
+
+@pytest.mark.parametrize("name", [name for name in RUNNERS if name != "onnxruntime-columns"])
+@pytest.mark.parametrize("seed", range(4))
+def test_every_runtime_matches_the_float64_reference(name, seed):
+    rng, entry = np.random.default_rng(seed), RUNNERS[name]
+    for parts in (3, 2, 0):
+        scaled, bins, pool = (n < min(seed, parts) for n in range(3))
+        network = any_network(rng, list(HEADS)[seed], 20, scaled, bins, pool, [24] * (seed % 3))
+        if entry.takes(network):
+            break
+    student, sample = Student(network, PROFILE), any_sample(rng, network)
+    if not entry.applies(student, torch.cuda.is_available()):
+        pytest.skip("needs a CUDA GPU" if entry.gpu else f"needs {entry.needs}")
+    pytest.importorskip(
+        {"tensorrt": "tensorrt", "onnxruntime-cuda": "onnxruntime"}.get(name, "rkd")
+    )
+    assert entry.make(student, sample).error(network, sample) < 1e-3
+
+
+def test_latency_covers_the_users_call_the_peers_and_the_teacher(
+    tmp_path, cli, demo_run, table_run
+):
+    runtimes = set()
+    for run in (table_run[1], demo_run):
+        flags = "--batch", 1, 10, "--seconds", 0.01, "--json", tmp_path / "b.json"
+        printed, report = cli("bench", run, *flags), json.loads((tmp_path / "b.json").read_text())
+        runtimes |= {row["runtime"] for row in report["results"]}
+    assert {"rkd-user", "rkd", "rkd-sparse", "onnxruntime-columns", "torch", "teacher"} <= runtimes
+    assert all(0 < row["p50_us"] <= row["p90_us"] <= row["p99_us"] for row in report["results"])
+    dense = {
+        row["runtime"]: row["p50_us"]
+        for row in report["results"]
+        if (row["inputs"], row["batch"]) == ("dense", 1)
+    }
+    own = dense.pop("rkd")
+    speedup = next(row["speedup"] for row in report["speedups"] if row["runtime"] == "rkd")
+    assert speedup == min(dense.values()) / own
+    assert report["hardware"]["cpu"] in printed and "numba" in report["versions"]
+
+
+def test_a_peer_that_is_missing_or_wrong_is_left_out_but_rkd_never(tmp_path, monkeypatch):
+    def missing(student, sample):
+        raise RkdError("This needs tensorrt.")
+
+    wrong = Entry(lambda *_: Timed(lambda rows: np.zeros((len(rows), 3)), lambda rows: (rows,)))
+    Student(any_network(np.random.default_rng(0), pool=False)).save(tmp_path / "s")
+    runners = {name: RUNNERS[name] for name in ("rkd-user", "rkd")}
+    runners |= {"absent": replace(wrong, make=missing), "wrong": wrong}
+    monkeypatch.setattr(latency, "RUNNERS", runners)
+    report = latency.measure_latency(tmp_path / "s", [1], 1, 0.005, False, True)
+    assert [row["runtime"] for row in report["results"]] == ["rkd-user", "rkd"]
+    assert "Left out, absent: This needs tensorrt." in latency.format_latency(report)
+    assert "differ from the student's" in report["left_out"]["wrong"]
+    runners["rkd"] = wrong
+    with pytest.raises(RkdError, match="differ from the student's"):
+        latency.measure_latency(tmp_path / "s", [1], 1, 0.005, False, True)
