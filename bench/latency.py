@@ -22,7 +22,6 @@ from rkd.runtime.student import Student
 from .runners import RUNNERS, Timed
 from .tables import format_table
 from .teacher import teacher_of
-from .trees import trees_of
 
 _WINDOWS = 5
 _WARM_UP_SHARE = 0.25
@@ -100,6 +99,16 @@ def _started(name: str, student: Student, sample: Sample) -> tuple[Timed, dict[s
     return timed, seconds | {"max_error": error} | timed.details
 
 
+def _tree_cases(run: Path, batches: Sequence[int], threads: int) -> list[_Case]:
+    from rkd.training.saved_trees import SavedTrees
+
+    if (trees := SavedTrees.load(run)) is None:
+        raise RkdError("this run trained none")
+    if threads > 1:
+        raise RkdError("they are timed only with --threads 1")
+    return [_Case("trees-lightgbm", "user", batch, *trees.calls(batch)) for batch in batches]
+
+
 def _teacher_cases(run: Path, sample: Sample, batches: Sequence[int]) -> list[_Case]:
     teacher, cases = teacher_of(run), []
     at_scale = teacher.x.shape[0] > _NODES_AT_SCALE
@@ -129,8 +138,7 @@ def measure_latency(
             with _optional(name, left_out):
                 timed[name], runtimes[name] = _started(name, student, sample)
         with _optional("trees", left_out):
-            for name, (call, prepare) in trees_of(run, threads).items():
-                rivals += [_Case(name, "user", batch, call, prepare(batch)) for batch in batches]
+            rivals += _tree_cases(run, batches, threads)
         if teacher and sample.real:
             with _optional("teacher", left_out):
                 rivals += _teacher_cases(run, sample, batches)

@@ -9,7 +9,6 @@ import torch
 from rkd.base.arrays import Array, Csr, Matrix
 from rkd.base.errors import RkdError
 from rkd.data.load import load_graph
-from rkd.data.tables.folder import Columns
 from rkd.student import saved_format
 from rkd.teachers.encoder import Encoder
 from rkd.teachers.minibatch import fanouts_for
@@ -43,12 +42,14 @@ def teacher_of(run: Path) -> ServedTeacher:
     """The run's best single teacher, not its whole ensemble, on the graph that it was made from."""
     description, tensors = saved_format.read(run, "teacher")
     report = json.loads((run / "report.json").read_bytes())
-    if not description["members"] or not report["data"]["source"]:
-        raise RkdError("the run was made from Python objects, so its teacher cannot be run again")
+    if not description["members"]:
+        raise RkdError(
+            "the run keeps its teacher's answers, but no model that could give them again"
+        )
+    if not report["data"]["source"]:
+        raise RkdError("the run was made from Python objects, so its graph cannot be read again")
     settings = Settings.of(report["settings"])
-    graph = load_graph(
-        report["data"]["source"], settings.seed, Columns.of(settings), settings.hidden_fold
-    )
+    graph = load_graph(report["data"]["source"], settings, settings.seed)
     model, scaling = (
         saved_encoders.rebuilt(description["members"][0], tensors, "0."),
         saved_format.stored_scaling(tensors),

@@ -62,7 +62,7 @@ def build_graph(
 
 
 def bare_graph(network: Network, inputs: Inputs) -> tuple[onnx.ModelProto, Schema]:
-    """For benchmarks: the first output alone and no guards, so that a peer does the least it can."""
+    """For benchmarks: one output and no guards, so that a peer does the least it can."""
     schema = schema_of(network, inputs)
     schema = replace(schema, outputs=schema.outputs[:1])
     return build_graph(network, schema, guarded=False), schema

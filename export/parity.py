@@ -108,7 +108,7 @@ def _check_head(outputs: Tensors, head: Head, schema: Schema, what: str) -> None
 def _check_bad_rows(
     runner: Runner, rows: Sample, first: Array, tolerance: float, what: str
 ) -> None:
-    """Spoil the last of `rows` in each way that its tensors allow. `first` is the first's logits."""
+    """Spoil the last of `rows` in each way that its tensors allow. `first` has row 0's logits."""
     for spec in runner.schema.inputs:
         # NaN in a raw column is a gap.
         faults = {"FP32": [np.nan, np.inf], "FP64": [np.inf]}.get(spec.datatype, [])

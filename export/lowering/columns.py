@@ -1,4 +1,4 @@
-"""A table's `Encoding` as ONNX nodes. A new kind of column needs a line in `KINDS` or `_WHY_NOT`."""
+"""A table's `Encoding` as ONNX nodes. A new kind of column is a line in `KINDS` or `_WHY_NOT`."""
 
 from collections.abc import Callable, Mapping
 

@@ -10,7 +10,7 @@ from .builder import Value
 from .rows import Request
 
 _LOWEST = float(np.finfo(np.float32).min)
-_ROOT_OF_A_LARGE_KEY = 2**20
+_ROOT_OF_A_LARGE_KEY = 2**30
 
 
 def pooled(pool: Pool, request: Request) -> Value:
@@ -102,13 +102,13 @@ def _guard(keys: Value, request: Request, relations: int) -> None:
 def _needs_64_bits(keys: Value) -> Value:
     """Zeros shaped like `keys`; but an error, or else NaN, where INT64 is computed in 32 bits.
 
-    OpenVINO does that, and would find the wrong nodes. The square comes from the input so that no
-    runtime can work it out beforehand, and if it overflows, the index is out of range.
+    OpenVINO does that, and would find the wrong nodes. Neither INT32 nor FP32 can work out that
+    (r² + r) / r - r is 1, which leaves an index out of range. r comes from the input, so that the
+    sum is not done ahead of time in other arithmetic.
     """
     graph = keys.graph
     root = keys.op("Max", _ROOT_OF_A_LARGE_KEY).op("Min", _ROOT_OF_A_LARGE_KEY + 1)
-    square = root * root
-    index = (square / root).equals(root).where(0, 1).unsqueeze(2)
+    index = ((root * root + root) / root - root).equals(1).where(0, 1).unsqueeze(2)
     zeros = (root - root).cast(np.float32).unsqueeze(2)
     name = "this_runtime_lacks_the_64_bit_integers_that_neighbor_keys_need"
     checked = graph.op("ScatterElements", zeros + float("nan"), index, zeros, axis=2, name=name)

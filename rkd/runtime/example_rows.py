@@ -196,10 +196,10 @@ def sample_of_graph(graph: Graph, network: Network, nodes: Array) -> Sample:
     cells = np.add(*sample.widths().values()).cumsum()
     count = max(_FEWEST_ROWS, int(np.searchsorted(cells, _MOST_CELLS)))
     sample = sample.take(0, min(count, len(nodes)))
-    if network.encoding is None or not hasattr(graph, "raw_rows"):  # TEMPORARY
+    rows = graph.raw_rows(nodes[: len(sample)])
+    if network.encoding is None or rows is None:
         return sample
     names = [column.name for column in network.encoding.columns if column.kind != "link"]
-    rows = graph.raw_rows(nodes[: len(sample)])
     return replace(sample, cells=[{name: row[name] for name in names} for row in rows])
 
 

@@ -1,5 +1,7 @@
 """Random networks with every operation and head, and rows for them."""
 
+from itertools import pairwise
+
 import numpy as np
 import scipy.sparse as sp
 
@@ -57,7 +59,7 @@ def network_on(inputs, head, rng, encoding=None, hidden=(16,)):
             round_to_bfloat16(rng.normal(size=(a, b)) / np.sqrt(a)),
             np.float32(rng.normal(scale=0.3, size=b)),
         )
-        for a, b in zip(widths, widths[1:], strict=False)
+        for a, b in pairwise(widths)
     ]
     return Network((*inputs, *layers), head, encoding)
 
