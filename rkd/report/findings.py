@@ -37,6 +37,8 @@ def _comparisons(report: dict[str, Any]) -> Iterator[str]:
             theirs = figure(scores_of(report, model)[name][measure], measure)
             lead, result = difference(compared[measure], measure), compared[measure]["result"]
             yield f"Against the {MODELS[model]}, at {theirs}: {lead}, {RESULTS[result]}."
+    if not report["trees"]:
+        yield "No boosted trees were trained to compare with: they would take too long here."
 
 
 def _answers(report: dict[str, Any]) -> Iterator[str]:

@@ -16,7 +16,8 @@ from .findings import scores_of
 from .scores import NODE_SETS, describe_nodes
 
 _MOST_CLASSES_SHOWN = 20
-_UNIT_SQUARE = Series([(0, 0), (1, 1)], "ideal", label="ideal")
+_FEWEST_IN_A_BIN = 5
+_DIAGONAL = Series([(0, 0), (1, 1)], "ideal", label="ideal")
 
 
 def write_report(folder: Path, report: dict[str, Any]) -> None:
@@ -99,9 +100,10 @@ def _residual_charts(residuals: dict[str, Any] | None) -> list[Chart]:
 def _calibration_chart(own: dict[str, Any]) -> Chart | None:
     if "calibration" not in own:
         return None
-    stated = Series(own["calibration"], shape="both", label="student")
+    bins = [one for one in own["calibration"] if one[2] >= _FEWEST_IN_A_BIN]
+    stated = Series(bins or own["calibration"], shape="both", label="student")
     titles = "Calibration", "stated probability", "share that came true"
-    return chart(*titles, _UNIT_SQUARE, stated, percent="xy")
+    return chart(*titles, _DIAGONAL, stated, percent="xy")
 
 
 def _training_charts(report: dict[str, Any]) -> list[Chart]:

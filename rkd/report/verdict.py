@@ -60,8 +60,8 @@ def _idle_threshold(report: Report) -> Concern | None:
         return _stop(
             f"at its threshold the student finds none of {scores['positives']:,} positives"
         )
-    if scores["flagged"] == 1:
-        return _stop("at its threshold the student flags every node")
+    if scores["intervals"]["recall"][0] <= scores["flagged"]:
+        return _stop("at its threshold the student flags no better than chance")
     return None
 
 
