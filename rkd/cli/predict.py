@@ -53,7 +53,7 @@ def predict(
     from rkd.predict.inputs import Reader
     from rkd.predict.outputs import check_destination
 
-    student = load(run, threads=1) if device == "cpu" else load(run, device=device)
+    student = load(run, threads=1, device=device)
     options = DataOptions(
         id_column=id_column or DataOptions.id_column,
         decimal=decimal,

@@ -214,19 +214,3 @@ class Reader:
                 "were left out."
             )
         return lines
-
-
-def read_rows(
-    network: Network,
-    input: Path,
-    edges: Path | None = None,
-    features: Path | None = None,
-    id_column: str | None = None,
-    decimal: Any = None,
-    label_column: str | None = None,
-    **options: Any,
-) -> Reader:
-    """A reader that also gives labels. `options` are other fields of `DataOptions`."""
-    told = {"id_column": id_column, "decimal": decimal, "label_column": label_column, **options}
-    given = DataOptions(**{name: value for name, value in told.items() if value is not None})
-    return Reader(network, input, edges, features, given, labels=True)

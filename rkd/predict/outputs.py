@@ -53,18 +53,20 @@ class Output:
         )
 
 
-def check_destination(out: Path, run: Path, inputs: Iterable[Path | None]) -> None:
+def check_destination(
+    out: Path, run: Path, inputs: Iterable[Path | None], flag: str = "--out"
+) -> None:
     """Refuse an input, a file of the graph beside it, a part of it, and a file of the run."""
     target = out.resolve()
     for path in (path.resolve() for path in inputs if path and path.exists()):
         beside = target.parent == path.parent and stem_and_format(target)[0] in _GRAPH_FILES
         same = target.exists() and (target.samefile(path) or (beside and not _is_answers(target)))
         if same or target.is_relative_to(path):
-            raise RkdError(f"--out would overwrite the input {target if same else path}.")
+            raise RkdError(f"{flag} would overwrite the input {target if same else path}.")
     run = run.resolve()
     run = run.parent if run.name == "student" and (run.parent / "report.json").exists() else run
     if target.is_relative_to(run) and target.is_file() and not _is_answers(target):
-        raise RkdError(f"--out would overwrite {out}, a file of the run.")
+        raise RkdError(f"{flag} would overwrite {out}, a file of the run.")
 
 
 def _is_answers(path: Path) -> bool:

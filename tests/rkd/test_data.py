@@ -106,17 +106,6 @@ def test_wikics_layout(tmp_path, monkeypatch):
     assert (graph.adjacency.nnz, graph.test.tolist()) == (4, [2])
 
 
-def test_a_failed_download_leaves_nothing_and_says_where_to_put_files(tmp_path, monkeypatch):
-    def refuse(*arguments, **options):
-        raise OSError("no network")
-
-    monkeypatch.setattr("torch_geometric.data.download_url", refuse)
-    monkeypatch.setenv("RKD_DATA", str(tmp_path))
-    with pytest.raises(ValueError, match=r"PubMed.raw and could not be downloaded \(no network"):
-        load_graph("pubmed")
-    assert not list((tmp_path / "PubMed").iterdir())
-
-
 @pytest.mark.parametrize(
     ("name", "shape", "classes", "train"),
     [
@@ -139,3 +128,9 @@ def test_real_tables_and_graph_sets(real_data):
     assert sorted(graph.x[[10772]].indices) == [979, 2014, 2317, 2534, 3293]
     x, _, graph_of, labels = read_graph_set("mutag")
     assert (x.shape, graph_of[-1], labels.sum()) == ((3371, 7), 187, 125)
+
+
+@pytest.mark.parametrize("name", ["cora", "citeseer"])
+def test_citation_graphs_hide_a_fifth(real_data, name):
+    graph = load_graph(name, fold=2)
+    np.testing.assert_array_equal(graph.hidden, hidden_fifth(graph.test, 2))

@@ -1,4 +1,8 @@
+import bz2
+import gzip
 import json
+import lzma
+import zipfile
 
 import numpy as np
 import pandas as pd
@@ -7,13 +11,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pyarrow import parquet
+from table_students import COUNT, RING, columns, cycled, features, read, write_graph
 
 from builders import edge_rows, node_rows, write_folder, write_rows
 from rkd.base.arrays import to_dense
 from rkd.data.load import load_graph
 from rkd.data.options import DataOptions
-from rkd.data.splits import hidden_fifth
-from rkd.data.tables.encode import encode_frame
+from rkd.data.tables.encode import encode_rows
 from rkd.data.tables.file import TableFile
 from rkd.data.tables.numbers import as_numbers
 from rkd.data.tables.table import Conventions
@@ -148,10 +152,11 @@ def test_frames_match_by_name_and_cope_with_new_values(clean):
     )
     fill = clean.encoding.columns[0].fill[0]
     np.testing.assert_allclose(
-        encode_frame(frame, clean.encoding, 7), [[0.5, 0, 3, 1, 0, 1, 0], [fill, 1, 4, 0, 0, 0, 0]]
+        encode_rows(frame, clean.encoding, 7)[0],
+        [[0.5, 0, 3, 1, 0, 1, 0], [fill, 1, 4, 0, 0, 0, 0]],
     )
     with pytest.raises(ValueError, match="no column 'visits'"):
-        encode_frame(frame.drop(columns="visits"), clean.encoding, 7)
+        encode_rows(frame.drop(columns="visits"), clean.encoding, 7)
 
 
 def test_a_given_split_is_kept_and_rare_classes_train(tmp_path):
@@ -171,7 +176,7 @@ def test_a_given_split_is_kept_and_rare_classes_train(tmp_path):
 def test_hidden_nodes_do_not_shape_the_encoding(tmp_path):
     graph = load_graph(write_folder(tmp_path / "g"), fold=0)
     rows = node_rows()
-    for node in hidden_fifth(graph.test, 0):
+    for node in graph.hidden:
         rows[node + 1][2], rows[node + 1][5] = "1000", "Hidden"
     assert load_graph(write_folder(tmp_path / "g", rows), fold=0).encoding == graph.encoding
 
@@ -229,6 +234,8 @@ def test_mistakes_are_named(tmp_path, nodes, message):
     [
         ("nodes.csv", "id,label\n1,caf\xe9\n".encode("latin-1"), "not UTF-8"),
         ("nodes.csv", b"", "is empty"),
+        ("nodes.csv", b"5\t0\t0\t1\thome\n6\t1\t0\t1\ttrade\n", "header is missing"),
+        ("nodes.csv", b'id,label,item\n1,a,"15\\" screen"\n', "backslash before a quote"),
         ("nodes.tsv", b"id\tlabel\n", "needs one of nodes.csv"),
         ("features.json", b'{"000": [1], "000": [2]}', "lists id '000' more than once"),
         ("features.json", b'{"000": [-1]}', "whole numbers from 0"),
@@ -290,4 +297,124 @@ def test_any_text_and_number_comes_back(tmp_path_factory, cells, delimiter):
     assert table["id"].to_pylist() == [text for text, _ in cells]
     np.testing.assert_array_equal(
         np.float32(as_numbers(table, "v")), np.float32([value for _, value in cells])
+    )
+
+
+def _lines(pattern, header=""):
+    return header + "".join(pattern.format(a, b, n) + "\n" for n, (a, b) in enumerate(RING))
+
+
+EDGE_FILES = {
+    "float ids": _lines("{0},{1}.0", "source,target\n"),
+    "padded ids": _lines("{0:03},{1:03}", "source,target\n"),
+    "Neo4j": _lines("{0},7,{1},KNOWS", ":START_ID(User),times:int,:END_ID(User),:TYPE\n"),
+    "Neptune": _lines("{2},{0},{1},knows", "~id,~from,~to,~label\n"),
+    "Gephi": _lines("{0},{1},Directed,{2}", "Source,Target,Type,Id\n"),
+    "Spark": _lines("{2},{1},{0}", "edge_id,dst,src\n"),
+    "DGL": _lines("{0},{1},1", "src_id,dst_id,label\n"),
+    "SNAP": _lines("{0}\t{1}", "# Graph: a, b\n# Nodes: 40 Edges: 40\n# FromNodeId\tToNodeId\n"),
+    "spaces": _lines("{0}  {1}", "% sym unweighted\n"),
+    "NetworkX": _lines("{0} {1} {{'w': 1, 'k': 2}}"),
+    "weights and no header": "\n".join(_lines("{0},{1},1").splitlines()[::-1]),
+}
+
+
+@pytest.mark.parametrize("form", EDGE_FILES)
+def test_edge_files_as_tools_write_them(tmp_path, form):
+    expected = read(write_graph(tmp_path), directed=True)
+    (tmp_path / "edges.csv").unlink()
+    (tmp_path / "edges.txt").write_text(EDGE_FILES[form])
+    assert (read(tmp_path, directed=True).edges[0].matrix != expected.edges[0].matrix).nnz == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "message", "settled"),
+    [
+        (
+            _lines("{2},{0},{1}", "k,payer,payee\n"),
+            "--source-column",
+            {"source_column": "payer", "target_column": "payee"},
+        ),
+        (
+            _lines("{2},{0},{1}"),
+            "could be row numbers",
+            {"source_column": "2", "target_column": "3"},
+        ),
+        (
+            _lines("{0},{1}", "source,target\n3,901\n900,4\n"),
+            "2 of 42 edges",
+            {"drop_unknown_edges": True},
+        ),
+    ],
+    ids=["unknown names", "no header", "unknown ends"],
+)
+def test_doubtful_edges_are_refused_until_a_flag_settles_them(tmp_path, text, message, settled):
+    expected = read(write_graph(tmp_path))
+    (tmp_path / "edges.csv").write_text(text)
+    with pytest.raises(ValueError, match=message):
+        read(tmp_path)
+    same_graph(read(tmp_path, **settled), expected)
+
+
+def test_no_edges_is_refused_unless_rows_alone_or_links_are_asked_for(tmp_path):
+    folder = write_graph(tmp_path, [["source", "target"]], shop=cycled("x", "y"))
+    with pytest.raises(ValueError, match="has no edges, so a teacher has nothing to add"):
+        read(folder)
+    assert "no edges or links" in read(folder / "nodes.csv").notes[0]
+    assert [relation.name for relation in read(folder, link=("shop",)).relations] == ["shop"]
+
+
+@pytest.mark.parametrize("suffix", ["gz", "bz2", "xz", "zip"])
+def test_compressed_files(tmp_path, suffix):
+    expected = read(write_graph(tmp_path))
+    text, path = (tmp_path / "nodes.csv").read_bytes(), tmp_path / f"nodes.csv.{suffix}"
+    (tmp_path / "nodes.csv").unlink()
+    if suffix == "zip":
+        with zipfile.ZipFile(path, "w") as archive:
+            archive.writestr("nodes.csv", text)
+    else:
+        path.write_bytes({"gz": gzip, "bz2": bz2, "xz": lzma}[suffix].compress(text))
+    same_graph(read(tmp_path), expected)
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(ValueError, match="cannot be read"):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize("form", ["parquet", "csv"])
+def test_folders_of_parts(tmp_path, form):
+    expected = read(write_graph(tmp_path, split=["train"] * 30 + ["val"] * 10))
+    (tmp_path / "nodes.csv").unlink()
+    frame = pd.DataFrame(columns())
+    for part in range(4):
+        folder = tmp_path / "nodes" / ("split=train" if part < 3 else "split=valid")
+        folder.mkdir(parents=True, exist_ok=True)
+        getattr(frame[10 * part : 10 * part + 10], f"to_{form}")(folder / f"part-{part}.{form}")
+    (tmp_path / "nodes/_SUCCESS").write_text("done")
+    same_graph(read(tmp_path), expected)
+
+
+def test_long_cells_and_wide_embeddings(tmp_path):
+    vector = str([0.123456789012345678] * 7680)
+    graph = read(write_graph(tmp_path, v=[vector] * 2 + [""] * (COUNT - 2)))
+    assert features(graph, "v").shape == (COUNT, 7680)
+
+
+def test_commas_between_whole_numbers_follow_the_flag(tmp_path):
+    folder = write_graph(tmp_path, v=cycled("28,18", "3,12"))
+    assert features(read(folder, decimal="."), "v")[0].tolist() == [28, 18]
+    with pytest.raises(ValueError, match="could be one number or two"):
+        read(folder)
+
+
+def test_what_was_read_is_said(tmp_path):
+    masks = {"train_mask": cycled(1, 1, 0, 0), "valid_mask": cycled(0, 0, 1, 0)}
+    graph = read(
+        write_graph(tmp_path, c=cycled(r"\N", r"\N", "$5"), tags=cycled("x|y", "y"), **masks)
+    )
+    assert graph.summary == (
+        "40 nodes: 20 to train, 10 to validate and 0 to test.",
+        "2 classes, counted without the test nodes: home (20), trade (10).",
+        "40 edges from 'source' to 'target'.",
+        "Read as number: a, c.",
+        "Read as tokens: tags (2 values).",
     )

@@ -99,7 +99,7 @@ def read_edges(
     source, target = _end_columns(table, options, file.has_header)
     ends = as_ids(table, source, digits), as_ids(table, target, digits)
     if not file.has_header and len(table.names) > 2 and not options.source_column:
-        _check_first_column(table, ends[0])
+        _check_first_column(table, ends[0], as_ids(table, "3", digits), are_nodes)
     type_names, types = _types(table, options.edge_type) if options.edge_type else (None, None)
     weights = _weights(table, options.edge_weight) if options.edge_weight else None
     used = {plain_name(name) for name in (source, target, *told) if name}
@@ -138,8 +138,11 @@ def _end_columns(table: Table, options: DataOptions, has_header: bool) -> tuple[
     return table.written(source), table.written(target)
 
 
-def _check_first_column(table: Table, ids: Cells) -> None:
-    if len(ids) > 2 and (np.diff(whole_numbers(ids)) == 1).all():
+def _check_first_column(
+    table: Table, first: Cells, third: Cells, are_nodes: Callable[[list[str]], bool]
+) -> None:
+    counting = len(first) > 2 and (np.diff(whole_numbers(first)) == 1).all()
+    if counting and len(others := third.unique()) > 1 and are_nodes(others[:2].to_pylist()):
         raise RkdError(
             f"{table.source} has no header, and its first column could be row numbers. Give the "
             "ends' places, counting from 1, with --source-column and --target-column."
