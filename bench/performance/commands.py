@@ -7,87 +7,112 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv, parquet
 
+from rkd.base.files import atomic_file
+from rkd.data.datasets.payments import payments
 from rkd.data.datasets.synthetic import dense_arrays
-from rkd.teachers.catalog import FULL_BATCH
 
 from ..tables import format_table
-from .workbench import Workbench, timed_command, timed_process
+from .workbench import Workbench, timed_process
 
+_COLUMNS = 20
 _PREDICT_ROWS = {"parquet": (1000, 5_000_000), "csv": (1000, 1_000_000)}
+_PAYMENTS_DAYS = 60
+_PAYMENTS_FLAGS = "--label-column fraud --time-column time --link card --link merchant"
+_FIRST_ANSWER = "import sys, rkd; s = rkd.load(sys.argv[1]); s.predict([0] * s.num_features)"
+_SHORT_SECONDS = 3.0
+"""A command that takes less is run three times, and the best counts."""
+
+Costs = dict[str, dict[str, Any]]
 
 
-def _table(x: Any) -> dict[str, Any]:
+def _columns(x: Any) -> dict[str, Any]:
     return {"id": np.arange(len(x))} | {f"f{n}": column for n, column in enumerate(x.T)}
 
 
-def _table_run(bench: Workbench) -> Path:
-    folder, arrays = bench.folder / "tables", dense_arrays(10_000, 60_000, 20, 4)
+def _numbers(bench: Workbench) -> Path:
+    """A synthetic node table of numbers, and its edges."""
+    folder, arrays = bench.folder / "tables", dense_arrays(10_000, 60_000, _COLUMNS, 4)
     folder.mkdir(parents=True, exist_ok=True)
-    csv.write_csv(pa.table(_table(arrays["x"]) | {"label": arrays["y"]}), folder / "nodes.csv")
+    csv.write_csv(pa.table(_columns(arrays["x"]) | {"label": arrays["y"]}), folder / "nodes.csv")
     csv.write_csv(pa.table(list(arrays["edge_index"]), ["source", "target"]), folder / "edges.csv")
-    return bench.run("tables-run", folder)
+    return folder
 
 
-def _predict(bench: Workbench, run: Path, kind: str, rows: int, to: str) -> dict[str, Any]:
-    source = bench.folder / f"rows-{rows}.{kind}"
-    if not source.exists():
-        table = pa.table(_table(np.random.default_rng(0).standard_normal((20, rows), np.float32).T))
-        (parquet.write_table if kind == "parquet" else csv.write_csv)(table, source)
-    return timed_command("predict", run, source, "--out", bench.folder / f"predictions.{to}")
+def _payments(bench: Workbench, name: str, **options: int) -> Path:
+    bench.folder.mkdir(parents=True, exist_ok=True)
+    parquet.write_table(payments(**options), bench.folder / f"{name}.parquet")
+    return bench.folder / f"{name}.parquet"
 
 
-def _best_of_three(*arguments: object) -> dict[str, Any]:
-    return min((timed_process(*arguments) for _ in range(3)), key=lambda cost: cost["seconds"])
+def _distil_payments(bench: Workbench) -> dict[str, Any]:
+    table = _payments(bench, "payments", days=_PAYMENTS_DAYS)
+    return bench.distil("payments", table, *_PAYMENTS_FLAGS.split())
+
+
+def _best(*arguments: object) -> dict[str, Any]:
+    costs = [timed_process(*arguments)]
+    if costs[0]["seconds"] < _SHORT_SECONDS:
+        costs += [timed_process(*arguments) for _ in range(2)]
+    return min(costs, key=lambda cost: cost["seconds"])
+
+
+def _costs(bench: Workbench, commands: dict[str, tuple[object, ...]]) -> Costs:
+    return {name: bench.once(name, _best, "-m", "rkd", *one) for name, one in commands.items()}
+
+
+def _table(costs: Costs) -> str:
+    rows = [[name, f"{c['seconds']:.2f}", f"{c['peak_gb']:.2f}"] for name, c in costs.items()]
+    return format_table(["command", "seconds", "peak GB"], rows)
+
+
+def distilling(bench: Workbench) -> str:
+    return _table(
+        {
+            "distill, Cora": bench.distil("cora", "cora"),
+            "distill, Cora, context": bench.distil("cora-context", "cora", "--student", "context"),
+            "distill, Cora, paper recipe": bench.distil("cora-paper", "cora", "--recipe", "paper"),
+            "distill, Computers": bench.distil("computers", "computers"),
+            "distill, 10,000 synthetic nodes in tables": bench.distil("numbers", _numbers(bench)),
+            "distill, 15,000 synthetic payments, two links": _distil_payments(bench),
+        }
+    )
 
 
 def whole_commands(bench: Workbench) -> str:
-    cora, run = bench.run("cora", "cora"), _table_run(bench)
-    first_answer = "import sys, rkd; s = rkd.load(sys.argv[1]); s.predict([0] * s.num_features)"
-    costs = {
-        "rkd --help": bench.once("help", _best_of_three, "-m", "rkd", "--help"),
-        "new process to first answer": bench.once(
-            "first answer", _best_of_three, "-c", first_answer, cora
-        ),
-        "distill, Cora": bench.distil("cora", "cora"),
-        "distill, Cora, context": bench.distil("cora-context", "cora", "--student", "context"),
-        "distill, synthetic tables of 10,000 nodes": bench.distil(
-            "tables-run", bench.folder / "tables"
-        ),
-        "distill, Computers": bench.distil("computers", "computers"),
-        "distill, Physics": bench.distil("physics", "physics"),
-        "export, Cora": bench.once(
-            "export", timed_command, "export", cora, "--out", bench.folder / "cora.onnx"
-        ),
-        "export, Physics, int8": bench.once(
-            "export int8",
-            timed_command,
-            "export",
-            bench.folder / "physics",
-            "--out",
-            bench.folder / "physics.onnx",
-            "--precision",
-            "int8",
-        ),
+    """What is done with a run once it is trained."""
+    _distil_payments(bench)
+    cora, run, folder = bench.run("cora", "cora"), bench.folder / "payments", bench.folder
+    today = _payments(bench, "today", days=_PAYMENTS_DAYS + 10)
+    few = _payments(bench, "few", first_day=_PAYMENTS_DAYS, days=4)
+    many = _payments(bench, "many", first_day=_PAYMENTS_DAYS, days=20, per_day=10_000)
+    onnx, scored = ("--out", folder / "student.onnx"), ("--out", folder / "predictions.csv")
+    refreshed = "--data", today, "--out", folder / "refreshed", "--overwrite"
+    costs = {"new process to first answer": bench.once("first", _best, "-c", _FIRST_ANSWER, cora)}
+    commands = {
+        "--help": ("--help",),
+        "export, Cora": ("export", cora, *onnx),
+        "export, Cora, int8": ("export", cora, *onnx, "--precision", "int8"),
+        "export, payments, raw columns": ("export", run, *onnx, "--inputs", "columns"),
+        "predict, 1,000 payments": ("predict", run, few, *scored),
+        "predict, 1,000 payments, explained": ("predict", run, few, *scored, "--explain"),
+        "predict, 200,000 payments": ("predict", run, many, *scored),
+        "score, 1,000 payments": ("score", run, few),
+        "score, 200,000 payments": ("score", run, many),
+        "refresh, 17,500 payments": ("refresh", run, *refreshed),
     }
-    for method in ("graphmae2", "graphmae", "s2gae", "perturbgcl", "gpa"):
-        flags: tuple[object, ...] = (
-            "--data",
-            "cora",
-            "--method",
-            method,
-            "--out",
-            bench.folder / method,
-            "--overwrite",
-        )
-        costs[f"pretrain, Cora, {method}"] = bench.once(method, timed_command, "pretrain", *flags)
-    for teacher in FULL_BATCH:
-        flags = "--recipe", "paper", "--teacher", teacher
-        costs[f"distill, Cora, paper recipe, {teacher}"] = bench.distil(teacher, "cora", *flags)
+    return _table(costs | _costs(bench, commands))
+
+
+def predicting(bench: Workbench) -> str:
+    run, commands = bench.run("numbers", _numbers(bench)), {}
     for kind, to in (("parquet", "parquet"), ("parquet", "csv"), ("csv", "csv")):
         for rows in _PREDICT_ROWS[kind]:
-            name = f"predict, {rows:,} rows of 20 columns, {kind} to {to}"
-            costs[name] = bench.once(name, _predict, bench, run, kind, rows, to)
-    table = [
-        [name, f"{cost['seconds']:.2f}", f"{cost['peak_gb']:.2f}"] for name, cost in costs.items()
-    ]
-    return format_table(["command", "seconds", "peak GB"], table)
+            source = bench.folder / f"rows-{rows}.{kind}"
+            if not source.exists():
+                x = np.random.default_rng(0).standard_normal((_COLUMNS, rows), np.float32).T
+                with atomic_file(source) as partial:
+                    write = parquet.write_table if kind == "parquet" else csv.write_csv
+                    write(pa.table(_columns(x)), partial)
+            name = f"predict, {rows:,} rows of {_COLUMNS} numbers, {kind} to {to}"
+            commands[name] = "predict", run, source, "--out", bench.folder / f"predictions.{to}"
+    return _table(_costs(bench, dict(commands)))

@@ -11,12 +11,17 @@ from .workbench import Workbench
 PARTS = {
     "headline": ("headline", "accuracy_against_latency"),
     "runtime": ("runtime", "against_peers"),
+    "distill": ("commands", "distilling"),
     "commands": ("commands", "whole_commands"),
+    "predict": ("commands", "predicting"),
     "triton": ("serving", "on_triton"),
     "gpu": ("gpu", "against_cuda_graphs"),
     "training": ("training", "against_stock_pyg"),
     "samplers": ("training", "sampled_teachers"),
-    "scale": ("training", "at_scale"),
+    "scale": ("scale", "at_arxivs_size"),
+    "workers": ("scale", "two_workers"),
+    "scale-samplers": ("scale", "other_samplers"),
+    "products": ("scale", "at_products_size"),
 }
 """Each part's module and function. A part runs without the extras that only others need."""
 

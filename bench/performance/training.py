@@ -1,6 +1,5 @@
-"""Training against stock PyG, and on graphs of OGB's sizes."""
+"""Training against stock PyG, and the sampled teachers against the full-batch one."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -8,24 +7,19 @@ import numpy as np
 
 from rkd.data.load import load_graph
 from rkd.data.splits import SPLITS
-from rkd.distill.evaluation import teacher_scores
-from rkd.distill.experiment import Experiment
+from rkd.distill.observed import observe
+from rkd.distill.recipes import recipe_for
+from rkd.distill.teacher_search import train_teachers
+from rkd.teachers.catalog import SAMPLED
 from rkd.teachers.loop import Session
 from rkd.training.settings import Settings
 
-from ..latency import measure_latency
 from ..tables import format_table, mean_and_deviation
 from .workbench import Workbench, timed_process
 
-_SCALES = {
-    "arxiv-size": ((170_000, 1_200_000, 128, 40), ("sage", "cluster-gcn", "graphsaint")),
-    "ten-times": ((1_700_000, 12_000_000, 128, 40), ("cluster-gcn",)),
-    "products-size": ((2_450_000, 62_000_000, 100, 47), ("auto",)),
-}
-
-
-def _report(run: Path) -> Any:
-    return json.loads((run / "report.json").read_bytes())
+_SHORTENED = "--recipe", "paper", "--method", "glnn", "--effort", 0.25
+"""A quarter of the epochs, which stock PyG takes minutes over. Start-up counts for more so."""
+_SEEDS = 2
 
 
 def _stock(bench: Workbench, name: str, report: Any) -> dict[str, Any]:
@@ -39,84 +33,46 @@ def _stock(bench: Workbench, name: str, report: Any) -> dict[str, Any]:
     }
     np.savez(path, edge_index=np.array(graph.adjacency.nonzero(), np.int64), y=graph.y, **arrays)
     epochs = [len(report[model]["curves"]["loss"]) for model in ("teacher", "student")]
-    return timed_process("-P", Path(__file__).with_name("stock_pyg.py"), path, *epochs) | {
-        "epochs": epochs
-    }
+    cost = timed_process("-P", Path(__file__).with_name("stock_pyg.py"), path, *epochs)
+    return cost | {"epochs": epochs}
 
 
 def against_stock_pyg(bench: Workbench) -> str:
     rows = []
     for name in ("computers", "cs"):
-        ours = bench.distil(f"glnn-{name}", name, "--recipe", "paper", "--method", "glnn")
-        stock = bench.once(
-            f"stock {name}", _stock, bench, name, _report(bench.folder / f"glnn-{name}")
-        )
+        ours = bench.distil(f"glnn-{name}", name, *_SHORTENED)
+        stock = bench.once(f"stock {name}", _stock, bench, name, bench.report(f"glnn-{name}"))
         rows.append(
             [
                 name,
-                "{} + {}".format(*stock["epochs"]),
-                *(f"{one['seconds']:.0f} s, {one['peak_gb']:.1f} GB" for one in (ours, stock)),
+                *stock["epochs"],
+                *(f"{one['seconds']:.1f}" for one in (ours, stock)),
                 f"{stock['seconds'] / ours['seconds']:.1f}x",
+                *(f"{one['peak_gb']:.1f}" for one in (ours, stock)),
             ]
         )
-    return format_table(["graph", "epochs", "rkd", "stock PyG", "ratio"], rows)
-
-
-def at_scale(bench: Workbench) -> str:
-    rows = []
-    for scale, (shape, teachers) in _SCALES.items():
-        for teacher in teachers:
-            name = f"{scale}-{teacher}"
-            cost, report = (
-                bench.distil(name, bench.synthetic(*shape), "--teacher", teacher),
-                _report(bench.folder / name),
-            )
-            unseen = (
-                f"{100 * report[model]['unseen']['accuracy']:.1f}"
-                for model in ("teacher", "student", "mlp")
-            )
-            rows.append(
-                [scale, teacher, f"{cost['seconds']:.0f}", f"{cost['peak_gb']:.1f}", *unseen]
-            )
-    table = format_table(
-        ["synthetic graph", "teacher", "seconds", "peak GB", "teacher", "student", "plain MLP"],
-        rows,
-    )
-    latency = bench.once(
-        "latency products-size",
-        measure_latency,
-        bench.folder / "products-size-auto",
-        [10],
-        1,
-        2.0,
-        False,
-        True,
-    )
-    times = {row["runtime"]: row["p50_us"] for row in latency["results"]}
-    served = [
-        [name, f"{times[name]:,.0f}", f"{times[name] / times['rkd']:,.0f}x"]
-        for name in ("rkd", "teacher-sampled", "teacher")
-    ]
-    header = ["10 nodes, products-size", "p50 us", "over the student"]
-    return f"{table}\n\n{format_table(header, served)}"
+    header = ["graph", "teacher's epochs", "student's epochs", "rkd, s", "stock PyG, s"]
+    return format_table([*header, "speed-up", "rkd, GB", "stock PyG, GB"], rows)
 
 
 def _teacher_accuracy(data: str, name: str, seed: int) -> dict[str, Any]:
     settings = Settings(recipe="paper", teacher=name, seed=seed)
-    experiment = Experiment(load_graph(data, seed), settings, Session(seed))
-    return {"accuracy": teacher_scores(experiment)["test_accuracy"]}
+    graph = load_graph(data, settings, seed)
+    observed = observe(graph)
+    teachers = train_teachers(observed, recipe_for(settings, observed, None), Session(seed))
+    answers = teachers.final.probabilities[graph.test].argmax(axis=1)
+    return {"accuracy": float((answers == graph.y[graph.test]).mean())}
 
 
 def sampled_teachers(bench: Workbench) -> str:
     rows = []
     for data in ("computers", "physics"):
-        names = "sage", "sampled-sage", "cluster-gcn", "graphsaint"
         found = [
             [
                 bench.once(f"{data} {name} {seed}", _teacher_accuracy, data, name, seed)["accuracy"]
-                for seed in range(2)
+                for seed in range(_SEEDS)
             ]
-            for name in names
+            for name in ("sage", *SAMPLED)
         ]
         rows.append([data, *map(mean_and_deviation, found)])
-    return format_table(["graph", "full-batch sage", *names[1:]], rows)
+    return format_table(["graph", "full-batch sage", *SAMPLED], rows)

@@ -1,12 +1,13 @@
 """Inputs and runs that the measurements share, and timing of whole processes."""
 
+import json
 import re
 import subprocess
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ from rkd.data.datasets.synthetic import dense_arrays
 from ..tables import Results
 
 
-def timed_process(*arguments: object) -> dict[str, float]:
+def timed_process(*arguments: object, env: Mapping[str, str] | None = None) -> dict[str, float]:
     """Wall seconds of `python ARGUMENTS`, and on Linux its peak memory."""
     peak, done = [0], threading.Event()
 
@@ -32,7 +33,8 @@ def timed_process(*arguments: object) -> dict[str, float]:
 
     with tempfile.TemporaryFile() as log:
         began = time.perf_counter()
-        process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=log, stderr=log)
+        command = [sys.executable, *map(str, arguments)]
+        process = subprocess.Popen(command, stdout=log, stderr=log, env=env)
         threading.Thread(target=watch, args=[Path(f"/proc/{process.pid}/status")]).start()
         failed, seconds = process.wait(), time.perf_counter() - began
         done.set()
@@ -71,6 +73,9 @@ class Workbench:
         """Make the run `folder / name` unless it is there, and return what it cost."""
         command = "distill", "--data", data, "--out", self.folder / name, "--overwrite", *flags
         return self.once(f"distill {name}", timed_command, *command)
+
+    def report(self, name: str) -> Any:
+        return json.loads((self.folder / name / "report.json").read_bytes())
 
     def run(self, name: str, data: object, *flags: object) -> Path:
         self.distil(name, data, *flags)
