@@ -38,7 +38,7 @@ def _comparisons(report: dict[str, Any]) -> Iterator[str]:
             lead, result = difference(compared[measure], measure), compared[measure]["result"]
             yield f"Against the {MODELS[model]}, at {theirs}: {lead}, {RESULTS[result]}."
     if not report["trees"]:
-        yield "No boosted trees were trained to compare with: they would take too long here."
+        yield "No boosted trees were trained to compare with."
 
 
 def _answers(report: dict[str, Any]) -> Iterator[str]:
