@@ -12,8 +12,6 @@ from rkd.base.files import atomic_folder, check_replaceable
 from rkd.data.datasets.graph_sets import GRAPH_SETS, read_graph_set
 from rkd.data.graph import Graph
 from rkd.data.load import load_graph
-from rkd.data.splits import hidden_fifth
-from rkd.data.tables.folder import Columns
 from rkd.student import saved_format
 from rkd.student.scaling import Scaling, fit_scaling
 from rkd.teachers import catalog
@@ -50,7 +48,7 @@ def load_material(data: Any, settings: Common) -> Material:
     if str(data).lower() in GRAPH_SETS:
         x, adjacency, graph_of, labels = read_graph_set(str(data).lower())
         return Material(Corpus(x, adjacency, graph_of), labels)
-    graph = load_graph(data, settings.seed, Columns.of(settings, label_required=False))
+    graph = load_graph(data, settings, settings.seed, label_required=False)
     scaling = fit_scaling(graph.x)
     corpus = _corpus_of(replace(graph, x=scaling.apply(graph.x)) if scaling else graph)
     return Material(corpus, graph.y, graph, scaling)
@@ -159,25 +157,17 @@ def saved_encoder(graph: Graph, settings: Settings) -> Saved | None:
             f"--teacher {settings.teacher}."
         )
     _check_plain(graph)
-    if settings.hidden_fold is not None:
-        _check_unseen(
-            graph,
-            hidden_fifth(graph.test, settings.hidden_fold),
-            tensors.get(_MARKS),
-            folder,
-            description["method"],
-        )
+    if len(graph.hidden):
+        _check_unseen(graph, tensors.get(_MARKS), folder, description["method"])
     return Saved(encoder, saved_format.stored_scaling(tensors))
 
 
-def _check_unseen(
-    graph: Graph, hidden: Array, marks: Array | None, folder: str, method: str
-) -> None:
+def _check_unseen(graph: Graph, marks: Array | None, folder: str, method: str) -> None:
     if marks is None:
         problem = "does not record the nodes that it was pretrained on"
-    elif seen := len(np.intersect1d(hidden, marked_nodes(graph, marks))):
+    elif seen := len(np.intersect1d(graph.hidden, marked_nodes(graph, marks))):
         problem = (
-            f"was pretrained on {seen:,} of the {len(hidden):,} nodes that this run would hide"
+            f"was pretrained on {seen:,} of the {len(graph.hidden):,} nodes that this run hides"
         )
     else:
         return

@@ -3,8 +3,14 @@ import json
 import numpy as np
 import pytest
 
-from builders import QUICK_FLAGS, small_graph
+from builders import QUICK_FLAGS, small_graph, write_folder
 from rkd.student import saved_format
+
+
+def scores_of(cli, folder, *command):
+    cli(*command, "--json", folder / "scores.json")
+    (scores,) = json.loads((folder / "scores.json").read_text())
+    return scores
 
 
 def test_a_saved_encoder_starts_the_teacher_and_others_are_refused(tmp_path, cli):
@@ -44,35 +50,57 @@ def test_a_saved_encoder_starts_the_teacher_and_others_are_refused(tmp_path, cli
 @pytest.mark.parametrize("protocol", ["probe", "links", "finetune"])
 def test_evaluate_on_one_graph(tmp_path, cli, protocol):
     np.savez(tmp_path / "g.npz", **small_graph())
-    cli(
-        "evaluate",
-        "--data",
-        tmp_path / "g.npz",
-        "--method",
-        "s2gae",
-        "--protocol",
-        protocol,
-        "--effort",
-        0.2,
-        "--json",
-        tmp_path / "s.json",
-    )
-    ((scores,),) = [json.loads((tmp_path / "s.json").read_text())]
+    flags = "--method", "s2gae", "--protocol", protocol, "--effort", 0.2
+    scores = scores_of(cli, tmp_path, "evaluate", "--data", tmp_path / "g.npz", *flags)
     assert scores.keys() == {"untrained", "pretrained"}
     assert min(scores["pretrained"].values()) > 0.65
 
 
+def table(folder, label):
+    """A graph of tables with text, whose labels `label` makes from each node's class."""
+    arrays, words = small_graph(), ["red apple", "green pear", "blue plum"]
+    rows = [
+        [f"n{n}", label(y, x), *x[:3], f"a {words[y]} of lot {n % 7}", f"shop {n % 5}", n]
+        for n, (x, y) in enumerate(zip(arrays["x"], arrays["y"], strict=True))
+    ]
+    edges = [[f"n{source}", f"n{target}", target % 2] for source, target in arrays["edge_index"].T]
+    header = ["id", "label", "a", "b", "c", "note", "shop", "day"]
+    return write_folder(folder, [header, *rows], [["source", "target", "kind"], *edges])
+
+
+@pytest.mark.parametrize(
+    ("task", "label", "measure"),
+    [
+        ("regression", lambda y, x: 100 + 10 * y + x[5], "r2"),
+        ("multilabel", lambda y, x: f"l{y}|l{y + 1}", "average_precision"),
+    ],
+)
+def test_the_probe_takes_every_head(tmp_path, cli, task, label, measure):
+    flags = "--task", task, "--text", "note", "--directed", "--edge-type", "kind", "--effort", 0.1
+    command = "evaluate", "--data", table(tmp_path / "t", label), "--method", "s2gae", *flags
+    assert scores_of(cli, tmp_path, *command)["pretrained"][measure] > 0.8
+    with pytest.raises(SystemExit, match=f"is not for {task}"):
+        cli(*command, "--protocol", "finetune")
+
+
+def test_times_and_links_alone_are_refused_by_name(tmp_path, cli):
+    folder = table(tmp_path / "t", lambda y, x: f"c{y}")
+    command = "pretrain", "--method", "graphmae", "--out", tmp_path / "e"
+    with pytest.raises(SystemExit, match="--time-column"):
+        cli(*command, "--data", folder, "--time-column", "day")
+    with pytest.raises(SystemExit, match="not --link columns"):
+        cli(*command, "--data", folder / "nodes.csv", "--link", "shop")
+
+
+def test_the_paper_recipe_takes_the_authors_encoder(tmp_path, cli):
+    np.savez(tmp_path / "g.npz", **small_graph(30))
+    command = "pretrain", "--data", tmp_path / "g.npz", "--method", "graphmae2", "--effort", 0.001
+    assert "of width 1024" in cli(*command, "--recipe", "paper", "--out", tmp_path / "e")
+    assert np.load(tmp_path / "e/ids.npy").tolist() == list(range(30))
+
+
 @pytest.mark.parametrize("protocol", ["svm", "finetune"])
-def test_evaluate_on_mutag(real_data, cli, protocol):
-    printed = cli(
-        "evaluate",
-        "--data",
-        "mutag",
-        "--method",
-        "graphcl",
-        "--protocol",
-        protocol,
-        "--effort",
-        0.1,
-    )
-    assert float(printed.splitlines()[-1].split("|")[2]) > 70
+def test_evaluate_on_mutag(real_data, cli, tmp_path, protocol):
+    flags = "--method", "graphcl", "--protocol", protocol, "--effort", 0.1
+    scores = scores_of(cli, tmp_path, "evaluate", "--data", "mutag", *flags)
+    assert scores["pretrained"]["accuracy"] > 0.7
