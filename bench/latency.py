@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from rkd.report.timing import percentiles, time_calls
 from rkd.runtime.example_rows import Sample, run_folder, sample_for
 from rkd.runtime.student import Student
 
+from .compiled_trees import COMPILERS, compiled
 from .runners import RUNNERS, Timed
 from .tables import format_table
 from .teacher import teacher_of
@@ -99,14 +101,17 @@ def _started(name: str, student: Student, sample: Sample) -> tuple[Timed, dict[s
     return timed, seconds | {"max_error": error} | timed.details
 
 
-def _tree_cases(run: Path, batches: Sequence[int], threads: int) -> list[_Case]:
+def _tree_cases(run: Path, batches: Sequence[int], left_out: dict[str, str]) -> list[_Case]:
     from rkd.training.saved_trees import SavedTrees
 
     if (trees := SavedTrees.load(run)) is None:
-        raise RkdError("this run trained none")
-    if threads > 1:
-        raise RkdError("they are timed only with --threads 1")
-    return [_Case("trees-lightgbm", "user", batch, *trees.calls(batch)) for batch in batches]
+        raise RkdError("this run has none")
+    cases = [_Case("trees-lightgbm", "user", batch, *trees.calls(batch)) for batch in batches]
+    for package in filter(find_spec, COMPILERS):
+        with _optional(name := f"trees-{package}", left_out):
+            call = compiled(package, trees.boosters, trees.rows, threads=1)
+            cases += [_Case(name, "user", batch, call, trees.calls(batch)[1]) for batch in batches]
+    return cases
 
 
 def _teacher_cases(run: Path, sample: Sample, batches: Sequence[int]) -> list[_Case]:
@@ -138,7 +143,9 @@ def measure_latency(
             with _optional(name, left_out):
                 timed[name], runtimes[name] = _started(name, student, sample)
         with _optional("trees", left_out):
-            rivals += _tree_cases(run, batches, threads)
+            if threads > 1:
+                raise RkdError("they are timed only with --threads 1")
+            rivals += _tree_cases(run, batches, left_out)
         if teacher and sample.real:
             with _optional("teacher", left_out):
                 rivals += _teacher_cases(run, sample, batches)

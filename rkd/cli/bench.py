@@ -119,7 +119,7 @@ def performance(
     """Measure every figure on the performance page. Run it again to resume.
 
     Args:
-        parts: Only these of headline, runtime, commands, triton, training, samplers and scale.
+        parts: Only these parts; a wrong name lists them all.
         out: Where inputs, runs and results are kept.
     """
     from rkd.bench.performance.page import sections

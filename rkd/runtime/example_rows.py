@@ -56,10 +56,6 @@ class Sample:
             object.__setattr__(self, "neighbors", Neighbors.of_padded(self.neighbors))
 
     @property
-    def listed(self) -> Neighbors | None:  # TEMPORARY
-        return self.neighbors
-
-    @property
     def real(self) -> bool:
         return self.nodes is not None
 
