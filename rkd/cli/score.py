@@ -45,7 +45,7 @@ def score(
     runs = [run, against] if against else [run]
     if json and not is_score_file(json):
         for folder in runs:
-            check_destination(json, folder, [input, edges, features])
+            check_destination(json, folder, [input, edges, features], "--json")
     options = DataOptions(
         id_column=id_column or DataOptions.id_column,
         label_column=label_column or DataOptions.label_column,

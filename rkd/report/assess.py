@@ -14,9 +14,10 @@ from rkd.training.trained import Answers, Trained
 
 from . import scores
 from .chance import beats_chance
-from .columns import importance, leaks
 from .figures import Figures, deciding_measure, per_class
+from .importance import importance
 from .latency import latency
+from .leaks import leaks
 from .machine import describe_machine
 from .operating import operating_point, residuals
 from .profile import profile_of

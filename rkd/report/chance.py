@@ -6,6 +6,7 @@ from scipy.stats import rankdata
 
 from rkd.base.arrays import Array
 from rkd.student.head import Classes, Head, Labels
+from rkd.student.measures import accuracy
 
 from .figures import Figures, measure
 
@@ -18,7 +19,7 @@ def beats_chance(head: Head, logits: Array, y: Array, figures: Figures) -> bool:
     if isinstance(head, Classes):
         luck = _of_ranks(figures) if head.width == 2 else _of_classes(head, logits, y)
         if head.measure(y) == "accuracy":  # no class dominates
-            return luck < LUCK and figures.measures["accuracy"].value > _commonest_share(y)
+            return luck < LUCK and accuracy(logits, y) > _commonest_share(y)
         return luck < LUCK
     if isinstance(head, Labels):
         # Knowing which labels are common is no skill, so the rival is told their true shares.

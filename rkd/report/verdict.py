@@ -120,9 +120,14 @@ def _not_new_nodes(report: Report) -> Concern | None:
 
 
 def _few_positives(report: Report) -> Concern | None:
-    if (count := _scores(report).get("positives", _FEWEST_POSITIVES)) >= _FEWEST_POSITIVES:
-        return None
-    return Concern("mixed", f"Too few positives to tell: the figures rest on {count}.")
+    scores = _scores(report)
+    counts = {"positives": scores.get("positives", _FEWEST_POSITIVES)}
+    if "roc_auc" in scores:
+        counts["negatives"] = scores["nodes"] - scores["positives"]
+    for kind, count in counts.items():
+        if count < _FEWEST_POSITIVES:
+            return Concern("mixed", f"Too few {kind} to tell: the figures rest on {count}.")
+    return None
 
 
 def _beaten_by_trees(report: Report) -> Concern | None:

@@ -94,7 +94,7 @@ def test_an_axis_covers_its_values_with_a_few_distinct_ticks(low, reach):
 
 
 def test_users_text_stays_text_in_the_page_and_in_csv(tmp_path, cli):
-    labels = ["<script>document.title='ran'</script>", '=1+1,"x"', "-1"]
+    labels = ["<script>document.title='ran'</script>", '=1+1,"x"', "-2"]
     rows = node_rows()
     for n, row in enumerate(rows[1:]):
         row[1] = labels[n % 3]
@@ -109,7 +109,7 @@ def test_users_text_stays_text_in_the_page_and_in_csv(tmp_path, cli):
     rows[1][0] = "@SUM(A1)"
     names = read_csv(cli("predict", tmp_path / "run", write_rows(tmp_path / "new.csv", rows)))[1]
     assert names[0][0] == "'@SUM(A1)"
-    assert {label for _, label in names} == {labels[0], "'" + labels[1], "-1"}
+    assert {label for _, label in names} == {labels[0], "'" + labels[1], "-2"}
     page = tmp_path / "run/report.html"
     assert "<script" not in page.read_text()
     if not (browser := shutil.which("chromium")):

@@ -174,6 +174,24 @@ def test_a_feature_that_gives_the_label_away_is_named(kind, width):
     assert said(report)[0] == "mixed" and name in said(report)[1]
 
 
+def test_a_leak_is_found_in_a_heavy_tail_in_one_label_and_despite_stray_rows():
+    rng = np.random.default_rng(0)
+    head, logits, y = calibrated("regression")
+    heavy = np.exp(y / 600)
+    assert report_of(head, logits, heavy, more=heavy / 2)["leaks"][0]["column"] == "feature 1"
+    head, logits, y = calibrated("multilabel")
+    assert report_of(head, logits, y, more=y[:, 2])["leaks"][0]["column"] == "feature 4"
+    head, logits, y = calibrated("two", 10_000, offset=-6)
+    strays = y | (rng.random(len(y)) < 0.015)
+    (leak,) = report_of(head, logits, y, more=strays)["leaks"]
+    assert leak["column"] == "feature 2" and leak["explains"] < 0.7
+
+
+def test_a_strict_aim_on_even_classes_is_not_taken_for_noise():
+    report = report_of(*calibrated("two", offset=-0.4), aim="share=0.03")
+    assert report["student"]["unseen"]["accuracy"] < 0.62 and said(report)[0] == "good"
+
+
 def test_the_verdict_can_be_read_again_from_the_report():
     report = report_of(*calibrated("two"))
     assert verdict(report) == report["verdict"]

@@ -1,0 +1,31 @@
+"""Which columns and relations the student leans on."""
+
+from typing import Any
+
+import numpy as np
+
+from rkd.base.arrays import Array
+from rkd.data.graph import Graph
+from rkd.runtime.student import Student
+from rkd.student.explain import Explainer
+
+from .profile import some_of
+
+_EXPLAINED_ROWS = 500
+_MOST_RANKED = 100
+
+
+def importance(graph: Graph, student: Student, nodes: Array) -> list[dict[str, Any]]:
+    """Columns and relations by their mean absolute contribution to the scores of `nodes`."""
+    network, nodes = student.network, some_of(nodes, _EXPLAINED_ROWS)
+    explainer = Explainer(network, student.profile["baseline"])
+    neighbors = graph.neighbors(nodes) if network.pool else None
+    sizes = np.abs(explainer.contributions(graph.x[nodes], neighbors)).mean(axis=0)
+    return [
+        {
+            "name": explainer.names[place],
+            "contribution": float(sizes[place]),
+            "share": float(sizes[place] / (sizes.sum() or 1)),
+        }
+        for place in np.argsort(-sizes, kind="stable")[:_MOST_RANKED]
+    ]
