@@ -80,7 +80,8 @@ class Ensemble:
         """Probabilities for every node of another graph."""
         x = scaled(graph.x, scaling)
         parts = (
-            one.weight * softmax(infer(one.model, x, graph.adjacency) / one.temperature)
+            one.weight
+            * softmax(infer(one.model, x, graph.adjacency, together=True) / one.temperature)
             for one in self.members
         )
         return np.asarray(sum(parts))

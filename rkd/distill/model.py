@@ -68,14 +68,14 @@ class Mlp(nn.Module):
         self.register_buffer(
             "kept_blocks", torch.ones(features * bool(design.pruned), -(-widths[1] // PRUNED_BLOCK))
         )
-        self.active = 0.5
+        self.active, self.context_gain = 0.5, 1.0
         store_by_input(self.layers[0])
 
     def forward(self, x: Features, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """Logits and the last hidden vector, for rows already multiplied by `input_scale`."""
         hidden = output = linear(x, self.layers[0])
         if self.context is not None and context is not None:
-            output = output + self.context(context)
+            output = output + self.context(context) * self.context_gain
         self.penalty: Tensor | float = 0.0
         for layer in self.layers[1:]:
             if self.design.active and self.training:
@@ -107,7 +107,9 @@ class Mlp(nn.Module):
         biases = [layer.bias.detach().cpu().double().numpy() for layer in self.layers]
         weights[0] = weights[0] * self.input_scale
         if self.context is not None:
-            weights[0] = np.r_[weights[0], self.context.weight.detach().cpu().numpy().T]
+            weights[0] = np.r_[
+                weights[0], self.context.weight.detach().cpu().numpy().T * self.context_gain
+            ]
         weights[-1], biases[-1] = weights[-1] * calibration.scale, calibration(biases[-1])
         return [
             Linear(round_to_bfloat16(weight), bias.astype(np.float32))

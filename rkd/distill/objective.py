@@ -117,7 +117,8 @@ class Distillation(Objective):
         return outputs
 
     def logits(self, nodes: Array) -> Array:
-        return in_chunks(lambda part: self.outputs(nodes[part])[0], len(nodes)).cpu().numpy()
+        logits = in_chunks(lambda part: self.outputs(nodes[part])[0], len(nodes), together=True)
+        return logits.cpu().numpy()
 
     def trained_parameters(self) -> list[torch.nn.Parameter]:
         return list(self.model.parameters())

@@ -12,7 +12,13 @@ from rkd.training.settings import Settings
 from .model import Design
 from .observed import Observed
 
-_FEW_FEATURES = 64
+_FEW_FEATURES, _MANY_FEATURES = 64, 10_000
+_PASSES_OVER_WIDE_ROWS = 45
+"""A wide student soon knows each row by its rare words, and learns nothing more."""
+_ARXIV_NODES, _ARXIV_STEPS = 170_000, 3000
+"""A large graph's steps grow from these with the square root of its nodes."""
+_DECAY_A_PASS, _STRONGEST_DECAY = 60, 2.0
+"""Dense rows are soon learned by heart, so their weights forget within a few passes."""
 _ACTIVE_UNITS, _PRUNED_WEIGHTS = 0.04, 0.5
 
 
@@ -77,7 +83,7 @@ def _paper(settings: Settings, observed: Observed, pretrained: Encoder | None) -
     layers, hidden = (3, 256) if size.large else (2, 128)
     shape = Design(hidden=settings.hidden or hidden, layers=settings.layers or layers)
     if size.large:
-        student = _in_batches(shape, settings, size, epochs=100)
+        student = _in_batches(shape, settings, observed, epochs=100)
     else:
         schedule = Schedule(
             settings.epochs(300), learning_rate=0.01, weight_decay=2e-4, patience=50
@@ -115,27 +121,44 @@ def _with_effort(teachers: list[Teacher], settings: Settings) -> list[Teacher]:
     ]
 
 
-def _in_batches(shape: Design, settings: Settings, size: Size, epochs: int) -> Design:
-    steps, batch = (600, 512) if size.nodes < 5000 else (1000, 1024)
+def _in_batches(shape: Design, settings: Settings, observed: Observed, epochs: int) -> Design:
+    size = observed.size
+    steps, batch = (600, 512) if size.nodes < catalog.SMALL_NODES else (1000, 1024)
     if size.large:
-        steps = max(steps, round(3000 * (size.nodes / 170_000) ** 0.5))
-    rate, decay = (0.01, 0.3) if size.sparse else (0.005, min(2.0, 60 * batch / size.nodes))
-    schedule = Schedule(settings.epochs(epochs), rate, decay, None, anneal=True, decoupled=True)
+        steps = max(steps, round(_ARXIV_STEPS * (size.nodes / _ARXIV_NODES) ** 0.5))
+    elif observed.task.x.shape[1] > _MANY_FEATURES:
+        steps = min(steps, max(200, _PASSES_OVER_WIDE_ROWS * size.nodes // batch))
+    dense_decay = min(_STRONGEST_DECAY, _DECAY_A_PASS * batch / size.nodes)
+    schedule = Schedule(
+        settings.epochs(epochs),
+        learning_rate=0.01 if size.sparse else 0.005,
+        weight_decay=0.3 if size.sparse else dense_decay,
+        patience=None,
+        anneal=True,
+        decoupled=True,
+    )
     return replace(
         shape, schedule=schedule, batch_size=batch, steps_per_epoch=steps // epochs, dropout=0.1
     )
 
 
+def _width(observed: Observed) -> int:
+    """With very many features, the first layer is nearly all of the time and of the file."""
+    features, classes = observed.task.x.shape[1], observed.task.num_classes
+    if features > _MANY_FEATURES:
+        return min(256, max(64, 16 * -(-classes // 4)))
+    return 128 if features < _FEW_FEATURES and not observed.size.large else 256
+
+
 def _default_students(settings: Settings, observed: Observed) -> list[Design]:
     size = observed.size
-    narrow = not size.large and observed.task.x.shape[1] < _FEW_FEATURES
     shape = Design(
-        hidden=settings.hidden or (128 if narrow else 256),
+        hidden=settings.hidden or _width(observed),
         layers=settings.layers or (3 if size.large or not size.sparse else 2),
         temperature=0.5 if observed.measure == "accuracy" else 1.0,
         label_weight=0.7,
     )
-    base = _in_batches(shape, settings, size, epochs=20)
+    base = _in_batches(shape, settings, observed, epochs=20)
     if size.sparse:
         light = replace(base, dropout=0.2, input_dropout=0.15)
         designs = [light, replace(base, dropout=0.4, input_dropout=0.4)]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rkd.base.arrays import Array
+from rkd.student.measures import fit_temperature, log_loss
 from rkd.student.network import Network
 from rkd.student.operations import Features, Input
 from rkd.teachers.loop import Session
@@ -20,6 +21,8 @@ from .recipes import Recipe, plain_mlp
 from .refinement import refine
 from .student_search import Trainer, Trial, choose_student, scored_rows
 from .teacher_search import Teachers
+
+_CONTEXT_GAINS = 1.0, 1.25, 1.5, 2.0, 3.0
 
 
 @dataclass(frozen=True)
@@ -77,13 +80,17 @@ def train_student(
         with session.stage("training the student", share=0.2, trainings=trainings):
             last = trainer(final)
             if needs_twin:
-                judged = np.intersect1d(task.val, final.ensemble.held_out)
+                judged = _judged(observed, final.ensemble)
                 saved = twin = last.train(
                     design, Rows.unscored(np.setdiff1d(nodes, judged)), "twin"
                 )
             if recipe.retrains:
                 saved = last.train(design, Rows.unscored(nodes), "final student")
     unlabelled = final.labels.mixed[task.y < 0]
+    if recipe.context and recipe.holds_out:
+        gain = _context_gain(twin, judged)
+        for trial in (chosen, twin, saved):
+            trial.objective.model.context_gain = gain
     return Finished(
         recipe.method,
         _network(observed, saved, _calibration(twin, judged, unlabelled)),
@@ -117,6 +124,27 @@ def train_mlp(observed: Observed, recipe: Recipe, session: Session) -> Finished:
         chosen,
         saved,
     )
+
+
+def _judged(observed: Observed, ensemble: Ensemble) -> Array:
+    """The labelled nodes that a twin leaves out: as many as it can spare."""
+    most = max(len(observed.task.val), observed.size.nodes // 8)
+    return np.sort(np.random.default_rng(0).permutation(ensemble.held_out)[:most])
+
+
+def _context_gain(trial: Trial, judged: Array) -> float:
+    """The factor on the context's weights that is best for nodes that the student did not learn.
+
+    It knows its own rows by heart, so in training it trusts features more than it should.
+    """
+    y = trial.objective.task.y[judged]
+
+    def loss(gain: float) -> float:
+        trial.objective.model.context_gain = gain
+        logits = trial.objective.logits(judged)
+        return log_loss(logits / fit_temperature(logits, y), y)
+
+    return min(_CONTEXT_GAINS, key=loss)
 
 
 def _calibration(trial: Trial, judged: Array, unlabelled: Array) -> Calibration:

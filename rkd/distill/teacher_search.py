@@ -85,7 +85,7 @@ def _fit(teacher: Teacher, task: Task, session: Session, name: str) -> _Fitted:
     if teacher.schedule.patience is None and not teacher.consistency and len(task.val):
         teacher = replace(teacher, schedule=replace(teacher.schedule, score_every=10))
     model, history = train_teacher(teacher, task, session, f"{name} {teacher.architecture.kind}")
-    return _Fitted(teacher, model, infer(model, task.x, task.adjacency), history)
+    return _Fitted(teacher, model, infer(model, task.x, task.adjacency, together=True), history)
 
 
 def _ranked(candidates: list[Teacher], task: Task, session: Session) -> list[_Fitted]:
