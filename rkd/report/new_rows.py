@@ -84,8 +84,8 @@ def score_students(
 def is_score_file(path: Path) -> bool:
     """Whether an earlier `rkd score` wrote it, so that it may be replaced."""
     try:
-        return {"labelled", "drift"} <= json.loads(path.read_bytes()).keys()
-    except (OSError, ValueError, AttributeError):
+        return {"labelled", "drift"} <= set(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError):
         return False
 
 

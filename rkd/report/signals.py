@@ -46,7 +46,7 @@ def _of_column(column: Column, block: Matrix) -> Array:
     if column.kind == "vector":
         return to_dense(block[:, :MOST_SIGNALS])
     block = to_dense(block)
-    values = block[:, :1].copy()
+    values: Array = block[:, :1].copy()
     if column.width > len(column.fill):
         values[block[:, -1] > 0] = np.nan
     return values

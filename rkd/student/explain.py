@@ -159,9 +159,9 @@ class Explainer:
             chosen = names.index(str(target))
         elif isinstance(head, Classes) and two:
             chosen = 1 if head.positive is None else head.positive
-        readout = np.zeros(logits.shape, np.float32) + (np.arange(head.width) == chosen)
+        readout: Array = np.zeros(logits.shape, np.float32) + (np.arange(head.width) == chosen)
         if isinstance(head, Classes):
-            return 2 * readout - 1 if two else readout - np.float32(1 / head.width)
+            readout = 2 * readout - 1 if two else readout - np.float32(1 / head.width)
         return readout
 
 
