@@ -54,7 +54,7 @@ def build_graph(
     for operation, weight in network.first_weights():
         hidden = INPUTS[type(operation)](operation, request, weight, hidden, next(products))
     assert isinstance(hidden, Value)
-    graph.watch(hidden)  # scaling can overflow, and a ReLU would hide that
+    graph.watch(hidden)  # any NaN or infinity has reached this far, and a ReLU would hide it
     for layer, product in zip(network.layers[1:], products, strict=True):
         hidden = product(hidden.op("Relu"), layer.weight, layer.bias)
     _give_outputs(graph, network, schema, hidden, tag)

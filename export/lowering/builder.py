@@ -156,5 +156,5 @@ class Builder:
         """bool `[batch, 1]`. It is not `x - x`, which TensorRT may fold to 0."""
         if not self._watched:
             return None
-        total = self.concat(self._watched).sum(1)
+        total = self.concat(self._watched).sum(1) if len(self._watched) > 1 else self._watched[0]
         return total.op("IsNaN") | total.op("IsInf")

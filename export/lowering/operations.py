@@ -36,6 +36,7 @@ class Product:
             # check there would not see the rounding that a GPU does.
             halves = x.cast(np.float16).op("Flatten") @ weight.astype(np.float16)
             return halves.op("Flatten").cast(np.float32) + addend
+        x.graph.watch(x)  # quantising would hide a NaN
         step, zero = max(self.largest / _INPUT_LEVELS, _SMALLEST_STEP), np.int8(0)
         x = x.op("QuantizeLinear", step, zero).op("DequantizeLinear", step, zero)
         steps = np.maximum(np.abs(weight).max(axis=0) / _WEIGHT_LEVELS, _SMALLEST_STEP)
@@ -68,6 +69,8 @@ def _features(
         if len(centred := np.flatnonzero(scaling.center)):
             x = _scaled(rows.columns(centred), scaling, centred)
             total = Product()(x, weight[centred], total)
+        if isinstance(total, Value) and len(centred) == operation.width:
+            return total
         if scaling.gain.any():
             values = _squashed(values, graph.gather(scaling.gain, rows.indices))
         values = values * graph.gather(scaling.scale * (scaling.center == 0), rows.indices)

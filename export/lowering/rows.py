@@ -9,10 +9,9 @@ from rkd.base.arrays import Array
 from .builder import Value
 
 
+@dataclass(frozen=True)
 class DenseRows:
-    def __init__(self, features: Value) -> None:
-        self.features = features
-        features.graph.watch(features)
+    features: Value
 
     def columns(self, features: Array) -> Value:
         """`[batch, len(features)]`."""

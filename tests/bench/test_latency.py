@@ -4,12 +4,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from networks import HEADS, any_network, any_sample
+from networks import HEADS, any_network, any_sample, network_on
 
 from rkd.base.errors import RkdError
 from rkd.bench import latency
 from rkd.bench.runners import RUNNERS, Entry, Timed
 from rkd.runtime.student import Student
+from rkd.student.encoding import Column, Encoding
+from rkd.student.operations import Features
 
 PROFILE = {"density": 0.2}
 
@@ -40,7 +42,7 @@ def test_latency_covers_the_users_call_the_peers_and_the_teacher(
         flags = "--batch", 1, 10, "--seconds", 0.01, "--json", tmp_path / "b.json"
         printed, report = cli("bench", run, *flags), json.loads((tmp_path / "b.json").read_text())
         runtimes |= {row["runtime"] for row in report["results"]}
-    assert {"rkd-user", "rkd", "rkd-sparse", "onnxruntime-columns", "torch", "teacher"} <= runtimes
+    assert {"rkd-user", "rkd", "rkd-sparse", "onnxruntime", "torch", "teacher"} <= runtimes
     assert all(0 < row["p50_us"] <= row["p90_us"] <= row["p99_us"] for row in report["results"])
     dense = {
         row["runtime"]: row["p50_us"]
@@ -51,6 +53,21 @@ def test_latency_covers_the_users_call_the_peers_and_the_teacher(
     speedup = next(row["speedup"] for row in report["speedups"] if row["runtime"] == "rkd")
     assert speedup == min(dense.values()) / own
     assert report["hardware"]["cpu"] in printed and "numba" in report["versions"]
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_a_table_student_is_timed_on_raw_rows(tmp_path, head):
+    columns = [
+        Column("spend", "number", 1, [0.0]),
+        Column("city", "category", 2, values=["a", "b"]),
+    ]
+    rng, encoding = np.random.default_rng(0), Encoding("id", columns)
+    Student(network_on([Features(3)], HEADS[head], rng, encoding)).save(tmp_path / "s")
+    report = latency.measure_latency(tmp_path / "s", [1, 3], 1, 0.001, False, True)
+    method = "predict" if head == "regression" else "predict_proba"
+    assert report["user_call"] == {"method": method, "row": "columns", "neighbors": None}
+    assert report["speedups"][0]["peer"] == "onnxruntime-columns"
+    assert list(report["left_out"]) == ["trees"]
 
 
 def test_a_peer_that_is_missing_or_wrong_is_left_out_but_rkd_never(tmp_path, monkeypatch):
