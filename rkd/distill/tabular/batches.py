@@ -1,0 +1,105 @@
+"""The batches that every model of a run learns from: episodes, made once and kept."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from rkd.base.arrays import Array, Matrix, is_sparse, to_dense
+from rkd.data.graph import Graph
+from rkd.distill.entities import Entities
+from rkd.student.node_vectors import LabelCode
+from rkd.teachers.sparse import Features, as_features
+from rkd.teachers.tabular.net import Context, Rows
+
+from .episodes import Episode, context_of, episodes
+from .inputs import Inputs
+from .tree_inputs import TreeInputs
+
+
+@dataclass(frozen=True)
+class Batch:
+    queries: Array
+    rows: Rows
+    for_trees: Array
+    """`[queries, ...]`: `TreeInputs.own`, then `TreeInputs.context`."""
+
+    @property
+    def alone(self) -> "Batch":
+        """Without context, as a plain student sees it."""
+        return replace(self, rows=replace(self.rows, context=None))
+
+
+@dataclass(frozen=True)
+class Table:
+    """The observed graph, whose `y` holds only labels that may be learned, ready for training."""
+
+    graph: Graph
+    inputs: Inputs
+    code: LabelCode
+    device: torch.device
+
+    @classmethod
+    def fitted(cls, graph: Graph, device: torch.device) -> "Table":
+        code = LabelCode.fitted(graph.head.targets(graph.y[graph.head.known(graph.y)]))
+        return cls(graph, Inputs.fitted(graph), code, device)
+
+    @cached_property
+    def entities(self) -> Entities:
+        return Entities(self.graph, self.code)
+
+    @cached_property
+    def scaled(self) -> Matrix:
+        return self.inputs.scaled(self.graph.x)
+
+    @cached_property
+    def tree_inputs(self) -> TreeInputs:
+        return TreeInputs(self.entities, self.inputs.usable)
+
+    @cached_property
+    def targets(self) -> Array:
+        """`[rows, width]`, zeros where there is no label."""
+        head, y = self.graph.head, self.graph.y
+        targets = np.zeros((len(y), head.width), np.float32)
+        targets[head.known(y)] = head.targets(y[head.known(y)])
+        return targets
+
+    @property
+    def fan_in(self) -> int:
+        """The features in a row that are not zero, on average."""
+        x = self.scaled
+        return 1 + (x.nnz // x.shape[0] if is_sparse(x) else np.count_nonzero(x[:1000]) // len(x[:1000]))
+
+    @cached_property
+    def _whole(self) -> Features:
+        return as_features(self.scaled, self.device)
+
+    def batch(self, episode: Episode, x: Matrix, rng: np.random.Generator) -> Batch:
+        """`x` is the queries' features."""
+        context = context_of(self.entities, episode, self.scaled, self._whole, rng)
+        return self.with_features(episode.queries, x, context, self.tree_inputs.context(episode))
+
+    def with_features(self, queries: Array, x: Matrix, context: Context | None, heard: Array) -> Batch:
+        bins = torch.from_numpy(self.inputs.filled(x)).to(self.device)
+        rows = Rows(as_features(self.inputs.scaled(x), self.device), bins, context)
+        return Batch(queries, rows, np.hstack([self.tree_inputs.own(x), heard]))
+
+    def one_pass(self, rows: Array, number: int, seed: int) -> list[Batch]:
+        rng = np.random.default_rng([seed, number])
+        return [
+            self.batch(episode, self.graph.x[episode.queries], rng)
+            for episode in episodes(self.entities, rows, number, rng)
+        ]
+
+    def noisy_copy(self, batch: Batch, rate: float, rng: np.random.Generator) -> Batch:
+        """With about `rate` of each row's columns taken from another row, for teachers to label."""
+        graph, count = self.graph, len(batch.queries)
+        widths = [c.width for c in graph.encoding.columns] if graph.encoding else [1] * graph.x.shape[1]
+        if graph.encoding:
+            widths = [w for c in graph.encoding.columns for w in ([1] * c.width if c.kind == "vector" else [c.width])]
+        swapped = np.repeat(rng.random((count, len(widths))) < rate, widths, axis=1)
+        others = graph.x[rng.integers(graph.num_nodes, size=count)]
+        x = np.where(swapped, to_dense(others), to_dense(graph.x[batch.queries]))
+        heard = batch.for_trees[:, len(self.tree_inputs.columns) :]
+        return self.with_features(batch.queries, x, batch.rows.context, heard)

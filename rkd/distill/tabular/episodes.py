@@ -1,0 +1,145 @@
+"""Episodes: some rows are taken out of the graph and come back as queries, as new rows will.
+
+A query is absent from every vector and statistic that it hears, so by no number of hops does it
+hear its own label or columns. With times, so is every row that is not earlier than it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+
+from rkd.base.arrays import Array, Csr, Matrix
+from rkd.distill.entities import Entities
+from rkd.student.node_store import NodeStore
+from rkd.student.node_vectors import statistics_of, surroundings
+from rkd.student.operations import Pool
+from rkd.teachers.sparse import Features, Sparse, as_features
+from rkd.teachers.tabular.net import Context
+
+LABEL_SHRINKAGE = 2.0
+_FEWEST_PARTS, _MOST_PARTS, _MOST_QUERIES = 10, 32, 2560
+_MOST_HEARD, _MOST_GATHERED = 150_000, 1_000_000
+"""Edges in an episode's first and second hop. The second is sampled down to fit."""
+_MOST_SENDERS = 120_000
+_PERIODS = (24, 6, 12)
+"""With times, each pass cuts the rows into so many periods: stores of several ages."""
+
+
+@dataclass(frozen=True)
+class Episode:
+    queries: Array
+    present: Array
+    """Whether each row is in the graph."""
+    heard: list[Csr]
+    """For each relation, `[queries, entities]` of weights."""
+    tallies: Array
+
+
+def episodes(entities: Entities, rows: Array, number: int, rng: np.random.Generator) -> Iterator[Episode]:
+    """Pass `number` over `rows`, in which each is a query once."""
+    graph, count = entities.graph, entities.graph.num_nodes
+    degree = sum(matrix.nnz for matrix in entities.heard) / count
+    most = int(np.clip(_MOST_HEARD / max(degree, 1), 64, _MOST_QUERIES))
+    if graph.times is None:
+        parts = int(np.clip(-(-len(rows) // most), _FEWEST_PARTS, _MOST_PARTS))
+        order = rng.permutation(rows)
+    else:
+        parts = _PERIODS[number % len(_PERIODS)]
+        order = rows[np.argsort(graph.times[rows], kind="stable")]
+    for absent in np.array_split(order, min(parts, len(rows))):
+        present = np.ones(count, bool)
+        present[absent] = False
+        if graph.times is not None:
+            present = graph.times < graph.times[absent[0]]
+        tallies = entities.tallies(present)
+        stored = np.r_[present, tallies[count:, -1] > 0]
+        for queries in np.array_split(rng.permutation(absent), -(-len(absent) // most)):
+            heard = [_only(matrix[queries], stored) for matrix in entities.heard]
+            yield Episode(queries, present, heard, tallies)
+
+
+def _kept(matrix: Csr, kept: Array) -> Csr:
+    indptr = np.r_[0, kept.cumsum()][matrix.indptr].astype(np.int32)
+    return sp.csr_array((matrix.data[kept], matrix.indices[kept].astype(np.int32), indptr), matrix.shape)
+
+
+def _only(matrix: Csr, columns: Array) -> Csr:
+    return _kept(matrix, columns[matrix.indices])
+
+
+def _means(matrix: Csr, columns: Array) -> Csr:
+    """Rows that add up to 1, over the ascending `columns` alone, which hold every entry."""
+    place = np.zeros(matrix.shape[1], np.int32)
+    place[columns] = np.arange(len(columns))
+    totals = np.repeat(matrix.sum(axis=1), np.diff(matrix.indptr))
+    shares = (matrix.data / np.where(totals > 0, totals, 1)).astype(np.float32)
+    parts = shares, place[matrix.indices], matrix.indptr.astype(np.int32)
+    return sp.csr_array(parts, (matrix.shape[0], len(columns)))
+
+
+def _used(matrix: Csr) -> Array:
+    return np.flatnonzero(np.bincount(matrix.indices, minlength=1))
+
+
+def fixed_inputs(entities: Entities, episode: Episode, groups: Csr) -> Array:
+    """What `Pool` makes of the statistics and labels that each row of `groups` hears."""
+    heard, place = np.unique(groups.indices, return_inverse=True)
+    labels = np.zeros((len(heard), entities.code.width + 1), np.float32)
+    rows = heard[heard < entities.graph.num_nodes]
+    labels[: len(rows)] = entities.own[rows, :-1]
+    vectors = np.c_[statistics_of(episode.tallies[heard]), labels]
+    store = NodeStore.of(heard[:0].astype(np.int64), vectors[:0])
+    pool = Pool(store, labels=entities.code.width, shrinkage=LABEL_SHRINKAGE, counts=True)
+    inputs, filled = np.zeros((groups.shape[0], pool.width), np.float32), np.diff(groups.indptr) > 0
+    inputs[filled] = pool.summaries(groups.indptr[:-1][filled], groups.data, vectors[place])
+    return inputs
+
+
+def _second_hop(entities: Entities, episode: Episode, heard: Array, rng: np.random.Generator) -> Csr:
+    matrix = _only(entities.members[heard], episode.present)
+    most = _MOST_GATHERED if len(_used(matrix)) <= _MOST_SENDERS else _MOST_SENDERS
+    if matrix.nnz <= most:
+        return matrix
+    degrees = np.diff(matrix.indptr)
+    fanout = max(f for f in (2**n for n in range(16)) if f <= 2 or degrees.clip(max=f).sum() <= most)
+    # Evenly spaced from a random start, so that each entity keeps `fanout` of its neighbours.
+    degree = np.repeat(degrees, degrees).astype(np.int64)
+    turn = np.arange(matrix.nnz) + np.repeat(rng.integers(1 << 30, size=len(heard)), degrees)
+    return _kept(matrix, turn * fanout % degree < fanout)
+
+
+def context_of(
+    entities: Entities, episode: Episode, scaled: Matrix, whole: Features, rng: np.random.Generator
+) -> Context:
+    """`whole` is `scaled` on the device, which episodes that need most rows then share."""
+    count, device = entities.graph.num_nodes, whole.device
+    queries_of = []
+    for matrix in episode.heard:
+        filled = np.diff(matrix.indptr) > 0
+        queries_of.append(np.flatnonzero(filled | (filled.mean() > 0.5)))
+    groups = sp.vstack([m[rows] for m, rows in zip(episode.heard, queries_of, strict=True)], "csr")
+    heard = _used(groups)
+    gather, rows = _second_hop(entities, episode, heard, rng), heard[heard < count]
+    senders = np.union1d(_used(gather), rows)
+    shared = len(senders) > 0.7 * count
+    senders = np.arange(count) if shared else senders
+    around = entities.around(episode.tallies, senders)
+    # An absent row sends to no one, but its inputs must be finite.
+    around = [one * episode.present[senders, None] for one in around]
+
+    def tensor(array: Array) -> torch.Tensor:
+        return torch.from_numpy(array).to(device)
+
+    return Context(
+        senders=whole if shared else as_features(scaled[senders], device),
+        sender_labels=tensor(np.c_[entities.own[senders, :-1], surroundings(around)]),
+        gather=Sparse.of(_means(gather, senders), device),
+        sender_of=tensor(np.searchsorted(senders, rows)),
+        statistics=tensor(statistics_of(episode.tallies[heard])),
+        pool=Sparse.of(_means(groups, heard), device),
+        fixed=tensor(fixed_inputs(entities, episode, groups)),
+        queries_of=[tensor(rows) for rows in queries_of],
+    )

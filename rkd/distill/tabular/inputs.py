@@ -1,0 +1,109 @@
+"""A row's own inputs: scaled features, and each number coded over quantile bins."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from rkd.base.arrays import Array, Matrix, is_sparse, to_dense
+from rkd.student.operations import Bins, Features
+from rkd.student.scaling import Scaling, fit_scaling
+from rkd.data.graph import Graph
+from rkd.student.encoding import DENSE_KINDS
+
+_MOST_BINS, _FEWEST_BINS, _BINS_IN_ALL = 24, 3, 384
+_ROWS_A_BIN = 100
+_SAMPLE_ROWS = 50_000
+_TEXT_GAIN = 3.0
+"""A text's features have length 1 in all, and would learn far more slowly than the others."""
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Training sees features times `gain`, and bins in the form of `filled`."""
+
+    features: Features
+    bins: Bins | None
+    gain: Array
+
+    @classmethod
+    def fitted(cls, graph: Graph) -> "Inputs":
+        x, encoding = graph.x, graph.encoding
+        gain = np.ones(x.shape[1], np.float32)
+        if encoding is None:
+            numbers = np.arange(0 if is_sparse(x) else x.shape[1])
+            return cls(Features(x.shape[1], fit_scaling(x)), _fit_bins(x, numbers), gain)
+        gain[encoding.features_of("text")] = _TEXT_GAIN
+        numbers = encoding.features_of("number")
+        for column in encoding.columns:
+            if column.kind == "time":  # its cycles are smooth already
+                numbers = np.r_[numbers, encoding.slices[column.name].start]
+        scaling = _scaling_of(x, encoding.features_of(*DENSE_KINDS))
+        return cls(Features(x.shape[1], scaling), _fit_bins(x, numbers), gain)
+
+    @property
+    def usable(self) -> Array:
+        return np.flatnonzero(self.gain)
+
+    def scaled(self, x: Matrix) -> Matrix:
+        scaled = self.features.block(x, None)
+        if not is_sparse(scaled):
+            return scaled * self.gain
+        scaled = scaled.astype(np.float32)
+        scaled.data *= self.gain[scaled.indices]
+        return scaled
+
+    @cached_property
+    def _spans(self) -> tuple[Array, Array, Array, Array]:
+        """Each bin's place among the numbers, its lower knot, its width and its mean filling."""
+        assert self.bins is not None
+        sizes, knots = np.diff(self.bins.starts) - 1, self.bins.knots
+        lower = np.setdiff1d(np.arange(len(knots)), self.bins.starts[1:] - 1)
+        owner = np.repeat(np.arange(len(sizes)), sizes)
+        mean = 1 - (lower - self.bins.starts[owner] + 0.5) / sizes[owner]
+        return owner, knots[lower], knots[lower + 1] - knots[lower], mean.astype(np.float32)
+
+    def filled(self, x: Matrix) -> Array:
+        """`[rows, bins]`: how much of each bin lies below the value, less the usual amount.
+
+        Neighbouring values share most of these, so what is learned from them is smooth.
+        """
+        if self.bins is None:
+            return np.zeros((x.shape[0], 0), np.float32)
+        owner, lower, width, mean = self._spans
+        share = (to_dense(x[:, self.bins.features]).take(owner, axis=1) - lower) / width
+        return np.asarray(share.clip(0, 1) - mean)
+
+    def by_knot(self, weight: Array) -> Array:
+        """A weight for `filled` as the weight for `Bins` that gives the same product."""
+        if self.bins is None:
+            return weight
+        owners = np.repeat(np.arange(len(self.bins.features)), np.diff(self.bins.starts))
+        owner, lower, _, mean = self._spans
+        same = owners[:, None] == owner
+        return np.asarray(same * ((self.bins.knots[:, None] > lower) - mean) @ weight)
+
+
+def _scaling_of(x: Matrix, features: Array) -> Scaling | None:
+    """Of these features alone."""
+    if not len(features) or not (part := fit_scaling(x[:, features])):
+        return None
+    whole = np.zeros((3, x.shape[1]), np.float32)
+    whole[2] = 1
+    whole[:, features] = part.gain, part.center, part.scale
+    return Scaling(*whole)
+
+
+def _fit_bins(x: Matrix, numbers: Array) -> Bins | None:
+    count = min(_MOST_BINS, _BINS_IN_ALL // max(len(numbers), 1), max(4, x.shape[0] // _ROWS_A_BIN))
+    if count < _FEWEST_BINS or not len(numbers):
+        return None
+    sample = to_dense(x[:: -(-x.shape[0] // _SAMPLE_ROWS)][:, numbers])
+    # The outer knots stop short of the extremes, which would flatten the last bins.
+    places = np.linspace(0, 1, count + 1).clip(0.002, 0.998)
+    knots = [np.unique(column) for column in np.quantile(sample, places, axis=0, method="nearest").T]
+    kept = [n for n, column in enumerate(knots) if len(column) > 2]
+    if not kept:
+        return None
+    starts = np.cumsum([0, *(len(knots[n]) for n in kept)], dtype=np.int32)
+    return Bins(numbers[kept].astype(np.int32), starts, np.concatenate([knots[n] for n in kept]))

@@ -1,0 +1,1 @@
+"""Teachers for tables: networks that hear neighbours' labels, and boosted trees."""
