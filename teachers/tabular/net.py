@@ -13,6 +13,8 @@ from torch.nn import functional
 from ..noise import dropout, feature_dropout, keep_mask
 from ..sparse import Features, Sparse
 
+CHUNK_ROWS, _LEARNING_CHUNKS = 4096, 2
+
 
 @dataclass(frozen=True)
 class Context:
@@ -21,10 +23,10 @@ class Context:
     A *group* is one query's neighbours in one relation. Groups are listed relation by relation.
     """
 
-    senders: Features
-    """`[senders, features]`: the rows whose messages are needed."""
+    senders: list[Features]
+    """The features of the rows whose messages are needed, in random chunks that fit a cache."""
     sender_labels: Tensor
-    """`[senders, ...]`: their labels and surroundings."""
+    """`[senders, ...]`: their labels and surroundings, and a 1 for the bias."""
     gather: Sparse
     """`[entities, senders]`: takes the mean over each heard entity's own neighbours."""
     sender_of: Tensor
@@ -76,9 +78,14 @@ class Spread(nn.Module):
         super().__init__()
         self.weight = _weight(inputs, members, outputs, fan_in=fan_in)
 
+    @property
+    def flat(self) -> Tensor:
+        return self.weight.flatten(1)
+
     def forward(self, x: Features) -> Tensor:
-        product: Tensor = x @ self.weight.flatten(1)
-        return product.unflatten(1, self.weight.shape[1:])  # type: ignore[no-untyped-call,no-any-return]
+        """`[rows, members, outputs]`."""
+        product: Tensor = x @ self.flat
+        return product.view(x.shape[0], *self.weight.shape[1:])
 
 
 class Layer(nn.Module):
@@ -116,20 +123,35 @@ class Encoder(nn.Module):
     def __init__(self, shape: Shape, members: int, like: Context, fan_in: int) -> None:
         super().__init__()
         hidden, labels = shape.encoder_hidden, like.sender_labels.shape[1]
-        self.features = Spread(members, like.senders.shape[1], hidden, fan_in + labels)
-        self.labels = Spread(members, labels + 1, hidden, min(labels, 16))
+        self.features = Spread(members, like.senders[0].shape[1], hidden, fan_in + labels)
+        self.labels = Spread(members, labels, hidden, min(labels, 16))
         self.message = Layer(members, hidden, shape.message)
         self.messages = Layer(members, 2 * shape.message, hidden)
         self.statistics = Spread(members, like.statistics.shape[1], hidden, 2 * shape.message)
         self.summary = Layer(members, hidden, shape.summary)
         self.input_dropout = shape.input_dropout
 
+    def _messages(self, features: Features, labels: Tensor) -> Tensor:
+        features = feature_dropout(features, self.input_dropout * self.training)
+        hidden = torch.addmm(features @ self.features.flat, labels, self.labels.flat).relu_()
+        return _by_member(self.message(_by_member(hidden.view(-1, *self.labels.weight.shape[1:]))))
+
+    def _all_messages(self, context: Context) -> Tensor:
+        """Every message is exact, but only a few chunks, scaled up, pass a gradient."""
+        chunks, count = context.senders, len(context.senders)
+        labels = context.sender_labels.split([chunk.shape[0] for chunk in chunks])
+        learning = torch.randperm(count)[:_LEARNING_CHUNKS].tolist() if self.training else []
+        parts = []
+        for number, chunk in enumerate(chunks):
+            with torch.set_grad_enabled(number in learning):
+                parts.append(self._messages(chunk, labels[number]))
+            if parts[-1].requires_grad:
+                parts[-1].register_hook(lambda grad: grad * (count / len(learning)))  # type: ignore[no-untyped-call]
+        return torch.cat(parts)
+
     def forward(self, context: Context) -> Tensor:
         """`[entities, members, summary + message]`."""
-        senders = feature_dropout(context.senders, self.input_dropout * self.training)
-        ones = functional.pad(context.sender_labels, (0, 1), value=1.0)
-        hidden = self.features(senders).add_(self.labels(ones)).relu()
-        sent = _by_member(self.message(_by_member(hidden))).contiguous()
+        sent = self._all_messages(context)
         heard = _product(context.gather, sent)
         own = torch.cat([sent.index_select(0, context.sender_of), heard[len(context.sender_of) :]])
         hidden = self.messages(_by_member(torch.cat([own, heard], dim=2)))

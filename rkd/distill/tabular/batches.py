@@ -13,9 +13,11 @@ from rkd.student.node_vectors import LabelCode
 from rkd.teachers.sparse import Features, as_features
 from rkd.teachers.tabular.net import Context, Rows
 
-from .episodes import Episode, context_of, episodes
+from .episodes import Episode, Senders, context_of, episodes
 from .inputs import Inputs
 from .tree_inputs import TreeInputs
+
+_MOST_SWAP_GROUPS = 512
 
 
 @dataclass(frozen=True)
@@ -72,12 +74,13 @@ class Table:
         return 1 + (x.nnz // x.shape[0] if is_sparse(x) else np.count_nonzero(x[:1000]) // len(x[:1000]))
 
     @cached_property
-    def _whole(self) -> Features:
-        return as_features(self.scaled, self.device)
+    def _everyone(self) -> Senders:
+        rows = np.arange(self.graph.num_nodes)
+        return Senders.of(rows, self.scaled, self.device, np.random.default_rng(0))
 
     def batch(self, episode: Episode, x: Matrix, rng: np.random.Generator) -> Batch:
         """`x` is the queries' features."""
-        context = context_of(self.entities, episode, self.scaled, self._whole, rng)
+        context = context_of(self.entities, episode, self.scaled, self._everyone, rng)
         return self.with_features(episode.queries, x, context, self.tree_inputs.context(episode))
 
     def with_features(self, queries: Array, x: Matrix, context: Context | None, heard: Array) -> Batch:
@@ -92,14 +95,23 @@ class Table:
             for episode in episodes(self.entities, rows, number, rng)
         ]
 
+    @cached_property
+    def _swapped_with(self) -> Array:
+        """For each feature, a number that it shares with the features that must change with it."""
+        groups, encoding = np.arange(self.graph.x.shape[1]), self.graph.encoding
+        for column in encoding.columns if encoding else []:
+            if encoding and column.kind in ("number", "time", "category"):
+                groups[encoding.slices[column.name]] = encoding.slices[column.name].start
+        return np.unique(groups, return_inverse=True)[1] % _MOST_SWAP_GROUPS
+
     def noisy_copy(self, batch: Batch, rate: float, rng: np.random.Generator) -> Batch:
         """With about `rate` of each row's columns taken from another row, for teachers to label."""
-        graph, count = self.graph, len(batch.queries)
-        widths = [c.width for c in graph.encoding.columns] if graph.encoding else [1] * graph.x.shape[1]
-        if graph.encoding:
-            widths = [w for c in graph.encoding.columns for w in ([1] * c.width if c.kind == "vector" else [c.width])]
-        swapped = np.repeat(rng.random((count, len(widths))) < rate, widths, axis=1)
-        others = graph.x[rng.integers(graph.num_nodes, size=count)]
-        x = np.where(swapped, to_dense(others), to_dense(graph.x[batch.queries]))
+        graph, count, groups = self.graph, len(batch.queries), self._swapped_with
+        swapped = rng.random((count, groups.max() + 1)) < rate
+        own, others = graph.x[batch.queries], graph.x[rng.integers(graph.num_nodes, size=count)]
+        if is_sparse(own):
+            for part, wanted in ((own, False), (others, True)):
+                part.data *= swapped[part.tocoo().row, groups[part.indices]] == wanted
+        x = own + others if is_sparse(own) else np.where(swapped[:, groups], others, own)
         heard = batch.for_trees[:, len(self.tree_inputs.columns) :]
         return self.with_features(batch.queries, x, batch.rows.context, heard)

@@ -17,13 +17,14 @@ from rkd.student.node_store import NodeStore
 from rkd.student.node_vectors import statistics_of, surroundings
 from rkd.student.operations import Pool
 from rkd.teachers.sparse import Features, Sparse, as_features
-from rkd.teachers.tabular.net import Context
+from rkd.teachers.tabular.net import CHUNK_ROWS, Context
 
 LABEL_SHRINKAGE = 2.0
 _FEWEST_PARTS, _MOST_PARTS, _MOST_QUERIES = 10, 32, 2560
 _MOST_HEARD, _MOST_GATHERED = 150_000, 1_000_000
 """Edges in an episode's first and second hop. The second is sampled down to fit."""
 _MOST_SENDERS = 120_000
+_SHARED_FROM = 0.7
 _PERIODS = (24, 6, 12)
 """With times, each pass cuts the rows into so many periods: stores of several ages."""
 
@@ -70,10 +71,15 @@ def _only(matrix: Csr, columns: Array) -> Csr:
     return _kept(matrix, columns[matrix.indices])
 
 
+def _places(chosen: Array, count: int) -> Array:
+    places = np.zeros(count, np.int32)
+    places[chosen] = np.arange(len(chosen))
+    return places
+
+
 def _means(matrix: Csr, columns: Array) -> Csr:
-    """Rows that add up to 1, over the ascending `columns` alone, which hold every entry."""
-    place = np.zeros(matrix.shape[1], np.int32)
-    place[columns] = np.arange(len(columns))
+    """Rows that add up to 1, over `columns` alone, which hold every entry."""
+    place = _places(columns, matrix.shape[1])
     totals = np.repeat(matrix.sum(axis=1), np.diff(matrix.indptr))
     shares = (matrix.data / np.where(totals > 0, totals, 1)).astype(np.float32)
     parts = shares, place[matrix.indices], matrix.indptr.astype(np.int32)
@@ -111,11 +117,25 @@ def _second_hop(entities: Entities, episode: Episode, heard: Array, rng: np.rand
     return _kept(matrix, turn * fanout % degree < fanout)
 
 
+@dataclass(frozen=True)
+class Senders:
+    """Some `rows` in a random order, and their scaled features in chunks."""
+
+    rows: Array
+    chunks: list[Features]
+
+    @classmethod
+    def of(cls, rows: Array, scaled: Matrix, device: torch.device, rng: np.random.Generator) -> "Senders":
+        rows = rng.permutation(rows)
+        parts = np.array_split(rows, 1 + len(rows) // CHUNK_ROWS)
+        return cls(rows, [as_features(scaled[part], device) for part in parts])
+
+
 def context_of(
-    entities: Entities, episode: Episode, scaled: Matrix, whole: Features, rng: np.random.Generator
+    entities: Entities, episode: Episode, scaled: Matrix, everyone: Senders, rng: np.random.Generator
 ) -> Context:
-    """`whole` is `scaled` on the device, which episodes that need most rows then share."""
-    count, device = entities.graph.num_nodes, whole.device
+    """Episodes that need most rows share `everyone`."""
+    count, device = entities.graph.num_nodes, everyone.chunks[0].device
     queries_of = []
     for matrix in episode.heard:
         filled = np.diff(matrix.indptr) > 0
@@ -123,9 +143,10 @@ def context_of(
     groups = sp.vstack([m[rows] for m, rows in zip(episode.heard, queries_of, strict=True)], "csr")
     heard = _used(groups)
     gather, rows = _second_hop(entities, episode, heard, rng), heard[heard < count]
-    senders = np.union1d(_used(gather), rows)
-    shared = len(senders) > 0.7 * count
-    senders = np.arange(count) if shared else senders
+    needed = np.flatnonzero(np.bincount(np.r_[gather.indices, rows], minlength=1))
+    most = len(needed) > _SHARED_FROM * count
+    chunked = everyone if most else Senders.of(needed, scaled, device, rng)
+    senders = chunked.rows
     around = entities.around(episode.tallies, senders)
     # An absent row sends to no one, but its inputs must be finite.
     around = [one * episode.present[senders, None] for one in around]
@@ -134,10 +155,10 @@ def context_of(
         return torch.from_numpy(array).to(device)
 
     return Context(
-        senders=whole if shared else as_features(scaled[senders], device),
-        sender_labels=tensor(np.c_[entities.own[senders, :-1], surroundings(around)]),
+        senders=chunked.chunks,
+        sender_labels=tensor(np.c_[entities.own[senders, :-1], surroundings(around), entities.own[senders, -1]]),
         gather=Sparse.of(_means(gather, senders), device),
-        sender_of=tensor(np.searchsorted(senders, rows)),
+        sender_of=tensor(_places(senders, count)[rows]),
         statistics=tensor(statistics_of(episode.tallies[heard])),
         pool=Sparse.of(_means(groups, heard), device),
         fixed=tensor(fixed_inputs(entities, episode, groups)),
