@@ -6,10 +6,11 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
-from rkd.base.arrays import Array, Csr, Matrix
+from rkd.base.arrays import Array, Csr
 from rkd.data.graph import Graph
 from rkd.student.node_store import NodeStore
 from rkd.student.node_vectors import LabelCode, NodeEncoder
+from rkd.student.scaling import Scaling
 
 
 @dataclass(frozen=True)
@@ -69,9 +70,10 @@ class Entities:
             around.append(values[rows] @ tallies - self.own[rows] * (link.values[rows, None] >= 0))
         return around
 
-    def store(self, encoder: NodeEncoder, scaled: Matrix) -> NodeStore:
+    def store(self, encoder: NodeEncoder, scaling: Scaling | None) -> NodeStore:
         """With every row present. Rows that no edge can name are left out."""
         count = self.graph.num_nodes
+        scaled = scaling.apply(self.graph.x) if scaling else self.graph.x
         tallies = self.tallies(np.ones(count, bool))
         messages = encoder.messages(scaled, self.own, self.around(tallies, np.arange(count)))
         heard = self.members @ messages / tallies[:, -1:].clip(1)

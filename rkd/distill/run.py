@@ -22,15 +22,19 @@ from rkd.runtime.student import Student
 from rkd.student import saved_format
 from rkd.teachers import catalog
 from rkd.teachers.collective import workers
+from rkd.teachers.loop import Session
 from rkd.training.pretraining import encoder_folder
+from rkd.training.saved_trees import TreeAnswers
 from rkd.training.settings import Settings, check_choice
 from rkd.training.trained import Trained
 from rkd.training.workers import device_for, fingerprint, open_session
 
 from . import stages
 from .methods import METHODS
-
-_MARKER = "student/student.json"
+from .refresh import RUN_FILES, RUN_MARKER, with_store_of
+from .tabular import stages as table_stages
+from .tabular.baselines import tree_baselines
+from .tabular.plan import suits
 
 
 def run(
@@ -44,7 +48,7 @@ def run(
     started = time.monotonic()
     settings = _checked(settings, given_teacher=teacher_logits is not None)
     if out:
-        check_replaceable(out, overwrite, "run", _MARKER)
+        check_replaceable(out, overwrite, "run", RUN_MARKER)
     graph = load_graph(data, settings, settings.seed, settings.hidden_fold)
     graph.check_trainable()
     check_aim(graph.head, settings)
@@ -58,16 +62,36 @@ def run(
     with open_session(settings, out, key, progress) as session:
         if session.progress:
             print(*graph.summary, *graph.notes, sep="\n", file=sys.stderr)
-        trained = stages.train(graph, settings, session, logits)
+        trained = _train(graph, settings, session, logits)
         device = session.device.type
         student = assess(
             graph, settings, trained, started=started, device=device, source=source_of(data)
         )
+        student = _knowing_every_node(student, graph)
         if out and workers()[0] == 0:
-            check_replaceable(out, overwrite, "run", _MARKER)
-            with atomic_folder(out) as partial:
+            check_replaceable(out, overwrite, "run", RUN_MARKER)
+            with atomic_folder(out, ours=RUN_FILES) as partial:
                 _write(partial, graph, trained, student)
     return student
+
+
+def _train(graph: Graph, settings: Settings, session: Session, logits: Array | None) -> Trained:
+    if suits(graph, settings, given_teacher=logits is not None):
+        return table_stages.train(graph, settings, session)
+    trained = stages.train(graph, settings, session, logits)
+    with session.stage("boosting trees to compare with", 0.05):
+        return replace(
+            trained, baselines=trained.baselines | tree_baselines(graph, settings, session)
+        )
+
+
+def _knowing_every_node(student: Student, graph: Graph) -> Student:
+    """The figures are taken, so the store may now have the hidden nodes, without their labels."""
+    if student.network.pool is None:
+        return student
+    complete = Student(with_store_of(student.network, graph), student.profile)
+    complete.report = student.report
+    return complete
 
 
 def _checked(settings: Settings, given_teacher: bool) -> Settings:
@@ -112,4 +136,6 @@ def _write(folder: Path, graph: Graph, trained: Trained, student: Student) -> No
     saved_format.write(folder / "teacher", "teacher", *trained.saved_teacher)
     observed = np.setdiff1d(np.arange(graph.num_nodes), graph.hidden)
     sample_of_graph(graph, student.network, observed).save(folder)
+    if isinstance(trees := trained.baselines.get("trees"), TreeAnswers):
+        trees.trees.save(folder)
     write_report(folder, student.report or {})

@@ -228,7 +228,10 @@ class TableNet(nn.Module):
         """Logits and the last hidden vector."""
         shape, noisy = self.shape, self.training
         features = feature_dropout(rows.features, shape.input_dropout * noisy)
-        output = _by_member(self.features(features).add_(self.bins(rows.bins), alpha=shape.bin_gain)) + self.bias
+        output = (
+            _by_member(self.features(features).add_(self.bins(rows.bins), alpha=shape.bin_gain))
+            + self.bias
+        )
         if self.encoder and self.listener and rows.context and len(rows.context.fixed):
             hears = keep_mask(output.shape[1], shape.context_dropout * noisy, output.device) > 0
             output = self.listener(output, self.encoder(rows.context), rows.context, hears)

@@ -1,6 +1,6 @@
 """Boosted trees by LightGBM, for one or several outputs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import lightgbm
@@ -26,12 +26,31 @@ class Trees:
     """One booster, or for independent labels one each. Outputs are logits `[rows, outputs]`."""
 
     boosters: list[Any]
+    task: str
     two_classes: bool
 
     def logits(self, x: Matrix) -> Array:
+        if not len(x):
+            return np.empty((0, 1), np.float32)
         threads = torch.get_num_threads()
-        raw = np.column_stack([b.predict(x, raw_score=True, num_threads=threads) for b in self.boosters])
+        raw = np.column_stack(
+            [b.predict(x, raw_score=True, num_threads=threads) for b in self.boosters]
+        )
         return np.asarray(np.c_[-raw, raw] / 2 if self.two_classes else raw, np.float32)
+
+
+def _labels(targets: Array, task: str) -> list[Array]:
+    """What each booster learns."""
+    return [targets.argmax(axis=1)] if task == "classification" else list(targets.T)
+
+
+def boost_again(trees: Trees, x: Matrix, targets: Array) -> Trees:
+    """With the same settings and as many rounds, on other rows."""
+    boosters = []
+    for old, labels in zip(trees.boosters, _labels(targets, trees.task), strict=True):
+        settings = old.params | {"num_iterations": old.best_iteration or old.current_iteration()}
+        boosters.append(lightgbm.train(settings, lightgbm.Dataset(x, labels)))
+    return replace(trees, boosters=boosters)
 
 
 def boost(
@@ -52,12 +71,9 @@ def boost(
         "num_threads": torch.get_num_threads(),
         "seed": seed % (1 << 31),
     }
-    two_classes, columns = task == "classification" and width == 2, list(targets.T)
-    if two_classes:
-        columns = columns[1:]
-    elif task == "classification":
+    two_classes, columns = task == "classification" and width == 2, _labels(targets, task)
+    if task == "classification" and not two_classes:
         settings |= {"objective": "multiclass", "num_class": width}
-        columns = [targets.argmax(axis=1)]
     models = []
     for learned_rows, held_rows in folds:
         learned = lightgbm.Dataset(x[learned_rows], params=settings).construct()
@@ -67,5 +83,5 @@ def boost(
             held.set_label(column[held_rows])
             stop = lightgbm.early_stopping(min(_PATIENCE, 3 + rounds // 10), verbose=False)
             boosters.append(lightgbm.train(settings, learned, rounds, [held], callbacks=[stop]))
-        models.append(Trees(boosters, two_classes))
+        models.append(Trees(boosters, task, two_classes))
     return models

@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from rkd.base.arrays import Array, Matrix, is_sparse, to_dense
+from rkd.base.arrays import Array, Matrix, is_sparse
 from rkd.data.graph import Graph
 from rkd.distill.entities import Entities
 from rkd.student.node_vectors import LabelCode
-from rkd.teachers.sparse import Features, as_features
+from rkd.teachers.sparse import as_features
 from rkd.teachers.tabular.net import Context, Rows
 
 from .episodes import Episode, Senders, context_of, episodes
@@ -39,25 +39,30 @@ class Table:
 
     graph: Graph
     inputs: Inputs
-    code: LabelCode
+    tree_inputs: TreeInputs
     device: torch.device
 
     @classmethod
     def fitted(cls, graph: Graph, device: torch.device) -> "Table":
         code = LabelCode.fitted(graph.head.targets(graph.y[graph.head.known(graph.y)]))
-        return cls(graph, Inputs.fitted(graph), code, device)
+        return cls(graph, Inputs.fitted(graph), TreeInputs.fitted(Entities(graph, code)), device)
 
-    @cached_property
+    def over(self, graph: Graph) -> "Table":
+        """Another graph, read as this one is."""
+        tree_inputs = replace(self.tree_inputs, entities=Entities(graph, self.code))
+        return replace(self, graph=graph, tree_inputs=tree_inputs)
+
+    @property
     def entities(self) -> Entities:
-        return Entities(self.graph, self.code)
+        return self.tree_inputs.entities
+
+    @property
+    def code(self) -> LabelCode:
+        return self.entities.code
 
     @cached_property
     def scaled(self) -> Matrix:
         return self.inputs.scaled(self.graph.x)
-
-    @cached_property
-    def tree_inputs(self) -> TreeInputs:
-        return TreeInputs(self.entities, self.inputs.usable)
 
     @cached_property
     def targets(self) -> Array:
@@ -71,29 +76,34 @@ class Table:
     def fan_in(self) -> int:
         """The features in a row that are not zero, on average."""
         x = self.scaled
-        return 1 + (x.nnz // x.shape[0] if is_sparse(x) else np.count_nonzero(x[:1000]) // len(x[:1000]))
+        return 1 + (
+            x.nnz // x.shape[0] if is_sparse(x) else np.count_nonzero(x[:1000]) // len(x[:1000])
+        )
 
     @cached_property
     def _everyone(self) -> Senders:
         rows = np.arange(self.graph.num_nodes)
         return Senders.of(rows, self.scaled, self.device, np.random.default_rng(0))
 
-    def batch(self, episode: Episode, x: Matrix, rng: np.random.Generator) -> Batch:
-        """`x` is the queries' features."""
-        context = context_of(self.entities, episode, self.scaled, self._everyone, rng)
-        return self.with_features(episode.queries, x, context, self.tree_inputs.context(episode))
+    def tensor(self, array: Array) -> torch.Tensor:
+        return torch.from_numpy(np.ascontiguousarray(array, np.float32)).to(self.device)
 
-    def with_features(self, queries: Array, x: Matrix, context: Context | None, heard: Array) -> Batch:
-        bins = torch.from_numpy(self.inputs.filled(x)).to(self.device)
+    def batch(self, episode: Episode, rng: np.random.Generator) -> Batch:
+        context = None
+        if self.graph.links or self.graph.adjacency.nnz:
+            context = context_of(self.entities, episode, self.scaled, self._everyone, rng)
+        heard = self.tree_inputs.context(episode)
+        return self.with_features(episode.queries, self.graph.x[episode.queries], context, heard)
+
+    def with_features(
+        self, queries: Array, x: Matrix, context: Context | None, heard: Array
+    ) -> Batch:
+        bins = self.tensor(self.inputs.filled(x))
         rows = Rows(as_features(self.inputs.scaled(x), self.device), bins, context)
         return Batch(queries, rows, np.hstack([self.tree_inputs.own(x), heard]))
 
-    def one_pass(self, rows: Array, number: int, seed: int) -> list[Batch]:
-        rng = np.random.default_rng([seed, number])
-        return [
-            self.batch(episode, self.graph.x[episode.queries], rng)
-            for episode in episodes(self.entities, rows, number, rng)
-        ]
+    def one_pass(self, rows: Array, number: int, rng: np.random.Generator) -> list[Batch]:
+        return [self.batch(episode, rng) for episode in episodes(self.entities, rows, number, rng)]
 
     @cached_property
     def _swapped_with(self) -> Array:

@@ -12,6 +12,7 @@ import scipy.sparse as sp
 import torch
 
 from rkd.base.arrays import Array, Csr, Matrix
+from rkd.data.graph import Graph
 from rkd.distill.entities import Entities
 from rkd.student.node_store import NodeStore
 from rkd.student.node_vectors import statistics_of, surroundings
@@ -20,7 +21,8 @@ from rkd.teachers.sparse import Features, Sparse, as_features
 from rkd.teachers.tabular.net import CHUNK_ROWS, Context
 
 LABEL_SHRINKAGE = 2.0
-_FEWEST_PARTS, _MOST_PARTS, _MOST_QUERIES = 10, 32, 2560
+_FEWEST_PARTS, _MOST_PARTS = 10, 32
+_FEWEST_QUERIES, _MOST_QUERIES = 64, 3072
 _MOST_HEARD, _MOST_GATHERED = 150_000, 1_000_000
 """Edges in an episode's first and second hop. The second is sampled down to fit."""
 _MOST_SENDERS = 120_000
@@ -39,32 +41,66 @@ class Episode:
     tallies: Array
 
 
-def episodes(entities: Entities, rows: Array, number: int, rng: np.random.Generator) -> Iterator[Episode]:
-    """Pass `number` over `rows`, in which each is a query once."""
+def episodes(
+    entities: Entities,
+    rows: Array,
+    number: int,
+    rng: np.random.Generator,
+    among: Array | None = None,
+) -> Iterator[Episode]:
+    """Pass `number` over `rows`, in which each is a query once. `among` masks the graph's rows."""
     graph, count = entities.graph, entities.graph.num_nodes
-    degree = sum(matrix.nnz for matrix in entities.heard) / count
-    most = int(np.clip(_MOST_HEARD / max(degree, 1), 64, _MOST_QUERIES))
     if graph.times is None:
-        parts = int(np.clip(-(-len(rows) // most), _FEWEST_PARTS, _MOST_PARTS))
+        parts = int(np.clip(-(-len(rows) // _batch_size(entities)), _FEWEST_PARTS, _MOST_PARTS))
         order = rng.permutation(rows)
     else:
         parts = _PERIODS[number % len(_PERIODS)]
         order = rows[np.argsort(graph.times[rows], kind="stable")]
     for absent in np.array_split(order, min(parts, len(rows))):
-        present = np.ones(count, bool)
+        present = np.ones(count, bool) if among is None else among.copy()
         present[absent] = False
         if graph.times is not None:
-            present = graph.times < graph.times[absent[0]]
-        tallies = entities.tallies(present)
-        stored = np.r_[present, tallies[count:, -1] > 0]
-        for queries in np.array_split(rng.permutation(absent), -(-len(absent) // most)):
-            heard = [_only(matrix[queries], stored) for matrix in entities.heard]
-            yield Episode(queries, present, heard, tallies)
+            present &= graph.times < graph.times[absent[0]]
+        yield from hearing(entities, rng.permutation(absent), present)
+
+
+def arrivals(
+    entities: Entities, rows: Array, observed: Array, rng: np.random.Generator
+) -> Iterator[Episode]:
+    """For answering `rows` of a whole graph, of which training had only the `observed` rows."""
+    among = np.zeros(entities.graph.num_nodes, bool)
+    among[observed] = True
+    if among[rows].any():
+        yield from episodes(entities, rows[among[rows]], 0, rng, among)
+    if not among[rows].all():
+        yield from hearing(entities, rows[~among[rows]], among & before_tests(entities.graph))
+
+
+def before_tests(graph: Graph) -> Array:
+    """The rows that the one store which answers all test rows may have: none later than they."""
+    if graph.times is None or not len(graph.test):
+        return np.ones(graph.num_nodes, bool)
+    return np.asarray(graph.times < graph.times[graph.test].min())
+
+
+def _batch_size(entities: Entities) -> int:
+    degree = sum(matrix.nnz for matrix in entities.heard) / entities.graph.num_nodes
+    return int(np.clip(_MOST_HEARD / max(degree, 1), _FEWEST_QUERIES, _MOST_QUERIES))
+
+
+def hearing(entities: Entities, rows: Array, present: Array) -> Iterator[Episode]:
+    tallies = entities.tallies(present)
+    stored = np.r_[present, tallies[len(present) :, -1] > 0]
+    for queries in np.array_split(rows, -(-len(rows) // _batch_size(entities))):
+        heard = [_only(matrix[queries], stored) for matrix in entities.heard]
+        yield Episode(queries, present, heard, tallies)
 
 
 def _kept(matrix: Csr, kept: Array) -> Csr:
     indptr = np.r_[0, kept.cumsum()][matrix.indptr].astype(np.int32)
-    return sp.csr_array((matrix.data[kept], matrix.indices[kept].astype(np.int32), indptr), matrix.shape)
+    return sp.csr_array(
+        (matrix.data[kept], matrix.indices[kept].astype(np.int32), indptr), matrix.shape
+    )
 
 
 def _only(matrix: Csr, columns: Array) -> Csr:
@@ -104,13 +140,17 @@ def fixed_inputs(entities: Entities, episode: Episode, groups: Csr) -> Array:
     return inputs
 
 
-def _second_hop(entities: Entities, episode: Episode, heard: Array, rng: np.random.Generator) -> Csr:
+def _second_hop(
+    entities: Entities, episode: Episode, heard: Array, rng: np.random.Generator
+) -> Csr:
     matrix = _only(entities.members[heard], episode.present)
     most = _MOST_GATHERED if len(_used(matrix)) <= _MOST_SENDERS else _MOST_SENDERS
     if matrix.nnz <= most:
         return matrix
     degrees = np.diff(matrix.indptr)
-    fanout = max(f for f in (2**n for n in range(16)) if f <= 2 or degrees.clip(max=f).sum() <= most)
+    fanout = max(
+        f for f in (2**n for n in range(16)) if f <= 2 or degrees.clip(max=f).sum() <= most
+    )
     # Evenly spaced from a random start, so that each entity keeps `fanout` of its neighbours.
     degree = np.repeat(degrees, degrees).astype(np.int64)
     turn = np.arange(matrix.nnz) + np.repeat(rng.integers(1 << 30, size=len(heard)), degrees)
@@ -125,14 +165,20 @@ class Senders:
     chunks: list[Features]
 
     @classmethod
-    def of(cls, rows: Array, scaled: Matrix, device: torch.device, rng: np.random.Generator) -> "Senders":
+    def of(
+        cls, rows: Array, scaled: Matrix, device: torch.device, rng: np.random.Generator
+    ) -> "Senders":
         rows = rng.permutation(rows)
         parts = np.array_split(rows, 1 + len(rows) // CHUNK_ROWS)
         return cls(rows, [as_features(scaled[part], device) for part in parts])
 
 
 def context_of(
-    entities: Entities, episode: Episode, scaled: Matrix, everyone: Senders, rng: np.random.Generator
+    entities: Entities,
+    episode: Episode,
+    scaled: Matrix,
+    everyone: Senders,
+    rng: np.random.Generator,
 ) -> Context:
     """Episodes that need most rows share `everyone`."""
     count, device = entities.graph.num_nodes, everyone.chunks[0].device
@@ -156,7 +202,9 @@ def context_of(
 
     return Context(
         senders=chunked.chunks,
-        sender_labels=tensor(np.c_[entities.own[senders, :-1], surroundings(around), entities.own[senders, -1]]),
+        sender_labels=tensor(
+            np.c_[entities.own[senders, :-1], surroundings(around), entities.own[senders, -1]]
+        ),
         gather=Sparse.of(_means(gather, senders), device),
         sender_of=tensor(_places(senders, count)[rows]),
         statistics=tensor(statistics_of(episode.tallies[heard])),

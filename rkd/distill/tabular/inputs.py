@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from rkd.base.arrays import Array, Matrix, is_sparse, to_dense
-from rkd.student.operations import Bins, Features
-from rkd.student.scaling import Scaling, fit_scaling
 from rkd.data.graph import Graph
 from rkd.student.encoding import DENSE_KINDS
+from rkd.student.operations import Bins, Features
+from rkd.student.scaling import Scaling, fit_scaling
 
 _MOST_BINS, _FEWEST_BINS, _BINS_IN_ALL = 24, 3, 384
 _ROWS_A_BIN = 100
@@ -40,10 +40,6 @@ class Inputs:
                 numbers = np.r_[numbers, encoding.slices[column.name].start]
         scaling = _scaling_of(x, encoding.features_of(*DENSE_KINDS))
         return cls(Features(x.shape[1], scaling), _fit_bins(x, numbers), gain)
-
-    @property
-    def usable(self) -> Array:
-        return np.flatnonzero(self.gain)
 
     def scaled(self, x: Matrix) -> Matrix:
         scaled = self.features.block(x, None)
@@ -101,7 +97,9 @@ def _fit_bins(x: Matrix, numbers: Array) -> Bins | None:
     sample = to_dense(x[:: -(-x.shape[0] // _SAMPLE_ROWS)][:, numbers])
     # The outer knots stop short of the extremes, which would flatten the last bins.
     places = np.linspace(0, 1, count + 1).clip(0.002, 0.998)
-    knots = [np.unique(column) for column in np.quantile(sample, places, axis=0, method="nearest").T]
+    knots = [
+        np.unique(column) for column in np.quantile(sample, places, axis=0, method="nearest").T
+    ]
     kept = [n for n, column in enumerate(knots) if len(column) > 2]
     if not kept:
         return None

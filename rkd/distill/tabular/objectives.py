@@ -28,7 +28,7 @@ class Training:
 
 @dataclass(frozen=True)
 class Lesson:
-    """What to learn from one batch: `targets` `[queries, width]`, `weights` `[members, queries]`."""
+    """What a batch teaches: `targets` `[queries, width]`, `weights` `[members, queries]`."""
 
     batch: Batch
     targets: Tensor
@@ -39,7 +39,7 @@ def new_net(table: Table, shape: Shape, members: int, like: Batch) -> TableNet:
     head = table.graph.head
     mean = table.targets[head.known(table.graph.y)].mean(axis=0, keepdims=True)
     prior = head.logits_of(mean)[0].clip(-8, 8)
-    return TableNet(shape, members, like.rows, table.fan_in, torch.from_numpy(prior).to(table.device))
+    return TableNet(shape, members, like.rows, table.fan_in, table.tensor(prior))
 
 
 @torch.no_grad()
@@ -53,7 +53,12 @@ class Learning(Objective):
     """Goes through `lessons` in a random order. `scored` ones, if any, choose the epoch."""
 
     def __init__(
-        self, net: TableNet, head: Head, lessons: list[Lesson], scored: list[Lesson], training: Training
+        self,
+        net: TableNet,
+        head: Head,
+        lessons: list[Lesson],
+        scored: list[Lesson],
+        training: Training,
     ) -> None:
         super().__init__()
         self.net, self.head, self.scored = net, head, scored
@@ -80,8 +85,13 @@ class Learning(Objective):
         self.order = np.concatenate([rng.permutation(len(self.lessons)) for _ in range(rounds)])
 
     def forward(self, step: int, rng: np.random.Generator) -> Tensor:
-        lesson = self.lessons[self.order[step * self.num_workers + workers()[0] * (self.num_workers > 1)]]
-        return self._losses(lesson) / lesson.weights.shape[1]
+        lesson = self.lessons[
+            self.order[step * self.num_workers + workers()[0] * (self.num_workers > 1)]
+        ]
+        return self._losses(self.prepared(lesson)) / lesson.weights.shape[1]
+
+    def prepared(self, lesson: Lesson) -> Lesson:
+        return lesson
 
     def score(self) -> float | None:
         if not self.scored:

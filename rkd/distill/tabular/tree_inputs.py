@@ -1,32 +1,81 @@
-"""What boosted trees read: a row's columns, and statistics of its neighbours' columns and labels."""
+"""What boosted trees read: a row's columns, and statistics of its neighbours."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
 
 from rkd.base.arrays import Array, Matrix, is_sparse, to_dense
 from rkd.distill.entities import Entities
+from rkd.training.settings import Settings
 
-from .episodes import Episode, fixed_inputs
+from .episodes import Episode, fixed_inputs, hearing
 
 _MOST_OWN, _MOST_POOLED, _MOST_EXTREMES = 512, 64, 32
+_FEWEST_ROUNDS, _MOST_ROUNDS = 60, 700
+_MOST_WORK = 3 * 10**10
+"""Rows times features times trees: about half a minute. Effort never follows a clock."""
 _MOST_RELATIONS = 6
 """Beyond so many, the rarest relations are read as one."""
 
 
-def _commonest(x: Matrix, usable: Array, most: int) -> Array:
-    counts = np.bincount(x.indices, minlength=x.shape[1]) if is_sparse(x) else (x[:10_000] != 0).sum(0)
-    return np.sort(usable[np.argsort(-counts[usable], kind="stable")[:most]])
+def affordable_rounds(
+    rows: int, features: int, outputs: int, settings: Settings, folds: int
+) -> int:
+    """How many rounds each of `folds` models may take at most, or 0 if too few to be fair."""
+    boosters = 1 if outputs <= 2 else outputs
+    rounds = min(_MOST_ROUNDS, _MOST_WORK // (rows * features * boosters * folds))
+    return settings.epochs(rounds) if rounds >= _FEWEST_ROUNDS else 0
 
 
+def _commonest(x: Matrix, most: int) -> Array:
+    counts = (
+        np.bincount(x.indices, minlength=x.shape[1]) if is_sparse(x) else (x[:10_000] != 0).sum(0)
+    )
+    return np.sort(np.argsort(-counts, kind="stable")[:most])
+
+
+@dataclass(frozen=True)
 class TreeInputs:
-    """`usable` are the features that may be read. Of very many, the commonest are."""
+    """`columns` are the features read of a row, and `pooled_columns` those read of its neighbours.
 
-    def __init__(self, entities: Entities, usable: Array) -> None:
-        self.entities, x = entities, entities.graph.x
-        self.columns = _commonest(x, usable, _MOST_OWN)
-        self.pooled = to_dense(x[:, _commonest(x, usable, _MOST_POOLED)])
-        sizes = np.array([matrix.nnz for matrix in entities.heard[: len(entities.graph.edges)]])
-        self.by_size = np.argsort(-sizes, kind="stable")
+    `by_size` lists the edges' relations, the commonest first.
+    """
+
+    entities: Entities
+    columns: Array
+    pooled_columns: Array
+    by_size: Array
+
+    @classmethod
+    def fitted(cls, entities: Entities) -> "TreeInputs":
+        x, sizes = entities.graph.x, np.array([edges.matrix.nnz for edges in entities.graph.edges])
+        by_size = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
+        return cls(entities, _commonest(x, _MOST_OWN), _commonest(x, _MOST_POOLED), by_size)
+
+    @cached_property
+    def pooled(self) -> Array:
+        return to_dense(self.entities.graph.x[:, self.pooled_columns])
+
+    def width(self, context: bool) -> int:
+        if not context:
+            return len(self.columns)
+        nobody = np.zeros(self.entities.graph.num_nodes, bool)
+        return (
+            len(self.columns)
+            + self.context(next(hearing(self.entities, np.arange(1), nobody))).shape[1]
+        )
+
+    def rows(self, episodes: Iterable[Episode], context: bool) -> tuple[Array, Array]:
+        """The episodes' queries, and all that trees read of them."""
+        queries, rows = [np.empty(0, np.int64)], [np.empty((0, self.width(context)), np.float32)]
+        for episode in episodes:
+            own = self.own(self.entities.graph.x[episode.queries])
+            queries.append(episode.queries)
+            rows.append(np.hstack([own, self.context(episode)]) if context else own)
+        return np.concatenate(queries), np.vstack(rows)
 
     def own(self, x: Matrix) -> Array:
         return to_dense(x[:, self.columns])
@@ -35,9 +84,12 @@ class TreeInputs:
         """`[queries, ...]`."""
         entities, edges = self.entities, [episode.heard[n] for n in self.by_size]
         if len(edges) > _MOST_RELATIONS:
-            edges[_MOST_RELATIONS - 1 :] = [sum(edges[_MOST_RELATIONS:], edges[_MOST_RELATIONS - 1])]
-        links = episode.heard[len(self.by_size) :]
-        parts = [fixed_inputs(entities, episode, matrix) for matrix in edges]
+            edges[_MOST_RELATIONS - 1 :] = [
+                sum(edges[_MOST_RELATIONS:], edges[_MOST_RELATIONS - 1])
+            ]
+        links = episode.heard[len(entities.graph.edges) :]
+        parts = [np.empty((len(episode.queries), 0))]
+        parts += [fixed_inputs(entities, episode, matrix) for matrix in edges]
         for matrix in links:  # a value has no label of its own, so its statistics say it all
             parts.append(fixed_inputs(entities, episode, matrix)[:, : -entities.code.width - 3])
         if edges:
@@ -51,5 +103,7 @@ class TreeInputs:
         if self.pooled.shape[1] <= _MOST_EXTREMES:
             for extreme in (np.maximum, np.minimum):
                 parts.append(np.zeros_like(parts[0]))
-                parts[-1][filled] = extreme.reduceat(self.pooled[matrix.indices], matrix.indptr[:-1][filled])
+                parts[-1][filled] = extreme.reduceat(
+                    self.pooled[matrix.indices], matrix.indptr[:-1][filled]
+                )
         return [np.where(filled[:, None], part, np.nan) for part in parts]

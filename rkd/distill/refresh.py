@@ -1,0 +1,75 @@
+"""Recomputing a context student's store from a graph, with no training."""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rkd.base.errors import RkdError
+from rkd.base.files import atomic_folder, check_replaceable, write_json
+from rkd.data.graph import Graph
+from rkd.data.load import load_graph_like, source_of
+from rkd.data.options import DataOptions
+from rkd.runtime.example_rows import sample_of_graph
+from rkd.runtime.student import Student
+from rkd.student.network import Network
+from rkd.student.node_store import NodeStore
+
+from .entities import Entities
+
+RUN_MARKER = "student/student.json"
+RUN_FILES = (
+    *("report.json", "report.html", "refresh.json"),
+    *(f"{kind}/{kind}.{form}" for kind in ("teacher", "trees") for form in ("json", "safetensors")),
+)
+"""What only some runs have. Left from a run that is replaced, they would describe that one."""
+_ROUNDS = 2
+"""How often new nodes, which may be each other's neighbours, hear one another's answers."""
+
+
+def with_store_of(network: Network, graph: Graph) -> Network:
+    """With a store of every node of `graph`, which knows its training and validation labels."""
+    pool, head = network.pool, network.head
+    assert pool is not None
+    labelled = np.r_[graph.train, graph.val]
+    graph = replace(graph, y=head.only(graph.y, labelled))
+    if pool.encoder:
+        entities = Entities(graph, pool.encoder.code)
+        return network.with_store(entities.store(pool.encoder, network.scaling))
+    # These vectors are teachers' answers, which the student's own cannot improve on.
+    found, vectors = pool.store.lookup(graph.keys)
+    vectors[labelled], found[labelled] = head.targets(graph.y[labelled]), True
+    new = np.flatnonzero(~found)
+    network = network.with_store(NodeStore.of(graph.keys[found], vectors[found]))
+    for _ in range(_ROUNDS if len(new) else 0):
+        vectors[new] = head.activate(
+            Student(network).logits_with(graph.x[new], graph.neighbors(new))
+        )
+        network = network.with_store(NodeStore.of(graph.keys, vectors))
+    return network
+
+
+def refresh(
+    run: Path, data: Any, out: Path, options: DataOptions, overwrite: bool
+) -> dict[str, Any]:
+    """Write the refreshed run, and return what `refresh.json` says of it."""
+    started, student = time.monotonic(), Student.load(run)
+    if student.network.pool is None:
+        raise RkdError(f"{run} is a plain student, which stores no nodes. Distil it again instead.")
+    check_replaceable(out, overwrite, "run", RUN_MARKER)
+    graph = load_graph_like(data, student.network, 0, options)
+    refreshed = Student(with_store_of(student.network, graph), student.profile)
+    summary = {
+        "source": source_of(data),
+        "nodes": graph.num_nodes,
+        "labels": len(graph.train) + len(graph.val),
+        "notes": list(graph.notes),
+    }
+    with atomic_folder(out, ours=RUN_FILES) as partial:
+        refreshed.save(partial / "student")
+        sample_of_graph(graph, refreshed.network, np.arange(graph.num_nodes)).save(partial)
+        summary["seconds"] = round(time.monotonic() - started, 1)
+        write_json(partial / "refresh.json", summary)
+    return summary
