@@ -66,7 +66,15 @@ def _onnx_runtime(boosters: Sequence[Any], threads: int) -> Scores:
         helper.make_tensor_value_info(s.name, TensorProto.FLOAT, [None, s.width]) for s in specs
     )
     node = helper.make_node(
-        "TreeEnsembleRegressor", ["x"], ["y"], None, None, "ai.onnx.ml", n_targets=targets, **lists
+        "TreeEnsembleRegressor",
+        ["x"],
+        ["y"],
+        None,
+        None,
+        "ai.onnx.ml",
+        None,
+        n_targets=targets,
+        **lists,
     )
     model = helper.make_model(
         helper.make_graph([node], "trees", [x], [y]),

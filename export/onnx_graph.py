@@ -69,8 +69,8 @@ def bare_graph(network: Network, inputs: Inputs) -> tuple[onnx.ModelProto, Schem
 
 
 def _check_exportable(network: Network, schema: Schema) -> None:
-    for part, known in (*((one, INPUTS) for one in network.inputs), (network.head, HEADS)):
-        if type(part) not in known:
+    for part in (*network.inputs, network.head):
+        if type(part) not in {*INPUTS, *HEADS}:
             raise RkdError(f"The student's {type(part).__name__} cannot be written as ONNX.")
     if clash := {spec.name for spec in schema.inputs} & {"", *(s.name for s in schema.outputs)}:
         raise RkdError(

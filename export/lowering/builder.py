@@ -85,7 +85,7 @@ class Value:
 
     def within(self, count: Any) -> Value:
         """Whether whole numbers of the type of `count` are from 0 up to, but not, `count`."""
-        return (self > np.full_like(count, -1)) & (self < count)
+        return self.op("Greater", np.full_like(count, -1)) & self.op("Less", count)
 
 
 class Builder:
