@@ -32,10 +32,11 @@ def assemble(
     """`relations` are a trained student's; without them, they are fitted without hidden nodes."""
     count = x.shape[0]
     x = _features(name, x, np.union1d(targets.test, targets.hidden))
-    notes, typed = targets.notes, ()
+    notes = targets.notes
+    typed: tuple[Edges, ...] = ()
     if directed or edges.types is not None or edges.weights is not None:
         listed = edges.ends.shape[1]
-        seen = ~np.isin(edges.ends, targets.hidden).any(axis=0)
+        seen = ~np.logical_or(*np.isin(edges.ends, targets.hidden))
         kinds = _kinds(name, edges, seen, directed, relations)
         if relations is None:
             unit = _weight_unit(edges.where(seen))

@@ -97,7 +97,7 @@ def _as_trained(y: Array, head: Head, trained: Head) -> Array:
     if isinstance(trained, Labels):
         if int(trained.names[-1]) >= head.width:
             raise RkdError(f"y has {head.width} labels, fewer than this student was trained on.")
-        return y[:, trained.names]
+        return y[:, np.array(trained.names)]
     return y
 
 

@@ -7,12 +7,15 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 
 from rkd.base.arrays import Array, Csr, Matrix
 from rkd.base.errors import RkdError
 from rkd.student.head import Classes, Head
 from rkd.student.keys import node_keys
 from rkd.student.neighbors import Neighbors, Relation
+
+from .tables.cells import keys_of
 
 if TYPE_CHECKING:
     from rkd.student.encoding import Encoding
@@ -113,7 +116,9 @@ class Graph:
 
     @cached_property
     def keys(self) -> Array:
-        return node_keys(self.ids)
+        if self.raw is None:
+            return node_keys(self.ids)
+        return keys_of(pa.array(self.ids, pa.large_string()))
 
     def neighbors(self, nodes: Array) -> Neighbors:
         """What a request for `nodes` would name: every linked value, and no later node."""

@@ -60,7 +60,7 @@ class _Npz(Mapping[str, Any]):
         return key in self._arrays
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._arrays)
+        yield from self._arrays
 
     def __len__(self) -> int:
         return len(self._arrays)

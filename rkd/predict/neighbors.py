@@ -20,7 +20,7 @@ Listed = tuple[Array, Array, Array, Array]
 
 
 def are_stored(pool: Pool, keys: Array) -> Array:
-    return np.any([table.rows_of(keys) >= 0 for table in pool.store.tables], axis=0)
+    return np.asarray(np.any([table.rows_of(keys) >= 0 for table in pool.store.tables], axis=0))
 
 
 class EdgeIndex:

@@ -44,6 +44,7 @@ _WHOLE = re.compile(r"(-?[0-9]+)\.0+")
 _NUMERAL = re.compile(r"(-?)0*([0-9]+)(?:(\.[0-9]*[1-9])0*|\.0*)?")
 _MOMENT = re.compile(r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d:\d\d)(?:\.0+)?(?:Z|\+00:00)?", re.ASCII)
 _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+_FULL_WIDTH = {ord(c): ord(c) + 0xFEE0 for c in string.ascii_letters + string.digits}
 
 
 def ascii_lower(text: str) -> str:
@@ -111,14 +112,22 @@ def places_of(values: Sequence[str]) -> dict[str, int]:
     shared = -1
     loose: dict[str, int] = {}
     for place, value in enumerate(values):
-        forms = {value}
-        if not value.isascii():
-            cases = value, value.lower(), value.upper(), value.title(), value.casefold()
-            forms = {unicodedata.normalize(f, c) for f in ("NFC", "NFD", "NFKC") for c in cases}
-        for form in set(map(folded, forms)):
+        for form in set(map(folded, _forms(value))):
             loose[form] = shared if form in loose else place
     exact = {value: place for place, value in enumerate(values)}
     return {form: place for form, place in loose.items() if place != shared} | exact
+
+
+def _forms(value: str) -> set[str]:
+    """As it may be typed or pasted: in any case and Unicode form, with a full stop or without."""
+    forms = {value}
+    if not value.isascii():
+        cases = value, value.lower(), value.upper(), value.title(), value.casefold()
+        forms = {unicodedata.normalize(form, c) for form in ("NFC", "NFD", "NFKC") for c in cases}
+    if _NUMERAL.fullmatch(value) or not value:
+        return forms
+    stopped = value[:-1] if value.endswith(".") and value[:-1] not in GAPS else f"{value}."
+    return {*forms, stopped, value.replace(" ", SPACES[-1]), value.translate(_FULL_WIDTH)}
 
 
 def terms(text: str) -> list[str]:

@@ -184,6 +184,31 @@ def test_times_as_people_write_them(written):
     np.testing.assert_array_equal(as_times(one_column(written, None), "c"), [1711377000, np.nan])
 
 
+def test_months_and_times_of_day_are_times_but_seasons_are_not(tmp_path):
+    cells = {
+        "m": cycled("2024-01", "2024-03"),
+        "t": cycled("6:00", "6:00 PM"),
+        "s": cycled("2011-12", "2012-13"),
+    }
+    graph = read(write_graph(tmp_path, **cells))
+    assert [column.kind for column in graph.encoding.columns[1:]] == ["time", "time", "category"]
+    assert (features(graph, "m")[1, 0], features(graph, "t")[1, 0]) == (60, 0.5)
+
+
+def test_a_category_is_found_however_it_was_typed():
+    city = Column("city", "category", 3, values=["New York", "St.", "1.5"])
+    typed = (
+        "NEW YORK",
+        "New\N{NO-BREAK SPACE}York",
+        "new york.",
+        "st",
+        "\uff33\uff54.",
+        "01.50",
+        "15",
+    )
+    assert list(map(city.place, typed)) == [0, 0, 0, 1, 1, 2, -1]
+
+
 def test_day_and_month_are_never_guessed():
     november = as_times(one_column("2024-11-02"), "c")[0]
     assert as_times(one_column("02/11/2024", "25/03/2024"), "c")[0] == november

@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyarrow import parquet
 from table_students import COUNT, RING, columns, cycled, features, read, write_graph
 
 from builders import edge_rows, node_rows, write_folder, write_rows
+from rkd import RkdError
 from rkd.base.arrays import to_dense
 from rkd.data.load import load_graph
 from rkd.data.options import DataOptions
@@ -418,3 +419,27 @@ def test_what_was_read_is_said(tmp_path):
         "Read as number: a, c.",
         "Read as tokens: tags (2 values).",
     )
+
+
+FRAGMENTS = [
+    "", "1", "-2.5", "1,5", "1e999", "NA", "a", "A", "a|b", "[1, 2]", "[]", "[a", "(2,[5],[1])",
+    "(2,[0],[x])", "['\\ud83d']", "2024-01-01", "31/02/2024", "9999-12-31", "0000-01-01",
+    "25:61", "$", "5%", "one two three", "\u0663", "\x00", "0" * 30, "1" * 30,
+]  # fmt: skip
+
+
+@settings(max_examples=250)
+@given(
+    cells=st.lists(st.sampled_from(FRAGMENTS), min_size=1, max_size=3),
+    role=st.sampled_from([None, "link", "text", "categorical", "time_column", "label_column"]),
+    task=st.sampled_from([None, "multilabel", "regression"]),
+)
+def test_any_column_is_read_or_refused_in_words(tmp_path_factory, cells, role, task):
+    folder = write_graph(tmp_path_factory.getbasetemp() / "any", c=cycled(*cells))
+    options = {role: "c" if role.endswith("column") else ("c",)} if role else {}
+    try:
+        graph = read(folder, 0, task=task if role == "label_column" else None, **options)
+    except RkdError:
+        return
+    x = graph.encoding.encode(graph.raw_rows(np.arange(COUNT)))[0]
+    np.testing.assert_allclose(x, to_dense(graph.x), atol=1e-6)

@@ -94,7 +94,7 @@ def read_edges(
 
     told = [getattr(options, key) for key in EDGE_OPTIONS]
     expected = ["source", "target", *(name for name in told if name and not is_number(name))]
-    file = TableFile(path, expected, Conventions(options.decimal), is_data)
+    file = TableFile(path, expected, Conventions(trained_decimal=options.decimal), is_data)
     table = file.read()
     source, target = _end_columns(table, options, file.has_header)
     ends = as_ids(table, source, digits), as_ids(table, target, digits)
@@ -163,6 +163,6 @@ def _types(table: Table, name: str) -> tuple[list[str], Array]:
 def _weights(table: Table, name: str) -> Array:
     weights = as_numbers(table, name)
     if len(bad := weights[~(weights >= 0)]):
-        held = "an empty cell" if np.isnan(bad[0]) else bad[0]
+        held = "a gap" if np.isnan(bad[0]) else bad[0]
         raise table.error(name, f"has {held}; every edge needs a weight of 0 or more")
     return weights

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
@@ -49,13 +49,6 @@ def encode_frame(frame: Any, encoding: Encoding | None, num_features: int) -> Ma
     return encode_rows(frame, encoding, num_features)[0]
 
 
-def as_trained(table: Table, encoding: Encoding) -> Table:
-    """The table, knowing the decimal mark that the student was trained with."""
-    conventions = replace(table.conventions, trained_decimal=encoding.decimal)
-    first = table.first and replace(table.first, conventions=conventions)
-    return replace(table, conventions=conventions, first=first)
-
-
 def encode(
     table: Table, encoding: Encoding | None, num_features: int, roles: Sequence[str] = ()
 ) -> Encoded:
@@ -63,7 +56,7 @@ def encode(
     if encoding is None:
         x = _in_order(table, num_features, roles)
         return Encoded(x, np.empty((table.rows, 0), np.int64), Counter())
-    table, unseen = as_trained(table, encoding), Counter[str]()
+    table, unseen = table.trained_with(encoding.decimal), Counter[str]()
     dense, listed = [], []
     for column in encoding.columns if table.rows else ():
         start = encoding.slices[column.name].start

@@ -22,7 +22,7 @@ from rkd.student.network import Network
 
 from .cells import as_text, id_digits, is_numeric, positions_in, to_numpy
 from .edges import EDGE_OPTIONS, EdgeTable, read_edges, trained_options
-from .encode import NOT_FEATURES, as_trained, encode
+from .encode import NOT_FEATURES, encode
 from .file import TableFile
 from .fit import fit_columns
 from .labels import fit_labels, no_labels, read_labels
@@ -129,7 +129,9 @@ def _graph(
 
 
 def _described(graph: Graph, edges: EdgeTable | None) -> Graph:
-    return replace(graph, summary=summary_of(graph, edges and (edges.source, edges.target)))
+    return replace(
+        graph, summary=summary_of(graph, (edges.source, edges.target) if edges else None)
+    )
 
 
 def _read_nodes(
@@ -142,7 +144,7 @@ def _read_nodes(
     table = TableFile(
         find_table(path, "nodes") if in_folder else path, expected, conventions
     ).read()
-    table = as_trained(table, encoding) if encoding else table
+    table = table.trained_with(encoding.decimal) if encoding else table
     if not table.rows:
         raise RkdError(f"{table.source} has no rows.")
     check_no_totals(table, name)
@@ -190,7 +192,7 @@ def _edges(
     found = read_edges(find_table(path, "edges"), options, digits, are_nodes)
     edges = found.listed(np.stack([positions_in(end, ids) for end in found.ends]))
     notes = [f"Edge columns that are not used: {listed(found.unused)}."] * bool(found.unused)
-    if (unknown := (edges.ends < 0).any(axis=0)).any():
+    if (unknown := np.logical_or(*edges.ends < 0)).any():
         count = f"{unknown.sum():,} of {len(unknown):,} edges have an unknown end"
         if not options.drop_unknown_edges or unknown.all():
             row = int(unknown.argmax())
@@ -223,16 +225,17 @@ def _fit_encoding(
     reserved = {*NOT_FEATURES, *map(plain_name, told)}
     names = [name for name in table.names if name not in reserved]
     observed = np.setdiff1d(np.arange(table.rows), hidden)
-    columns, notes = fit_columns(table, names, observed, options)
+    marks = {options.decimal} if options.decimal else table_marks(table)
+    decimal = marks.pop() if len(marks) == 1 else None
+    columns, notes = fit_columns(table.trained_with(decimal), names, observed, options)
     if not columns:
         raise RkdError(" ".join([f"{table.source} has no feature columns.", *notes]))
     links = [Column(name, "link", 0) for name in dict.fromkeys(map(table.written, options.link))]
-    marks = {options.decimal} if options.decimal else table_marks(table)
     encoding = Encoding(
         options.id_column,
         columns + links,
         id_digits=digits,
-        decimal=marks.pop() if len(marks) == 1 else None,
+        decimal=decimal,
         label_column=options.label_column,
         edge_columns={key: name for key in EDGE_OPTIONS if (name := getattr(options, key))},
         time_column=options.time_column and table.written(options.time_column),

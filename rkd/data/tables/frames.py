@@ -43,8 +43,8 @@ def _as_dict(row: Any) -> dict[Any, Any]:
 
 
 def _is_sequence(value: Any) -> bool:
-    sized = hasattr(value, "__len__") and getattr(value, "ndim", 1)
-    return bool(sized) and not isinstance(value, str | bytes)
+    sized = hasattr(value, "__len__") and getattr(value, "ndim", None) != 0
+    return sized and not isinstance(value, str | bytes)
 
 
 def _is_one_row(named: Mapping[Any, Any], list_columns: Collection[str]) -> bool:

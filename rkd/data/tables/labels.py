@@ -117,7 +117,9 @@ def _numbers(table: Table, name: str, unlabelled: Collection[str]) -> Array:
 
 def _identity(text: str, case: str | None) -> str:
     text = canonical_id(unicodedata.normalize("NFC", text))
-    return text.casefold() if case == "merge" else text
+    if case != "merge":
+        return text
+    return unicodedata.normalize("NFKC", text).casefold().removesuffix(".") or text
 
 
 def _task_of(table: Table, name: str) -> str:
@@ -190,9 +192,9 @@ def _has_empty_cells(cells: Cells) -> bool:
 def _check_case(table: Table, name: str, names: list[str]) -> None:
     first: dict[str, str] = {}
     for text in names:
-        if (other := first.setdefault(text.casefold(), text)) != text:
+        if (other := first.setdefault(_identity(text, "merge"), text)) != text:
             raise table.error(
                 name,
-                f"{other!r} and {text!r} differ only in case. Pass --label-case merge if they are "
-                "one class, or --label-case keep if they are two",
+                f"{other!r} and {text!r} differ only in case or form. Pass --label-case merge if "
+                "they are one class, or --label-case keep if they are two",
             )

@@ -1,6 +1,5 @@
 """A column's cells as lists, in the ways that programs store and print them."""
 
-import ast
 import re
 
 import numpy as np
@@ -24,7 +23,7 @@ _UNWRAPPING = (
     (r"(?:np\.\w+|tensor|Decimal)\('?([^()']*)'?\)", r"\1"),
 )
 _BARE_NUMBERS = rf"^{NUMBER}(?:(?:\s*[,;|]\s*|\s+){NUMBER})*$"
-_SPARSE = r"^\(\d+, ?\[[\d, ]*\], ?\[[^\]]*\]\)$"
+_SPARSE = rf"^\((\d+), ?\[((?:\d+,? ?)*)\], ?\[((?:{NUMBER}(?:, ?{NUMBER})*)?)\]\)$"
 """How Spark prints a sparse vector: its size, its places and their values."""
 _QUOTED = re.compile(r"""'((?:[^'\\]|\\.)*)'|"((?:[^"\\]|\\.)*)"|([^\s,'"][^,]*)""")
 _SEPARATOR = "\x1f"
@@ -91,7 +90,7 @@ def _separated(table: Table, name: str, text: Cells, wrapped: Array) -> Cells:
         )
     sparse, quoted = matches(text, _SPARSE), wrapped & matches(inner, "['\"]")
     if sparse.any():
-        vectors = (ast.literal_eval(cell) for cell in text.filter(sparse).to_pylist())
+        vectors = (_printed_sparse(cell) for cell in text.filter(sparse).to_pylist())
         joined = [_SEPARATOR.join(map(str, _densely(table, name, 0, *v))) for v in vectors]
         result = pc.replace_with_mask(result, sparse, pa.array(joined, result.type))
     if quoted.any():
@@ -99,6 +98,11 @@ def _separated(table: Table, name: str, text: Cells, wrapped: Array) -> Cells:
         joined = [_SEPARATOR.join(_unescaped("".join(item)) for item in items) for items in found]
         result = pc.replace_with_mask(result, quoted, pa.array(joined, result.type))
     return result
+
+
+def _printed_sparse(cell: str) -> tuple[int, list[int], list[float]]:
+    size, places, values = (re.findall(NUMBER, part) for part in cell.split("["))
+    return int(size[0]), list(map(int, places)), list(map(float, values))
 
 
 def _unescaped(item: str) -> str:

@@ -1,6 +1,5 @@
 """A table's own rows: their ids, a stray row of totals, and plain values for requests."""
 
-import datetime
 import math
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,12 +11,11 @@ from rkd.base.arrays import Array
 from rkd.student.encoding import DENSE_KINDS, Column, Encoding
 
 from .cells import as_ids, as_text, is_text, positions_in
-from .encode import as_trained, typed_values
+from .encode import typed_values
 from .lists import as_lists, list_lengths
 from .table import Cells, Table
 
 _TOTALS = {"total", "totals", "grand total", "sum", "subtotal"}
-_EPOCH = datetime.datetime(1970, 1, 1)
 
 
 def unique_ids(table: Table, name: str, digits: int = 0) -> Cells:
@@ -60,7 +58,7 @@ class RawRows:
     def dicts(self) -> list[dict[str, Any]]:
         """Floats or None, ISO dates, text and lists, as a request would hold them."""
         names = [column.name for column in self.encoding.columns]
-        table = as_trained(self.table, self.encoding).take(self.places, names)
+        table = self.table.trained_with(self.encoding.decimal).take(self.places, names)
         columns = [_plain_values(table, column) for column in self.encoding.columns]
         return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
@@ -80,4 +78,4 @@ def _plain_values(table: Table, column: Column) -> list[Any]:
 
 
 def _iso(seconds: float) -> str:
-    return (_EPOCH + datetime.timedelta(seconds=seconds)).isoformat()
+    return str(np.datetime64(round(seconds * 1e6), "us")).removesuffix(".000000")

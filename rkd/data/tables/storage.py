@@ -46,7 +46,9 @@ def tables_named(folder: Path, stem: str) -> list[Path]:
 
 
 def find_table(folder: Path, stem: str) -> Path:
+    """Of several, one that is plainly CSV, TSV or Parquet wins over its archive or its notes."""
     found = tables_named(folder, stem)
+    found = [path for path in found if path.suffix.lower() in (".csv", ".tsv", *_PARQUET)] or found
     if len(found) != 1:
         has = " and ".join(path.name for path in found) or "none"
         raise RkdError(f"{folder} needs one of {stem}.csv, .tsv, .txt or .parquet; it has {has}.")

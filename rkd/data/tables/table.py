@@ -89,6 +89,11 @@ class Table:
         columns = {name: self[name].take(rows) for name in names}
         return replace(self, columns=columns, rows=len(rows), first=self.first or self)
 
+    def trained_with(self, decimal: str | None) -> "Table":
+        conventions = replace(self.conventions, trained_decimal=decimal)
+        first = self.first and replace(self.first, conventions=conventions)
+        return replace(self, conventions=conventions, first=first)
+
     def error(self, name: str, problem: str) -> RkdError:
         return RkdError(f"{self.source}, column {str(name).strip()!r}: {problem}.")
 

@@ -17,7 +17,7 @@ _MONTH = f"(?:{'|'.join(_MONTHS)})[a-z]*"
 _YEAR = r"(\d{4}|\d\d)"
 _DATES = {
     "ymd": r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)",
-    "either": rf"(\d\d?)[-/](\d\d?)[-/]{_YEAR}",
+    "either": rf"([0-3]?\d)[-/]([0-3]?\d)[-/]{_YEAR}",
     "dotted": r"(\d\d?)\.(\d\d?)\.(\d{4})",
     "dmy": rf"(\d\d?)\.?[- ]({_MONTH})\.?[-, ]+{_YEAR}",
     "mdy": rf"({_MONTH})\.? (\d\d?),? (\d{{4}})",
@@ -28,8 +28,11 @@ _CLOCK = (
     r" ?(?:z|utc|gmt)?([+-]\d\d(?::?\d\d)?)?)?"
 )
 _FORMS = {order: re.compile(_WEEKDAY + date + _CLOCK) for order, date in _DATES.items()}
+_YEAR_AND_MONTH = r"(?:19|20)\d\d-(?:0[1-9]|1[0-2])"
+_TIME_OF_DAY = r"(?:[01]?\d|2[0-3]):[0-5]\d(?::[0-5]\d(?:\.\d+)?)?(?: ?[ap]m)?"
 _FIRST_YEAR_OF_1900S = 69
 """As POSIX reads a year of two digits."""
+_OR_CATEGORIES = "If the column holds categories, name it in --categorical when distilling"
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 
 
@@ -38,10 +41,17 @@ def is_time(cells: Cells) -> bool:
 
 
 def time_share(text: Cells) -> float:
-    """The share of the cells that are not missing which look like dates."""
+    """The share of the cells that are not missing which look like dates.
+
+    Months alone, or times of day, count only if every cell is one: seasons and scores look alike.
+    """
     text = pc.ascii_lower(text.filter(~valueless(text)))
     pattern = f"^{_WEEKDAY}(?:{'|'.join(_DATES.values())}){_CLOCK}$"
-    return float(matches(text, pattern).mean()) if len(text) else 0.0
+    if not len(text):
+        return 0.0
+    if any(matches(text, f"^{partial}$").all() for partial in (_YEAR_AND_MONTH, _TIME_OF_DAY)):
+        return 1.0
+    return float(matches(text, pattern).mean())
 
 
 def day_first(table: Table, name: str, trained: bool | None = None) -> bool | None:
@@ -78,7 +88,7 @@ def as_times(table: Table, name: str, trained_day_first: bool | None = None) -> 
         try:
             times.append(seconds(written and _in_iso(written, order)))
         except UnusualCell as error:
-            raise table.error(name, str(error).removesuffix(".")) from None
+            raise table.error(name, f"{str(error).removesuffix('.')}. {_OR_CATEGORIES}") from None
     return np.array(times, np.float64)[to_numpy(coded.indices)]
 
 
@@ -91,7 +101,11 @@ def _of_timestamps(cells: Cells) -> Array:
 
 
 def _in_iso(written: str, day_first: bool | None) -> str:
-    """Unchanged if it is in no known form."""
+    """Unchanged if it is in no known form. A time of day alone is on the first day of 1970."""
+    if re.fullmatch(_YEAR_AND_MONTH, written):
+        return f"{written}-01"
+    if re.fullmatch(_TIME_OF_DAY, written.lower()):
+        written = f"1970-01-01 {written}"
     for order, form in _FORMS.items():
         if found := form.fullmatch(written.lower()):
             *date, hour, minute, second, half, offset = found.groups("")
