@@ -1,10 +1,12 @@
 """How long one row takes, through the call that this student's users make."""
 
+from collections.abc import Callable
 from typing import Any
 
 from rkd.data.graph import Graph
 from rkd.runtime.example_rows import sample_of_graph, user_calls
 from rkd.runtime.student import Student
+from rkd.training.saved_trees import TreeAnswers
 from rkd.training.trained import Trained
 
 from .profile import observed_nodes
@@ -14,13 +16,18 @@ _WARM_UP_SECONDS, _SECONDS = 0.01, 0.05
 
 
 def latency(graph: Graph, student: Student, trained: Trained) -> dict[str, Any]:
+    """`neighbors` is how many ids a row names on average; the `trees` get ready-made features."""
     sample = sample_of_graph(graph, student.network, observed_nodes(graph))
     call, inputs = user_calls(student, sample)
-    time_calls(call, inputs, _WARM_UP_SECONDS)
-    edges = sample.edges()
-    return percentiles(time_calls(call, inputs, _SECONDS)) | {
+    edges, trees = sample.edges(), trained.baselines.get("trees")
+    return _timed(call, inputs) | {
         "call": call.__name__,
         "row": "features" if sample.cells is None else "columns",
         "neighbors": None if edges is None else len(edges.keys) / len(sample),
-        "trees": None,
+        "trees": _timed(*trees.trees.calls()) if isinstance(trees, TreeAnswers) else None,
     }
+
+
+def _timed(call: Callable[..., Any], inputs: list[tuple[Any, ...]]) -> dict[str, Any]:
+    time_calls(call, inputs, _WARM_UP_SECONDS)
+    return percentiles(time_calls(call, inputs, _SECONDS))
