@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rkd.base.arrays import Array, Matrix
+from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
 from rkd.base.files import atomic_folder, check_replaceable
 from rkd.data.datasets.graph_sets import GRAPH_SETS, read_graph_set
@@ -44,17 +44,26 @@ class Material:
     scaling: Scaling | None = None
 
 
+def scaling_for(graph: Graph) -> Scaling | None:
+    """A text's words are weighed already, by TF-IDF, and stay as they are."""
+    words = graph.encoding.features_of("text") if graph.encoding else []
+    if len(words) == graph.x.shape[1] or not (scaling := fit_scaling(graph.x)):
+        return None
+    scaling.gain[words], scaling.center[words], scaling.scale[words] = 0, 0, 1
+    return scaling
+
+
 def load_material(data: Any, settings: Common) -> Material:
     if str(data).lower() in GRAPH_SETS:
         x, adjacency, graph_of, labels = read_graph_set(str(data).lower())
         return Material(Corpus(x, adjacency, graph_of), labels)
     graph = load_graph(data, settings, settings.seed, label_required=False)
-    scaling = fit_scaling(graph.x)
+    scaling = scaling_for(graph)
     corpus = _corpus_of(replace(graph, x=scaling.apply(graph.x)) if scaling else graph)
     return Material(corpus, graph.y, graph, scaling)
 
 
-def _check_plain(graph: Graph) -> None:
+def _corpus_of(graph: Graph) -> Corpus:
     """An encoder hears every edge both ways, and nothing else."""
     if graph.times is not None:
         raise RkdError(
@@ -65,10 +74,6 @@ def _check_plain(graph: Graph) -> None:
             f"A pretrained encoder reads an edge table and not --link columns; {graph.name} has "
             "only links."
         )
-
-
-def _corpus_of(graph: Graph) -> Corpus:
-    _check_plain(graph)
     return Corpus(graph.x, graph.adjacency)
 
 
@@ -156,7 +161,6 @@ def saved_encoder(graph: Graph, settings: Settings) -> Saved | None:
             f"The encoder in {folder} has {kind} layers, so it cannot start "
             f"--teacher {settings.teacher}."
         )
-    _check_plain(graph)
     if len(graph.hidden):
         _check_unseen(graph, tensors.get(_MARKS), folder, description["method"])
     return Saved(encoder, saved_format.stored_scaling(tensors))
@@ -182,13 +186,4 @@ def pretrained_encoder(graph: Graph, settings: Settings, session: Session) -> En
     if settings.init is None:
         return None
     corpus = _corpus_of(graph)
-    return pretrain(initialiser(settings.init, corpus, settings), corpus, session).encoder
-
-
-def fresh_encoder(
-    x: Matrix, adjacency: Matrix, settings: Settings, session: Session
-) -> Encoder | None:
-    if settings.init is None:
-        return None
-    corpus = Corpus(x, adjacency)
     return pretrain(initialiser(settings.init, corpus, settings), corpus, session).encoder
