@@ -40,6 +40,11 @@ class Size:
     def large(self) -> bool:
         return self.nodes > LARGE_NODES or self.edges > 50 * LARGE_NODES
 
+    @property
+    def long_rows(self) -> bool:
+        """Sparse, yet costly to read."""
+        return self.sparse and self.values > _LONG_ROW * self.nodes
+
     def seconds(self, teacher: Teacher) -> float:
         """Roughly, on two cores. Effort follows this and never a clock, so that runs repeat."""
         shape = teacher.architecture
@@ -142,8 +147,8 @@ def candidates(name: str, task: Task) -> list[Teacher]:
         ]
     if not size.sparse:
         return [preset.teacher(size) for preset in _FOR_DENSE_ROWS]
-    row = size.values / size.nodes
-    if row < max(_LONG_ROW, _CROWDED_SHARE * task.x.shape[1]) or len(task.train) > _FEW_LABELS:
+    crowded = size.long_rows and size.values > _CROWDED_SHARE * size.nodes * task.x.shape[1]
+    if not crowded or len(task.train) > _FEW_LABELS:
         return [preset.teacher(size) for preset in _FOR_SPARSE_ROWS]
     # Few labels cannot use every column of such rows. One teacher reads them all the same.
     projection = Projection.of(task.x)

@@ -15,6 +15,7 @@ from .observed import Observed
 _FEW_FEATURES, _MANY_FEATURES = 64, 10_000
 _PASSES_OVER_WIDE_ROWS = 45
 """A wide student soon knows each row by its rare words, and learns nothing more."""
+_STEPS_ON_LONG_ROWS = 500
 _ARXIV_NODES, _ARXIV_STEPS = 170_000, 3000
 """A large graph's steps grow from these with the square root of its nodes."""
 _DECAY_A_PASS, _STRONGEST_DECAY = 60, 2.0
@@ -128,6 +129,8 @@ def _in_batches(shape: Design, settings: Settings, observed: Observed, epochs: i
         steps = max(steps, round(_ARXIV_STEPS * (size.nodes / _ARXIV_NODES) ** 0.5))
     elif observed.task.x.shape[1] > _MANY_FEATURES:
         steps = min(steps, max(200, _PASSES_OVER_WIDE_ROWS * size.nodes // batch))
+    elif size.long_rows:
+        steps = _STEPS_ON_LONG_ROWS
     dense_decay = min(_STRONGEST_DECAY, _DECAY_A_PASS * batch / size.nodes)
     schedule = Schedule(
         settings.epochs(epochs),
