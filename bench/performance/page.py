@@ -18,6 +18,7 @@ PARTS = {
     "gpu": ("gpu", "against_cuda_graphs"),
     "training": ("training", "against_stock_pyg"),
     "samplers": ("training", "sampled_teachers"),
+    "pretraining": ("pretraining", "on_a_large_graph"),
     "scale": ("scale", "at_arxivs_size"),
     "workers": ("scale", "two_workers"),
     "scale-samplers": ("scale", "other_samplers"),

@@ -13,7 +13,7 @@ from rkd import __version__
 from rkd.base.errors import RkdError
 from rkd.base.signals import unwinding_on_signals
 
-from . import bench, distill, export, predict, pretrain, score, serve
+from . import bench, distill, export, predict, pretrain, refresh, score, serve
 from .config_file import apply_config_file
 
 _INTERNAL_ERROR = 70
@@ -32,6 +32,7 @@ app.command(pretrain.pretrain, config=apply_config_file, sort_key=1)
 app.command(pretrain.evaluate, config=apply_config_file, sort_key=2)
 app.command(predict.predict, sort_key=10)
 app.command(score.score, sort_key=11)
+app.command(refresh.refresh, sort_key=12)
 app.command(export.export, sort_key=13)
 app.command(serve.repo, sort_key=14)
 app.command(serve.serve, sort_key=15)
