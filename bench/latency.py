@@ -19,6 +19,7 @@ from rkd.report.machine import describe_machine
 from rkd.report.timing import percentiles, time_calls
 from rkd.runtime.example_rows import Sample, run_folder, sample_for
 from rkd.runtime.student import Student
+from rkd.training.saved_trees import SavedTrees
 
 from .compiled_trees import COMPILERS, compiled
 from .runners import RUNNERS, Timed
@@ -102,8 +103,6 @@ def _started(name: str, student: Student, sample: Sample) -> tuple[Timed, dict[s
 
 
 def _tree_cases(run: Path, batches: Sequence[int], left_out: dict[str, str]) -> list[_Case]:
-    from rkd.training.saved_trees import SavedTrees
-
     if (trees := SavedTrees.load(run)) is None:
         raise RkdError("this run has none")
     cases = [_Case("trees-lightgbm", "user", batch, *trees.calls(batch)) for batch in batches]
