@@ -17,6 +17,8 @@ FULL_BATCH = ("gcn", "sage", "gat", "appnp", "sgc")
 SAMPLED = {"sampled-sage": "neighbors", "cluster-gcn": "clusters", "graphsaint": "walks"}
 NAMES = (*FULL_BATCH, *SAMPLED)
 LARGE_NODES = 100_000
+ARXIV_NODES = 170_000
+"""Training lengths for large graphs are set at the size of ogbn-arxiv, and scaled from there."""
 SMALL_NODES = 5000
 """Under this, an epoch is so short that models can train for longer."""
 _LONG_ROW, _CROWDED_SHARE, _FEW_LABELS = 128, 0.2, 2000
@@ -66,7 +68,7 @@ def plain(name: str, size: Size) -> Teacher:
             return Teacher(
                 shape, Schedule(epochs=100, weight_decay=0.0, patience=30, score_every=5)
             )
-        epochs = round(20 * (size.nodes / 170_000) ** 0.6)  # 20 at the size of ogbn-arxiv
+        epochs = round(20 * (size.nodes / ARXIV_NODES) ** 0.6)
         return Teacher(shape, _annealed(epochs, rate=0.004, decay=0.0), sampler=sampler)
     shape = Architecture(kind, input_dropout=0.5 * size.sparse, unit_rows=True)
     if sampler:

@@ -27,12 +27,12 @@ class Calibration:
 def calibrate(logits: Array, y: Array, class_weights: Array) -> Calibration:
     """Minimise the log loss of held-out `logits` `[nodes, classes]`, weighing nodes by class.
 
-    One imagined mistake keeps a small, perfectly classified sample from claiming certainty.
+    `y` holds class numbers, or soft labels `[nodes, classes]`. One imagined mistake keeps a small,
+    perfectly classified sample from claiming certainty.
     """
     count, classes = logits.shape
-    weights = class_weights[y] / class_weights[y].mean()
-    targets = np.full(logits.shape, 1 / logits.size)
-    targets[np.arange(count), y] += weights
+    targets = (y if y.ndim == 2 else y[:, None] == np.arange(classes)) * class_weights
+    targets = targets * count / targets.sum() + 1 / logits.size
 
     def loss(values: Array) -> tuple[float, Array]:
         scale, bias = values[0], values[1:]

@@ -10,12 +10,12 @@ from torch import Tensor
 from rkd.base.arrays import Array, Matrix
 from rkd.data.graph import Graph
 from rkd.student.head import Classes, Head, score
-from rkd.student.scaling import Scaling, fit_scaling
+from rkd.student.scaling import Scaling
 from rkd.teachers.catalog import Size
 from rkd.teachers.encoder import Encoder
 from rkd.teachers.loop import Session
 from rkd.teachers.supervised import Task, cross_entropy
-from rkd.training.pretraining import Saved, pretrained_encoder
+from rkd.training.pretraining import Saved, pretrained_encoder, scaling_for
 from rkd.training.settings import Settings
 
 
@@ -41,15 +41,6 @@ def scaled(x: Matrix, scaling: Scaling | None) -> Matrix:
     return scaling.apply(x) if scaling else x
 
 
-def _fit_scaling(graph: Graph) -> Scaling | None:
-    """A text's words are weighed already, by TF-IDF, and stay as they are."""
-    words = graph.encoding.features_of("text") if graph.encoding else []
-    if len(words) == graph.x.shape[1] or not (scaling := fit_scaling(graph.x)):
-        return None
-    scaling.gain[words], scaling.center[words], scaling.scale[words] = 0, 0, 1
-    return scaling
-
-
 def _label_loss(head: Head, logits: Tensor, y: Array) -> Tensor:
     return head.loss(logits, torch.from_numpy(head.targets(y)).to(logits.device))
 
@@ -59,7 +50,7 @@ def observe(whole: Graph, saved: Saved | None = None) -> Observed:
     graph, nodes = whole.without(whole.hidden)
     head = graph.head
     graph = replace(graph, y=head.only(graph.y, np.r_[graph.train, graph.val]))
-    scaling = saved.scaling if saved else _fit_scaling(graph)
+    scaling = saved.scaling if saved else scaling_for(graph)
     measure = head.measure(graph.y[graph.val])
     task = Task(
         scaled(graph.x, scaling),

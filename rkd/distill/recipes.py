@@ -16,8 +16,7 @@ _FEW_FEATURES, _MANY_FEATURES = 64, 10_000
 _PASSES_OVER_WIDE_ROWS = 45
 """A wide student soon knows each row by its rare words, and learns nothing more."""
 _STEPS_ON_LONG_ROWS = 500
-_ARXIV_NODES, _ARXIV_STEPS = 170_000, 3000
-"""A large graph's steps grow from these with the square root of its nodes."""
+_ARXIV_STEPS = 3000
 _DECAY_A_PASS, _STRONGEST_DECAY = 60, 2.0
 """Dense rows are soon learned by heart, so their weights forget within a few passes."""
 _ACTIVE_UNITS, _PRUNED_WEIGHTS = 0.04, 0.5
@@ -126,7 +125,7 @@ def _in_batches(shape: Design, settings: Settings, observed: Observed, epochs: i
     size = observed.size
     steps, batch = (600, 512) if size.nodes < catalog.SMALL_NODES else (1000, 1024)
     if size.large:
-        steps = max(steps, round(_ARXIV_STEPS * (size.nodes / _ARXIV_NODES) ** 0.5))
+        steps = max(steps, round(_ARXIV_STEPS * (size.nodes / catalog.ARXIV_NODES) ** 0.5))
     elif observed.task.x.shape[1] > _MANY_FEATURES:
         steps = min(steps, max(200, _PASSES_OVER_WIDE_ROWS * size.nodes // batch))
     elif size.long_rows:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rkd.base.arrays import Array
+from rkd.student.measures import Measure
 from rkd.teachers.checkpoint import State
 from rkd.teachers.loop import Session, fit
 
@@ -15,7 +16,7 @@ from .objective import Distillation, Rows
 from .observed import Observed
 from .recipes import Recipe, cheaper
 
-_SCORED_NODES = 2000
+_SCORED_NODES, _RESAMPLES = 2000, 30
 _SPEED_IS_WORTH = 0.003
 """The most that a cheaper student may lose, with a standard error added to what was measured."""
 
@@ -80,23 +81,28 @@ def choose_student(trainer: Trainer, recipe: Recipe, rows: Rows) -> Trial:
         return best
     for design in cheaper(best.objective.design, observed.size, observed.task.x.shape[1]):
         cheap = trainer.train(design, rows, "pruned student" if design.pruned else "sparse student")
-        loss = best.history.best_score - cheap.history.best_score
-        if loss + _noise(best, cheap, rows.scored, rows.answers) <= _SPEED_IS_WORTH:
+        usual, own = (one.objective.logits(rows.scored) for one in (best, cheap))
+        if loses_little(observed.task.measure, usual, own, rows.answers):
             return cheap
     return best
+
+
+def loses_little(measure: Measure, usual: Array, cheap: Array, answers: Array) -> bool:
+    """Whether the logits `cheap` score nearly as well, on enough nodes to tell."""
+    lead, error = _lead(measure, usual, cheap, answers)
+    return lead + error <= _SPEED_IS_WORTH
 
 
 def clearly_better(first: Trial, second: Trial) -> bool:
     """On the validation labels, by more than the noise."""
     task = first.objective.task
-    labels = task.y[task.val]
-    own, other = (task.measure(one.objective.logits(task.val), labels) for one in (first, second))
-    return own > other and own - other > _noise(first, second, task.val, labels)
+    own, other = (one.objective.logits(task.val) for one in (first, second))
+    lead, error = _lead(task.measure, own, other, task.y[task.val])
+    return lead > error
 
 
-def _noise(first: Trial, second: Trial, nodes: Array, answers: Array) -> float:
-    """The standard error of the difference between two students' scores, by the bootstrap."""
-    logits = [trial.objective.logits(nodes) for trial in (first, second)]
-    samples = np.random.default_rng(0).integers(len(nodes), size=(30, len(nodes)))
-    measure = first.objective.task.measure
-    return float(np.diff([[measure(one[s], answers[s]) for one in logits] for s in samples]).std())
+def _lead(measure: Measure, first: Array, second: Array, answers: Array) -> tuple[float, float]:
+    """The difference between two students' scores, and its standard error by the bootstrap."""
+    samples = np.random.default_rng(0).integers(len(answers), size=(_RESAMPLES, len(answers)))
+    leads = [measure(first[s], answers[s]) - measure(second[s], answers[s]) for s in samples]
+    return measure(first, answers) - measure(second, answers), float(np.std(leads))

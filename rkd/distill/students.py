@@ -23,6 +23,7 @@ from .student_search import Trainer, Trial, choose_student, scored_rows
 from .teacher_search import Teachers
 
 _CONTEXT_GAINS = 1.0, 1.25, 1.5, 2.0, 3.0
+_EVEN_SHARE_LABELS = 500
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ def train_student(
             trial.objective.model.context_gain = gain
     return Finished(
         recipe.method,
-        _network(observed, saved, _calibration(twin, judged, unlabelled)),
+        _network(observed, saved, _twin_calibration(twin, judged, unlabelled, recipe)),
         _calibration(chosen, task.val, unlabelled)(chosen.objective.logits(task.val)),
         chosen,
         saved,
@@ -151,6 +152,18 @@ def _calibration(trial: Trial, judged: Array, unlabelled: Array) -> Calibration:
     """Fitted on the nodes `judged`, for nodes with the class shares of `unlabelled` soft labels."""
     y = trial.objective.task.y[judged]
     return calibrate(trial.objective.logits(judged), y, class_weights(unlabelled, y))
+
+
+def _twin_calibration(twin: Trial, judged: Array, unlabelled: Array, recipe: Recipe) -> Calibration:
+    """Refitted teachers passed some of each judged label on to the twin, which flatters it.
+
+    The fewer the labels, the more each was worth, and the more of its place goes to the teachers'
+    held-out answer for that node, which errs on the modest side.
+    """
+    labels, y = twin.objective.method.labels, twin.objective.task.y[judged]
+    soft = recipe.refits * _EVEN_SHARE_LABELS / (_EVEN_SHARE_LABELS + len(labels.train))
+    targets = soft * labels.mixed[judged] + (1 - soft) * labels.head.targets(y)
+    return calibrate(twin.objective.logits(judged), targets, class_weights(unlabelled, y))
 
 
 def _network(observed: Observed, trial: Trial, calibration: Calibration) -> Network:
