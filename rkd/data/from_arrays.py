@@ -11,12 +11,11 @@ import scipy.sparse as sp
 
 from rkd.base.arrays import Array, Matrix
 from rkd.base.errors import RkdError
-from rkd.base.limits import check_limit
-from rkd.student.head import Classes, Head, Labels, Regression
 from rkd.student.neighbors import Relation
 from rkd.student.network import Network
 from rkd.student.spelling import text_of
 
+from .array_labels import fit_array_labels, read_array_labels
 from .build import assemble, check_features
 from .graph import Graph
 from .matrix_files import features_in, open_npz, read_npy, require_keys
@@ -24,8 +23,6 @@ from .options import DataOptions
 from .relations import EdgeKinds, EdgeList
 from .splits import SPLITS
 from .summary import summary_of
-from .tables.labels import fit_labels, no_labels
-from .tables.table import Table
 from .targets import known_targets, split_targets
 
 _NO_OPTIONS = DataOptions()
@@ -58,12 +55,12 @@ def from_arrays(
         raise RkdError(f"--link and --text name a table's columns, and {name} holds arrays.")
     x = features_in(name, arrays)
     check_features(name, x)
-    count, task = x.shape[0], like.head.task if like else options.task
-    y, head = _labels(name, arrays.get("y"), count, task, options)
+    count = x.shape[0]
     given = _given_splits(name, arrays, count)
     times = _numbers(name, arrays, options.time_column, count)
     edges = _edges(name, arrays, options, count)
     if like is None:
+        y, head = fit_array_labels(name, arrays.get("y"), count, options)
         graph = assemble(
             name, x, edges, split_targets(y, head, given, seed, fold, times), options.directed
         )
@@ -71,7 +68,8 @@ def from_arrays(
         relations = like.pool.relations if like.pool else (Relation(),)
         kinds = EdgeKinds.of(relations)
         _check_like(name, like, x, edges, kinds)
-        targets = known_targets(_as_trained(y, head, like.head), like.head, given)
+        y = read_array_labels(name, arrays.get("y"), count, like.head)
+        targets = known_targets(y, like.head, given)
         graph = assemble(name, x, edges, targets, kinds.directed, relations)
     notes = () if graph.adjacency.nnz else (f"{name} has no edges, so a teacher adds little.",)
     graph = replace(graph, times=times, notes=graph.notes + notes)
@@ -86,19 +84,6 @@ def _check_like(name: str, like: Network, x: Matrix, edges: EdgeList, kinds: Edg
     weighted = bool(like.pool and like.pool.relations[0].weight_unit)
     if (kinds.types is None, weighted) != (edges.types is None, edges.weights is not None):
         raise RkdError("Pass --edge-type and --edge-weight as when this student was trained.")
-
-
-def _as_trained(y: Array, head: Head, trained: Head) -> Array:
-    if not head.width:
-        return no_labels(len(y), trained)
-    if isinstance(head, Classes) and isinstance(trained, Classes):
-        numbers = {name: number for number, name in enumerate(trained.names)}
-        return np.array([*(numbers.get(name, trained.width) for name in head.names), -1])[y]
-    if isinstance(trained, Labels):
-        if int(trained.names[-1]) >= head.width:
-            raise RkdError(f"y has {head.width} labels, fewer than this student was trained on.")
-        return y[:, np.array(trained.names)]
-    return y
 
 
 def read_npz(path: Path, *reading: Any) -> Graph:
@@ -132,47 +117,6 @@ def to_numpy(tensor: Any) -> Array | Matrix:
         return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
     cells = tensor.to_sparse_coo().coalesce()
     return sp.csr_array((to_numpy(cells.values()), tuple(cells.indices().numpy())), cells.shape)
-
-
-def _labels(
-    name: str, y: Any, count: int, task: str | None, options: DataOptions
-) -> tuple[Array, Head]:
-    if y is None:
-        return no_labels(count, Classes([])), Classes([])
-    y = np.asarray(y)
-    several = y.ndim == 2 and y.shape[1] > 1
-    if y.ndim not in (1, 2) or len(y) != count or (task and several != (task == Labels.task)):
-        wanted = "a row of 0 and 1" if task == Labels.task else "one label"
-        raise RkdError(
-            f"{name}: y must hold {wanted} for each of {count} nodes, not shape {list(y.shape)}."
-        )
-    if y.dtype.kind not in "biuf":
-        if several or task == Regression.task:
-            raise RkdError(f"{name}: y must hold numbers, not {y.dtype}.")
-        table = Table(name, {"y": y.ravel().tolist()}, count)
-        return fit_labels(table, replace(options, label_column="y"))
-    if several:
-        return _label_sets(name, y)
-    y = y.ravel().astype(np.float64)
-    if task == Regression.task and not np.isinf(y).any():
-        return y, Regression()
-    y = np.where(np.isnan(y), -1, y)
-    if len(bad := y[(y < -1) | (y != np.floor(y)) | np.isinf(y)]):
-        raise RkdError(
-            f"{name}: y holds {bad[0]}; use class numbers, and -1 for no label, or pass "
-            "--task regression for finite numbers."
-        )
-    present = np.unique(y[y >= 0])
-    check_limit("classes", len(present), name)
-    return np.where(y >= 0, np.searchsorted(present, y), -1), Classes(list(map(int, present)))
-
-
-def _label_sets(name: str, y: Array) -> tuple[Array, Head]:
-    check_limit("classes", y.shape[1], name)
-    y = np.where(y == -1, np.nan, y).astype(np.float32)
-    if not (np.isin(y, (0, 1)).all(axis=1) | np.isnan(y).all(axis=1)).all():
-        raise RkdError(f"{name}: each row of y must be 0s and 1s, or all NaN for no labels.")
-    return y, Labels(list(range(y.shape[1])))
 
 
 def _given_splits(name: str, arrays: Mapping[str, Any], count: int) -> dict[str, Array]:

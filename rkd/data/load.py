@@ -45,9 +45,6 @@ def load_graph(
 
     `seed` draws the splits that the data lacks, and `fold` says which test nodes are hidden.
     """
-    if isinstance(options, int):  # the old order of arguments, until every caller has moved
-        options, seed = seed or None, options
-        label_required = getattr(options, "label_required", True)
     options = options or DataOptions()
     if isinstance(data, Graph):
         return _hiding(data, fold)

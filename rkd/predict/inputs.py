@@ -12,7 +12,8 @@ import pyarrow as pa
 
 from rkd.base.arrays import Array, Matrix
 from rkd.base.errors import RkdError
-from rkd.data.matrix_files import read_matrix
+from rkd.data.array_labels import read_array_labels
+from rkd.data.matrix_files import features_in, open_npz, read_matrix
 from rkd.data.options import DataOptions
 from rkd.data.tables.cells import as_ids, keys_of
 from rkd.data.tables.edges import trained_options
@@ -150,6 +151,8 @@ class Reader:
             x, link_keys, tally.unseen = encoded.x, encoded.link_keys, encoded.unseen
             if self.labels and label in rows:
                 y = read_labels(rows, label, network.head, self.options.unlabelled)
+        elif self.labels and self._array_labels is not None:
+            y = self._array_labels[start : start + count]
         neighbors = None
         if network.pool and (self.index or link_keys.shape[1]):
             heard = None
@@ -159,6 +162,16 @@ class Reader:
             neighbors, counts = joined(network.pool, heard, link_keys)
             tally.counts.update(counts)
         return Chunk(ids, x, neighbors, y, tally)
+
+    @cached_property
+    def _array_labels(self) -> Array | None:
+        if self.source.suffix.lower() != ".npz":
+            return None
+        with open_npz(self.source) as arrays:
+            if "y" not in arrays:
+                return None
+            count = features_in(self.source.name, arrays).shape[0]
+            return read_array_labels(self.source.name, arrays["y"], count, self.network.head)
 
     def _with_tokens(self, table: Table) -> Table:
         tokens = self.columns.get(TOKENS_COLUMN)

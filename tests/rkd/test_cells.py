@@ -133,6 +133,7 @@ def test_documented_keys_stand_and_other_spellings_find_them():
         (["12.5%", "1'000", "12,34,567.5", "\N{MINUS SIGN}1e3"], [0.125, 1000, 1234567.5, -1000]),
         (["1", r"\N", "NULL", "#N/A", "<NA>", "?", "", None], [1, *[np.nan] * 7]),
         ([True, 2, "3.5"], [1, 2, 3.5]),
+        ([datetime.timedelta(minutes=2), None], [120, np.nan]),
     ],
 )
 def test_numbers_as_people_write_them(cells, expected):

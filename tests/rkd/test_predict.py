@@ -1,6 +1,7 @@
 import inspect
 import io
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -161,6 +162,14 @@ def test_labels_are_read_for_scoring(tmp_path):
     network = student_for(read(write_graph(tmp_path))).network
     rows = write_columns(tmp_path / "new.csv", {"a": [1] * 4, "label": ["Trade", "", "NA", "new"]})
     assert [chunk.y.tolist() for chunk in Reader(network, rows, labels=True)] == [[1, -1, -1, 2]]
+    np.savez(tmp_path / "new.npz", x=np.ones((4, 1)), y=[7, -1, 3, 5])
+    network = replace(network, head=Classes([3, 7]))
+    assert next(iter(Reader(network, tmp_path / "new.npz", labels=True))).y.tolist() == [
+        1,
+        -1,
+        0,
+        2,
+    ]
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,11 @@ from rkd.student.spelling import GAPS, SPACES, text_of
 
 from .table import Cells, Table
 
-_VALUELESS = {*map(str.lower, GAPS), "?", "-", "--", ".", "nil", "missing", "unknown", "(null)"}
+_VALUELESS = {
+    *map(str.lower, GAPS),
+    *("?", "-", "--", ".", "nil", "missing", "unknown", "(null)"),
+    *("0000-00-00", "0000-00-00 00:00:00"),
+}
 """In any case, a gap among numbers, dates or lists. Among categories these may mean something."""
 
 

@@ -45,10 +45,6 @@ def encode_rows(rows: Any, encoding: Encoding | None, num_features: int) -> tupl
     return encoded.x, encoded.link_keys
 
 
-def encode_frame(frame: Any, encoding: Encoding | None, num_features: int) -> Matrix:
-    return encode_rows(frame, encoding, num_features)[0]
-
-
 def encode(
     table: Table, encoding: Encoding | None, num_features: int, roles: Sequence[str] = ()
 ) -> Encoded:

@@ -83,7 +83,7 @@ def _inferred(table: Table, name: str) -> Column:
         return _number(table, name)
     if is_time(cells):
         return _time(table, name)
-    if pa.types.is_nested(cells.type) or pa.types.is_binary(cells.type):
+    if pa.types.is_nested(cells.type):
         raise _LeftOut(f"it holds {cells.type}")
     text = as_text(table, name, cells[:: 1 + len(cells) // _SAMPLE_ROWS])
     if valueless(text).all():

@@ -1,6 +1,6 @@
 """A graph as a user brings it: one table, or a folder of nodes, edges and perhaps features.json."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -33,22 +33,6 @@ from .storage import find_table, is_graph_folder, tables_named
 from .table import Cells, Conventions, Table, plain_name
 from .times import as_times, is_time, time_share
 from .tokens import TOKENS_COLUMN, TOKENS_FILE, TokenFile
-
-
-@dataclass(frozen=True)
-class Columns(DataOptions):
-    """Until every caller passes `DataOptions`."""
-
-    label: str | None = None
-    label_required: bool = True
-
-    @classmethod
-    def of(cls, settings: DataOptions, label_required: bool = True) -> "Columns":
-        told = {name: getattr(settings, name) for name in DataOptions.__annotations__}
-        return cls(None, label_required, **told)
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "label_column", self.label or self.label_column)
 
 
 def read_tables(
@@ -228,6 +212,9 @@ def _fit_encoding(
     marks = {options.decimal} if options.decimal else table_marks(table)
     decimal = marks.pop() if len(marks) == 1 else None
     columns, notes = fit_columns(table.trained_with(decimal), names, observed, options)
+    for name in ("id", "label"):
+        if name in table and name not in map(plain_name, told):
+            notes.append(f"Column {table.written(name)!r} is left out: rename it to use it.")
     if not columns:
         raise RkdError(" ".join([f"{table.source} has no feature columns.", *notes]))
     links = [Column(name, "link", 0) for name in dict.fromkeys(map(table.written, options.link))]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 
 from rkd.base.arrays import Array
@@ -72,6 +73,8 @@ class Table:
         cells = _as_arrow(self.columns[self._key(name)])
         cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
         cells = cells.storage if isinstance(cells, pa.ExtensionArray) else cells
+        if pa.types.is_duration(cells.type):  # in seconds, whatever unit the library chose
+            return pa.array(cells.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"))
         return cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
 
     def _key(self, name: str) -> Any:

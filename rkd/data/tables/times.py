@@ -75,7 +75,8 @@ def as_times(table: Table, name: str, trained_day_first: bool | None = None) -> 
         return _of_timestamps(cells)
     text = as_text(table, name, cells)
     text = pc.if_else(valueless(text), None, text)
-    if pc.all(pc.match_substring_regex(text, f"^{ISO_TIME}$"), min_count=0).as_py():
+    iso = pc.and_not(pc.match_substring_regex(text, f"^{ISO_TIME}$"), pc.starts_with(text, "0000"))
+    if pc.all(iso, min_count=0).as_py():
         for zone in (None, "UTC"):
             try:
                 return _of_timestamps(text.cast(pa.timestamp("us", zone)))
