@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib.util import find_spec
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -23,19 +24,13 @@ from rkd.training.saved_trees import SavedTrees
 
 from .compiled_trees import COMPILERS, compiled
 from .runners import RUNNERS, Timed
-from .tables import format_table
 from .teacher import teacher_of
+from .trees import after, look_ups
 
 _WINDOWS = 5
 _WARM_UP_SHARE = 0.25
 _CHECKED_ROWS = 64
 _MOST_TEACHER_ROWS, _MOST_TEACHER_ROWS_AT_SCALE, _NODES_AT_SCALE = 256, 16, 100_000
-_GROUPS = {
-    "user": "The call that users make",
-    "dense": "Dense features to logits",
-    "sparse": "Sparse features to logits",
-    "graph": "The teacher, fetching each node's neighbourhood",
-}
 
 
 @dataclass
@@ -102,14 +97,23 @@ def _started(name: str, student: Student, sample: Sample) -> tuple[Timed, dict[s
     return timed, seconds | {"max_error": error} | timed.details
 
 
-def _tree_cases(run: Path, batches: Sequence[int], left_out: dict[str, str]) -> list[_Case]:
+def _tree_cases(
+    run: Path, student: Student, sample: Sample, batches: Sequence[int], left_out: dict[str, str]
+) -> list[_Case]:
     if (trees := SavedTrees.load(run)) is None:
         raise RkdError("this run has none")
-    cases = [_Case("trees-lightgbm", "user", batch, *trees.calls(batch)) for batch in batches]
+    if student.threads != 1:
+        raise RkdError("they are timed only with --threads 1")
+    calls, read, cases = {"trees-lightgbm": trees.calls()[0]}, look_ups(student, sample), []
     for package in filter(find_spec, COMPILERS):
         with _optional(name := f"trees-{package}", left_out):
-            call = compiled(package, trees.boosters, trees.rows, threads=1)
-            cases += [_Case(name, "user", batch, call, trees.calls(batch)[1]) for batch in batches]
+            calls[name] = compiled(package, trees.boosters, trees.rows, threads=1)
+    for batch in batches:
+        ready, raw = trees.calls(batch)[1], [rows.user_call() for rows in sample.batches(batch)]
+        both = [(*one, *other) for one, other in zip(raw, cycle(ready))]
+        for name, call in calls.items():
+            cases.append(_Case(name, "ready-made", batch, call, ready))
+            cases.append(_Case(f"{name}+look-ups", "user", batch, after(read, call), both))
     return cases
 
 
@@ -142,9 +146,7 @@ def measure_latency(
             with _optional(name, left_out):
                 timed[name], runtimes[name] = _started(name, student, sample)
         with _optional("trees", left_out):
-            if threads > 1:
-                raise RkdError("they are timed only with --threads 1")
-            rivals += _tree_cases(run, batches, left_out)
+            rivals += _tree_cases(run, student, sample, batches, left_out)
         if teacher and sample.real:
             with _optional("teacher", left_out):
                 rivals += _teacher_cases(run, sample, batches)
@@ -190,58 +192,3 @@ def speedups(results: list[dict[str, Any]]) -> list[dict[str, Any]]:
             ratio = {"peer": peer["runtime"], "speedup": peer["p50_us"] / own["p50_us"]}
             found.append({"runtime": own["runtime"]} | alike | ratio)
     return found
-
-
-def format_latency(report: dict[str, Any]) -> str:
-    results, lines = report["results"], []
-    for inputs, title in _GROUPS.items():
-        if rows := [row for row in results if row["inputs"] == inputs]:
-            own = {"user": "rkd-user", "sparse": "rkd-sparse"}.get(inputs, "rkd")
-            title += f": {_user_call(report)}" * (inputs == "user")
-            lines += [
-                f"{title}.",
-                "",
-                _table(rows, [r for r in results if r["runtime"] == own]),
-                "",
-            ]
-    for name in dict.fromkeys(row["runtime"] for row in report["speedups"]):
-        ratios = (
-            f"{row['speedup']:.1f}x {row['peer']} at batch {row['batch']}"
-            for row in report["speedups"]
-            if row["runtime"] == name
-        )
-        lines.append(f"{name} over the fastest peer: {', '.join(ratios)}.")
-    lines += [f"Left out, {name}: {reason}." for name, reason in report["left_out"].items()]
-    shape, hardware = "-".join(map(str, report["student"])), report["hardware"]
-    lines.append(
-        f"Student {shape}, {report['rows']} rows, closed loop, fp32, "
-        f"{report['threads']} thread(s), {hardware['cpu']}."
-    )
-    return "\n".join(lines)
-
-
-def _user_call(report: dict[str, Any]) -> str:
-    call = report["user_call"]
-    text = f"{call['method']} on {'dicts of raw cells' if call['row'] == 'columns' else 'an array'}"
-    if call["neighbors"] is not None:
-        text += f", with {call['neighbors']:,.1f} neighbours' ids a row"
-    if any(row["runtime"].startswith("trees") for row in report["results"]):
-        text += ". The trees are handed their features ready-made"
-    return text
-
-
-def _table(rows: list[dict[str, Any]], own: list[dict[str, Any]]) -> str:
-    p50s = {row["batch"]: row["p50_us"] for row in own}
-    header = ["runtime", "batch", "p50 us", "p90 us", "p99 us", "rows/s"]
-    cells = [
-        [
-            row["runtime"],
-            row["batch"],
-            *(f"{row[f'p{rank}_us']:,.1f}" for rank in (50, 90, 99)),
-            f"{row['rows_per_second']:,.0f}",
-            f"{row['p50_us'] / p50s[row['batch']]:,.1f}x",
-            f"{row['samples']:,}",
-        ]
-        for row in rows
-    ]
-    return format_table([*header, f"p50 over {own[0]['runtime']}", "samples"], cells)

@@ -20,7 +20,7 @@ from rkd.export.tensorrt_engine import TensorRtRunner, build_plan, within_profil
 from rkd.runtime.cuda import on_device
 from rkd.runtime.example_rows import Sample, user_method
 from rkd.runtime.runner import Runner, tensors_of
-from rkd.runtime.schema import Schema, Tensors
+from rkd.runtime.schema import DEGREE, Schema, Tensors
 from rkd.runtime.student import Student
 from rkd.student.neighbors import Neighbors
 from rkd.student.network import Network
@@ -28,6 +28,7 @@ from rkd.student.network import Network
 from .torch_runners import TorchCudaRunner, csr_tensors, embedding_bag_function, torch_function
 
 _MOST_GPU_ROWS = 4096
+_MOST_PADDED_NEIGHBORS = 1_000_000
 _SPARSE_RUNTIMES_BELOW = 0.5
 """The share of non-zero features under which sparse input is worth timing."""
 
@@ -58,12 +59,15 @@ class Timed:
 
 def _of(runner: Runner) -> Timed:
     schema = runner.schema
-    return Timed(
-        runner.infer,
-        lambda rows: (tensors_of(rows, schema),),
-        schema.outputs[0].name,
-        runner.describe(),
-    )
+
+    def prepare(rows: Sample) -> tuple[Tensors]:
+        if len(rows) * (longest := rows.widths()[DEGREE].max()) > _MOST_PADDED_NEIGHBORS:
+            raise RkdError(
+                f"{len(rows):,} rows padded to {longest:,} neighbours take too much memory"
+            )
+        return (tensors_of(rows, schema),)
+
+    return Timed(runner.infer, prepare, schema.outputs[0].name, runner.describe())
 
 
 def _user(student: Student, sample: Sample) -> Timed:

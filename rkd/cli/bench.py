@@ -47,6 +47,7 @@ def bench(
     """
     if not url and not serve:
         from rkd.bench import latency
+        from rkd.bench.latency_tables import format_latency
 
         report = latency.measure_latency(
             run,
@@ -57,7 +58,7 @@ def bench(
             teacher,
         )
         save_json(json, report)
-        print(latency.format_latency(report))
+        print(format_latency(report))
         return
     from rkd.bench import load
     from rkd.serving import install, repository, server

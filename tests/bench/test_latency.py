@@ -4,11 +4,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from networks import HEADS, any_network, any_sample, network_on
 
+from builders import write_rows
+from networks import HEADS, any_network, any_sample, network_on
 from rkd.base.errors import RkdError
 from rkd.bench import latency
+from rkd.bench.latency_tables import format_latency
 from rkd.bench.runners import RUNNERS, Entry, Timed
+from rkd.distill import distill
 from rkd.runtime.student import Student
 from rkd.student.encoding import Column, Encoding
 from rkd.student.operations import Features
@@ -70,6 +73,20 @@ def test_a_table_student_is_timed_on_raw_rows(tmp_path, head):
     assert list(report["left_out"]) == ["trees"]
 
 
+def test_the_trees_stand_beside_a_tables_student_and_its_teacher_is_left_out(tmp_path):
+    rng = np.random.default_rng(0)
+    rows = [[n, "ab"[n % 2], n % 2 + rng.normal(), f"card{n % 20}"] for n in range(200)]
+    table = write_rows(tmp_path / "t.csv", [["id", "label", "amount", "card"], *rows])
+    distill(table, tmp_path / "run", link=("card",), effort=0.05, progress=False)
+    report = latency.measure_latency(tmp_path / "run", [1, 300], 1, 0.001, False, True)
+    assert {(row["runtime"], row["inputs"]) for row in report["results"]} >= {
+        ("trees-lightgbm", "ready-made"),
+        ("trees-onnxruntime", "ready-made"),
+        ("trees-onnxruntime+look-ups", "user"),
+    }
+    assert "Left out, teacher: the run keeps its teacher's answers" in format_latency(report)
+
+
 def test_a_peer_that_is_missing_or_wrong_is_left_out_but_rkd_never(tmp_path, monkeypatch):
     def missing(student, sample):
         raise RkdError("This needs tensorrt.")
@@ -81,7 +98,7 @@ def test_a_peer_that_is_missing_or_wrong_is_left_out_but_rkd_never(tmp_path, mon
     monkeypatch.setattr(latency, "RUNNERS", runners)
     report = latency.measure_latency(tmp_path / "s", [1], 1, 0.005, False, True)
     assert [row["runtime"] for row in report["results"]] == ["rkd-user", "rkd"]
-    assert "Left out, absent: This needs tensorrt." in latency.format_latency(report)
+    assert "Left out, absent: This needs tensorrt." in format_latency(report)
     assert "differ from the student's" in report["left_out"]["wrong"]
     runners["rkd"] = wrong
     with pytest.raises(RkdError, match="differ from the student's"):

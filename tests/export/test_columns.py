@@ -6,8 +6,8 @@ import onnx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from networks import HEADS, IDS, NUMBER_IDS, any_bins, any_pool, network_on
 
+from networks import HEADS, IDS, NUMBER_IDS, any_bins, any_pool, network_on
 from rkd.base.errors import RkdError
 from rkd.export.onnx_export import checked_onnx
 from rkd.export.onnx_graph import build_graph

@@ -8,10 +8,10 @@ import scipy.sparse as sp
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from networks import HEADS, any_network, any_pool, any_sample, network_on
 from onnx import TensorProto, numpy_helper
 
 from builders import network_of, random_student, save_run
+from networks import HEADS, any_network, any_pool, any_sample, network_on
 from rkd.base.errors import RkdError
 from rkd.export import onnx_export
 from rkd.export.onnx_export import checked_onnx, unchecked_onnx
@@ -90,6 +90,17 @@ def test_sparse_rows_keep_the_digits_of_epoch_seconds():
     network = network_on([Features(4, fit_scaling(x))], HEADS["classes"], rng)
     _, parity = checked_onnx(Student(network), Sample(x), "sparse", "fp32")
     assert parity.max_error < 1e-5
+
+
+@pytest.mark.parametrize("rows", [0, 2])
+def test_tensors_may_be_empty(rows):
+    rng = np.random.default_rng(0)
+    pool = replace(any_pool(rng, TYPED), maxed=1, counts=True)
+    network = network_on([*any_network(rng).inputs[:2], pool], HEADS["threshold"], rng)
+    runner = runner_of(network, "sparse")
+    tensors = {spec.name: np.zeros((rows, 0), spec.dtype) for spec in runner.schema.inputs}
+    expected = network.activations(np.zeros((2, network.num_features)))[-1][:rows]
+    np.testing.assert_allclose(runner.run(tensors)["logits"], expected, atol=1e-5)
 
 
 def two_rows():

@@ -3,10 +3,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from networks import HEADS, any_pool, network_on
 from safetensors import numpy as safetensors
 
 from builders import write_rows
+from networks import HEADS, any_pool, network_on
 from rkd.base.errors import RkdError
 from rkd.data.load import load_graph
 from rkd.data.options import DataOptions

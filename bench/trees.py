@@ -1,0 +1,37 @@
+"""The run's boosted trees as a rival: handed their features, and looking them up first."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from rkd.base.arrays import Array
+from rkd.runtime.example_rows import Sample, user_method
+from rkd.runtime.student import Student
+from rkd.student.head import Regression
+from rkd.student.operations import Features, Linear
+
+
+def look_ups(student: Student, sample: Sample) -> Callable[..., Array]:
+    """The student's own compiled reading of a row and its neighbours, with next to no network.
+
+    Trees need that work done too. This stands in for it as a best case: their own features are
+    made ahead of time, by code that is far slower.
+    """
+    network = student.network
+    inputs = [Features(network.num_features), *([network.pool] if network.pool else [])]
+    weight = np.ones((sum(operation.width for operation in inputs), 1), np.float32)
+    operations = *inputs, Linear(weight, np.zeros(1, np.float32))
+    reader = replace(network, operations=operations, head=Regression())
+    return user_method(Student(reader, student.profile, threads=1), sample)
+
+
+def after(first: Callable[..., Any], then: Callable[..., Any]) -> Callable[..., Any]:
+    """A call of the user's two arguments and the trees' ready-made rows."""
+
+    def both(x: Any, neighbors: Any, rows: Array) -> Any:
+        first(x, neighbors)
+        return then(rows)
+
+    return both
