@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from rkd.base.arrays import Array
+from rkd.student.encoding import DENSE_KINDS, Column
 from rkd.student.head import Classes, Head, Labels, Regression
 from rkd.student.network import Network
 from rkd.student.operations import Bins, Pool
@@ -24,6 +25,13 @@ def check_network(network: Network) -> None:
         _require(_bins_fit(network.bins, features), "its bins do not fit its features and knots")
     if network.pool:
         _require(_pool_fits(network.pool), "its pool does not fit its node store")
+    if encoding := network.encoding:
+        _require(encoding.width == features, "its columns do not fit its features")
+        for column in encoding.columns:
+            _require(_column_fits(column), f"its column {column.name!r} does not fit its width")
+        relations = network.pool.relations if network.pool else ()
+        linked = {link.name for link in encoding.links} <= {one.name for one in relations}
+        _require(linked or not relations, "its link columns are not all relations")
     _require(_head_fits(network.head), "its head's thresholds or scale do not fit its outputs")
 
 
@@ -60,6 +68,18 @@ def _pool_fits(pool: Pool) -> bool:
         and 0 <= pool.maxed <= pool.store.width
         and (not pool.labels or 0 < pool.shrinkage < math.inf)
     )
+
+
+def _column_fits(column: Column) -> bool:
+    width, filled = column.width, len(column.fill)
+    if column.kind in DENSE_KINDS:
+        expected = {"number": 1, "time": 1 + 2 * len(column.periods), "vector": max(width, 1)}
+        return filled == expected[column.kind] and width in (filled, filled + 1)
+    if column.kind == "text":
+        return width == len(column.values) == len(column.weights)
+    if column.kind == "link":
+        return width == 0
+    return column.kind in ("category", "tokens") and len(column.values) in (0, width) and width >= 0
 
 
 def _head_fits(head: Head) -> bool:

@@ -4,7 +4,7 @@ import ctypes
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,32 +16,13 @@ from rkd.student.network import Network
 
 from . import layout, native
 from .feature_rows import as_rows, csr_parts
+from .handle import Keys, exactly, handle_of
 from .plan import packed
 
 _THREAD_SECONDS = 150e-6
 """The least work that pays for waking a thread."""
 _SERIAL_ROWS, _FEWEST_PART_ROWS = 64, 24
 _KERNEL = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)
-_DTYPES = {name: np.dtype(name) for name in ("float32", "float64", "int32", "int64")}
-
-
-class Keys(NamedTuple):
-    """The arrays of `Neighbors`, exactly typed; or without `offsets`, padded `[rows, K]` ones."""
-
-    keys: Array
-    relations: Array | None = None
-    weights: Array | None = None
-    offsets: Array | None = None
-
-    @classmethod
-    def of(cls, *arrays: Array | None) -> "Keys":
-        dtypes = np.int64, np.int32, np.float32, np.int64
-        return cls(*map(_exactly, arrays, dtypes))
-
-
-def _exactly(array: Array | None, dtype: type[np.generic]) -> Any:
-    """The kernel knows a dtype by its identity, which a view restores after unpickling."""
-    return None if array is None else np.ascontiguousarray(array, dtype).view(dtype)
 
 
 class Native:
@@ -58,31 +39,16 @@ class Native:
         self._plan: Array = like._plan if like else packed(network)
         self._features = network.num_features
         self._threads = threads or usable_cores()
-        self._store = network.pool.store.tables if network.pool else ()
+        self._network = network
 
     @cached_property
     def call(self) -> Callable[..., Any]:
         """`call(x, neighbors, wanted)` gives an array, or a status where it needs Python's help."""
-        arrays = [(table.starts, table.keys, table.vectors) for table in self._store]
-        addresses = [(len(parts[0]) - 1, *(a.ctypes.data for a in parts)) for parts in arrays]
-        tables, kernel = np.array(addresses, layout.TABLE), native.address_of("forward")
-        objects = _DTYPES | {
-            "in_parallel": _Splitter(_KERNEL(kernel), self._plan.ctypes.data, self._threads),
-            "array_type": np.ndarray,
-            "keys_type": Keys,
-            "none": None,
-        }
-        fields = {name: id(value) for name, value in objects.items()} | {
-            "plan": self._plan.ctypes.data,
-            "answer": kernel,
-            "tables": tables.ctypes.data,
-            "table_count": len(tables),
-            "serial_rows": _SERIAL_ROWS if self._threads > 1 else 1 << 62,
-            "new_array": native.new_array_function(),
-        }
-        handle = np.array([fields[name] for name in layout.HANDLE.names or ()]).view(_Handle)
-        handle.kept = self._plan, arrays, tables, objects
-        return native.method_of(handle)
+        name = "answer.answer_rows" if self._network.encoding else "forward.forward"
+        kernel, plan = native.address_of(name), self._plan
+        splitter = _Splitter(_KERNEL(kernel), plan.ctypes.data, self._threads)
+        serial_rows = _SERIAL_ROWS if self._threads > 1 else 1 << 62
+        return native.method_of(handle_of(self._network, plan, kernel, splitter, serial_rows))
 
     def run(self, x: Any, neighbors: Neighbors | None, wanted: int = layout.LOGITS) -> Array:
         """`x` is anything that `as_rows` takes."""
@@ -105,8 +71,8 @@ class Native:
         if "features" in given:
             return self.checked(self.call(as_rows(given["features"], self._features), keys, wanted))
         values, indices = (
-            _exactly(given["values"], np.float32),
-            _exactly(given["indices"], np.int32),
+            exactly(given["values"], np.float32),
+            exactly(given["indices"], np.int32),
         )
         if values.ndim != 2 or values.shape != indices.shape:
             raise RkdError("indices and values must have the same shape.")
@@ -122,12 +88,6 @@ class Native:
         if isinstance(answer, int):
             raise RkdError(layout.FAILURES[answer].format(features=self._features))
         return answer
-
-
-class _Handle(np.ndarray[Any, Any]):
-    """A `layout.HANDLE`, with all that its addresses point to."""
-
-    kept: tuple[Any, ...]
 
 
 class _Splitter:

@@ -49,6 +49,23 @@ POOL = record(
 )
 """A relation's inputs are its sums, maxima and totals, each padded to whole vectors."""
 
+ENCODING = record(
+    "count columns first_spelled row_entries widest link_count longest_name reads_text"
+)
+"""`row_entries` is the most features that a row lists, apart from those of tokens and text."""
+COLUMN = record(
+    "kind start width filled fill periods buckets starts spellings text weights name name_size",
+    "origin span",
+)
+KINDS = "number", "time", "vector", "category", "tokens", "text", "link"
+NUMERIC, TIME, VECTOR, CATEGORY, TOKENS, TEXT, LINK = range(len(KINDS))
+SPELLING = record("hash start size place")
+"""An entry of a column's hash table: `size` bytes at `start` of its `text` mean that feature."""
+HASH_FACTOR = 0x1E3779B97F4A7C15
+"""Each byte of a spelling is added to its hash, which is then multiplied by this."""
+ENCODED = record("links indptr indices values places digits buffer column")
+"""Some rows' link keys and CSR features, then scratch; or the `column` that could not be read."""
+
 TABLE = record("buckets starts keys vectors")
 """One `HashTable` of the node store."""
 REQUEST = record(
@@ -107,7 +124,11 @@ LOGITS, OUTPUTS, LABELS = range(3)
 """Which answer a call from Python wants."""
 FEWEST_ROWS_WITHOUT_GIL = 4
 HANDLE = record(
-    "plan answer tables table_count serial_rows in_parallel new_array array_type keys_type"
-    " float32 float64 int32 int64 none"
+    "plan answer tables table_count serial_rows in_parallel new_array"
+    " sources source_count only_lists relations only_relation id_digits least_plain_id"
+    " none float32 float64 int32 int64 object cell array_type keys_type dict_type list_type"
+    " tuple_type text_type float_type int_type bool_type numpy_float numpy_int"
 )
 """What a call from Python needs beside its arguments: mostly addresses of Python objects."""
+SOURCE = record("name convert listed timed")
+"""How a column is read from a dict: its key, and the function for cells of other types."""

@@ -47,7 +47,7 @@ _CALL = _Method(b"call", None, _METH_FASTCALL, None)
 
 def method_of(handle: Array) -> Callable[..., Any]:
     """`kernels.call` as a built-in function, which is as quick to call as Python's own."""
-    _CALL.function = address_of("call")
+    _CALL.function = address_of("call.call")
     make = ctypes.PYFUNCTYPE(_OBJECT, _ADDRESS, _OBJECT, _ADDRESS)
     method: Callable[..., Any] = make(("PyCFunction_NewEx", ctypes.pythonapi))(
         ctypes.addressof(_CALL), handle, None
@@ -63,9 +63,9 @@ def new_array_function() -> int:
 
 
 def address_of(kernel: str) -> int:
-    """The C function that is named `kernel` in the module `kernels.<kernel>`."""
+    """The C function that is `module.function` in the package `kernels`."""
     with _loading:
-        return int(_engine(kernel).get_function_address(f"rkd_{kernel}"))
+        return int(_engine(kernel).get_function_address(kernel))
 
 
 @cache
@@ -110,8 +110,8 @@ def _cache_folders() -> list[Path]:
 
 
 def kernel_sources() -> list[Path]:
-    shared = _HERE / "layout.py", _HERE.parent / "base" / "jit.py"
-    return [*shared, *sorted((_HERE / "kernels").glob("*.py"))]
+    shared = "runtime/layout", "base/jit", "student/spelling"
+    return [*(_HERE.parent / f"{name}.py" for name in shared), *sorted((_HERE / "kernels").glob("*.py"))]
 
 
 @cache

@@ -11,6 +11,7 @@ from rkd.student.scaling import Scaling
 from . import layout
 from .block import Block, Record
 from .checks import check_network
+from .encoding_plan import pack_encoding
 
 _MOST_DENSE_INPUTS = 16_384
 # Costs in cycles: they choose between two kernels that give the same answer.
@@ -39,6 +40,8 @@ def packed(network: Network, lanes: int = layout.LANES) -> Array:
         pool = _pool(block.record(layout.POOL), network, weights[Pool], lanes)
         lists.append(pool["relations"] * pool["relation_width"])
         plan.set(pool=pool)
+    if network.encoding and network.encoding.columns:
+        plan.set(encoding=pack_encoding(block, network.encoding))
     _head(plan, network.head)
     set_bits = np.argsort(1 - (np.arange(256)[:, None] >> np.arange(8) & 1), kind="stable")
     plan.set(lanes=lanes, features=network.num_features, width=network.head.width, widest=widest)

@@ -25,8 +25,9 @@ define i64 @{symbol}({arguments}) {{
 
 
 def kernel_code(kernel: str) -> bytes:
-    module = importlib.import_module(f"{__package__}.{kernel}")
-    return object_code({f"rkd_{kernel}": getattr(module, kernel)}, pic=False)
+    module, function = kernel.split(".")
+    entry = getattr(importlib.import_module(f"{__package__}.{module}"), function)
+    return object_code({kernel: entry}, pic=False)
 
 
 def object_code(entries: Mapping[str, Callable[..., int]], *, pic: bool) -> bytes:

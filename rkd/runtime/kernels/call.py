@@ -24,6 +24,8 @@ from .cpython import (
 )
 from .memory import call_at, longs_at, plan_at, request_at, stack_words
 from .read_arrays import read_dense, read_keys, read_sparse
+from .read_neighbors import read_neighbors
+from .read_rows import read_cells, read_dicts
 
 _REQUEST_WORDS = layout.REQUEST.itemsize // 8
 _FLOAT32, _FLOAT64, _INT64, _BOOL = (np.dtype(name).num for name in ("f4", "f8", "i8", "?"))
@@ -36,12 +38,15 @@ def _read(state: Any, arguments: int, count: int) -> int:
     if count == 5:
         status = read_sparse(state, x, given[3], given[4])
     elif type_of(x) == handle.array_type:
-        status = read_dense(state, x)
+        raw = array_at(x).dtype == handle.cell
+        status = read_cells(state, x) if raw else read_dense(state, x)
+    elif type_of(x) == handle.dict_type or type_of(x) == handle.list_type:
+        status = read_dicts(state, x)
     if status or neighbors == handle.none:
         return status
     if type_of(neighbors) == handle.keys_type:
         return read_keys(state, neighbors)
-    return layout.OTHER_NEIGHBORS
+    return read_neighbors(state, neighbors)
 
 
 @helper

@@ -11,7 +11,7 @@ from numba import types
 from rkd.base.jit import helper
 
 from .. import layout
-from .memory import WORD, c_function, free, longs_at, malloc, record_at
+from .memory import WORD, c_function, copy, free, longs_at, malloc, record_at
 
 _HEADER = object.__basicsize__
 _ARRAY = np.dtype(
@@ -23,19 +23,25 @@ _ARRAY = np.dtype(
     align=True,
 )
 """The start of `PyArrayObject`, which NumPy keeps the same throughout a major version."""
-_CALL = layout.record("handle request memory kept capacity")
-"""The state of one call. `memory` chains its allocations, and `kept` keeps objects alive."""
+_CALL = layout.record("handle request memory kept kept_count kept_room room queue digits")
+"""The state of one call. `memory` chains its allocations, and `kept` keeps objects alive.
+The last three serve the reading of neighbours."""
 CALL_WORDS = _CALL.itemsize // 8
 array_at, call_state_at, handle_at = map(record_at, (_ARRAY, _CALL, layout.HANDLE))
 
 new_integer, as_integer = c_function("PyLong_FromLongLong", 1), c_function("PyLong_AsLongLong", 1)
 as_double = types.ExternalFunction("PyFloat_AsDouble", types.float64(WORD))
-tuple_item = c_function("PyTuple_GetItem", 2)
+utf8_of = c_function("PyUnicode_AsUTF8AndSize", 2)
+tuple_item, tuple_size = c_function("PyTuple_GetItem", 2), c_function("PyTuple_Size", 1)
+list_item, list_size = c_function("PyList_GetItem", 2), c_function("PyList_Size", 1)
+dict_item, dict_size = c_function("PyDict_GetItem", 2), c_function("PyDict_Size", 1)
+dict_next = c_function("PyDict_Next", 4)
 call_with = c_function("PyObject_CallOneArg", 2)
-release = c_function("Py_DecRef", 1, types.void)
+hold, release = c_function("Py_IncRef", 1, types.void), c_function("Py_DecRef", 1, types.void)
 release_gil = c_function("PyEval_SaveThread", 0)
 take_gil = c_function("PyEval_RestoreThread", 1, types.void)
-error_is_set = c_function("PyErr_Occurred", 0)
+error_is_set, clear_error = c_function("PyErr_Occurred", 0), c_function("PyErr_Clear", 0, types.void)
+_LEAST_KEPT = 64
 
 
 @helper
@@ -54,12 +60,27 @@ def take(call: Any, size: int) -> int:
 
 
 @helper
+def keep(call: Any, value: int) -> bool:
+    """Keep an object alive until `finish`. False if there is no memory."""
+    if call.kept_count == call.kept_room:
+        room = max(2 * call.kept_room, _LEAST_KEPT)
+        kept = take(call, 8 * room)
+        if not kept:
+            return False
+        copy(kept, call.kept, 8 * call.kept_count)
+        call.kept, call.kept_room = kept, room
+    hold(value)
+    longs_at(call.kept)[call.kept_count], call.kept_count = value, call.kept_count + 1
+    return True
+
+
+@helper
 def finish(call: Any) -> None:
+    for place in range(call.kept_count):
+        release(longs_at(call.kept)[place])
     while call.memory:
         memory, call.memory = call.memory, longs_at(call.memory)[0]
         free(memory)
-    if call.kept:
-        release(call.kept)
 
 
 @helper

@@ -1,0 +1,105 @@
+"""Raw rows that are not plain dicts, turned into what the kernel reads."""
+
+import datetime
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from rkd.base.arrays import Array
+from rkd.student.encoding import Column, Encoding
+from rkd.student.plain_cells import UnusualCell
+
+from . import layout
+
+_EPOCH = datetime.datetime(1970, 1, 1)
+_MOST_ROWS_AS_DICTS = 64
+"""Beyond this many rows, reading a frame by columns is quicker."""
+
+
+def converter(column: Column, decimal: str | None) -> Callable[[Any], Any]:
+    """For a cell of a type that the kernel does not know: its typed value, or `NotImplemented`."""
+    return partial(_converted, column, decimal)
+
+
+def _converted(column: Column, decimal: str | None, cell: Any) -> Any:
+    kind = type(cell).__name__
+    if kind in ("NAType", "NaTType"):
+        return None
+    if column.kind == "time" and isinstance(cell, datetime.datetime):
+        if cell.tzinfo or kind == "Timestamp":  # pandas takes a time without a zone as UTC too
+            return cell.timestamp()
+        return (cell - _EPOCH).total_seconds()
+    if column.kind == "vector" and isinstance(cell, np.ndarray) and cell.dtype.kind in "biuf":
+        return cell.astype(np.float64, order="C")
+    try:
+        return column.typed(cell, decimal)
+    except (UnusualCell, OverflowError):
+        return NotImplemented
+
+
+def as_dicts(x: Any) -> Any:
+    """A row or a few rows, of any kind, as a dict or a list of dicts. None for a large frame."""
+    kind = type(x)
+    if hasattr(kind, "iloc"):  # pandas
+        if x.ndim == 1:
+            names, rows = x.index.tolist(), [x.tolist()]
+        elif len(x) <= _MOST_ROWS_AS_DICTS:
+            names, rows = x.columns.tolist(), x.to_numpy(object).tolist()
+        else:
+            return None
+        distinct = len(set(names)) == len(names)
+        return [dict(zip(names, row, strict=True)) for row in rows] if distinct else None
+    if hasattr(kind, "to_dicts"):  # Polars
+        return x.to_dicts() if len(x) <= _MOST_ROWS_AS_DICTS else None
+    if hasattr(kind, "column_names") and hasattr(kind, "to_pylist"):  # Arrow
+        few = len(x) <= _MOST_ROWS_AS_DICTS and len(set(x.column_names)) == x.num_columns
+        return x.to_pylist() if few else None
+    if isinstance(x, Mapping):
+        return dict(x)
+    if isinstance(x, list | tuple) and all(isinstance(row, Mapping) for row in x):
+        return [dict(row) for row in x]
+    return None
+
+
+def cells_of(x: Any, encoding: Encoding) -> tuple[Array, list[Any]] | None:
+    """A table as `layout.CELL` `[rows, columns]`, and the buffers that those point into.
+
+    Numbers, times and vectors come from the table readers, which take every spelling. Tokens are
+    left to those altogether.
+    """
+    if any(column.kind == "tokens" for column in encoding.columns):
+        return None
+    import pyarrow as pa
+
+    from rkd.data.tables.cells import as_text
+    from rkd.data.tables.encode import as_trained, typed_values
+    from rkd.data.tables.frames import table_of
+
+    vectors = [column.name for column in encoding.columns if column.kind == "vector"]
+    table = as_trained(table_of(x, vectors), encoding)
+    if not table.rows:
+        return None
+    # Filled column by column, and turned once.
+    sizes, values = np.empty((2, len(encoding.columns), table.rows), np.int64)
+    kept = []
+    for column, size, value in zip(encoding.columns, sizes, values, strict=True):
+        if column.kind == "vector":
+            kept.append(numbers := np.ascontiguousarray(typed_values(table, column), np.float64))
+            size[:] = layout.DOUBLES - column.width
+            value[:] = numbers.ctypes.data + 8 * column.width * np.arange(table.rows)
+        elif column.kind in ("number", "time"):
+            size[:] = layout.NUMBER if column.kind == "number" else layout.SECONDS
+            value.view(np.float64)[:] = typed_values(table, column)
+        elif (cells := table[column.name]).type == pa.int64() and not cells.null_count:
+            size[:], value[:] = layout.INTEGER, cells.to_numpy()
+        else:
+            plain = cells.type == pa.large_string() and not cells.null_count
+            kept.append(text := cells if plain else as_text(table, column.name, cells))
+            _, offsets, data = text.buffers()
+            bounds = np.frombuffer(offsets, np.int64, table.rows + 1, 8 * text.offset)
+            size[:], value[:] = np.diff(bounds), bounds[:-1] + (data.address if data else 0)
+    cells = np.empty((table.rows, len(encoding.columns)), layout.CELL)
+    cells["size"], cells["value"] = sizes.T, values.T
+    return cells, kept
