@@ -8,14 +8,20 @@ from typing import Any
 import numpy as np
 
 from rkd.base.arrays import Array
+from rkd.base.errors import RkdError
 from rkd.student.encoding import Column, Encoding
 from rkd.student.plain_cells import UnusualCell
 
 from . import layout
 
+LISTED_KINDS = "vector", "tokens"
 _EPOCH = datetime.datetime(1970, 1, 1)
 _MOST_ROWS_AS_DICTS = 64
 """Beyond this many rows, reading a frame by columns is quicker."""
+
+
+def only_lists(encoding: Encoding) -> bool:
+    return all(column.kind in LISTED_KINDS for column in encoding.columns)
 
 
 def converter(column: Column, decimal: str | None) -> Callable[[Any], Any]:
@@ -63,16 +69,25 @@ def as_dicts(x: Any) -> Any:
     return None
 
 
+def table_readers(needed_for: str = "Reading a data frame") -> Any:
+    """PyArrow, which an install for dicts and arrays alone leaves out."""
+    try:
+        import pyarrow
+    except ImportError as error:
+        raise RkdError(f"{needed_for} needs pyarrow: pip install pyarrow") from error
+    return pyarrow
+
+
 def cells_of(x: Any, encoding: Encoding) -> tuple[Array, list[Any]] | None:
-    """A table as `layout.CELL` `[rows, columns]`, and the buffers that those point into.
+    """A frame as `layout.CELL` `[rows, columns]`, and the buffers that those point into.
 
     Numbers, times and vectors come from the table readers, which take every spelling. Tokens are
     left to those altogether.
     """
-    if any(column.kind == "tokens" for column in encoding.columns):
+    frame = hasattr(type(x), "columns") or hasattr(type(x), "column_names")
+    if not frame or any(column.kind == "tokens" for column in encoding.columns):
         return None
-    import pyarrow as pa
-
+    pa = table_readers()
     from rkd.data.tables.cells import as_text
     from rkd.data.tables.encode import as_trained, typed_values
     from rkd.data.tables.frames import table_of

@@ -9,9 +9,7 @@ from rkd.base.arrays import Array
 from rkd.student.network import Network
 
 from . import layout, native
-from .cells import converter
-
-_LISTED_KINDS = "vector", "tokens"
+from .cells import LISTED_KINDS, converter, only_lists
 
 
 class Keys(NamedTuple):
@@ -63,7 +61,7 @@ def handle_of(
     relations = {r.name: n for n, r in enumerate(pool.relations if pool else ()) if not r.link}
     columns, digits = (encoding.columns, encoding.id_digits) if encoding else ([], 0)
     readers = [(c.name, converter(c, encoding and encoding.decimal)) for c in columns]
-    flags = [(c.kind in _LISTED_KINDS, c.kind == "time") for c in columns]
+    flags = [(c.kind in LISTED_KINDS, c.kind == "time") for c in columns]
     described = [(*map(id, reader), *flag) for reader, flag in zip(readers, flags, strict=True)]
     sources = np.array(described, layout.SOURCE)
     objects = _KNOWN_OBJECTS | {"in_parallel": in_parallel, "relations": relations}
@@ -76,7 +74,7 @@ def handle_of(
         "new_array": native.new_array_function(),
         "sources": sources.ctypes.data,
         "source_count": len(sources),
-        "only_lists": all(listed for listed, _ in flags),
+        "only_lists": bool(encoding and only_lists(encoding)),
         "only_relation": min(relations.values()) if len(relations) == 1 else -1,
         "id_digits": digits,
         "least_plain_id": min(10 ** (digits - 1), 2**63 - 1) if digits > 1 else 0,

@@ -111,7 +111,10 @@ def _cache_folders() -> list[Path]:
 
 def kernel_sources() -> list[Path]:
     shared = "runtime/layout", "base/jit", "student/spelling"
-    return [*(_HERE.parent / f"{name}.py" for name in shared), *sorted((_HERE / "kernels").glob("*.py"))]
+    return [
+        *(_HERE.parent / f"{name}.py" for name in shared),
+        *sorted((_HERE / "kernels").glob("*.py")),
+    ]
 
 
 @cache

@@ -43,6 +43,17 @@ def parsed_neighbors(
     )
 
 
+def plain_lists(given: Any) -> Any:
+    """The same neighbours, with any arrays of text as lists, which the kernel reads."""
+
+    def plain(ids: Any) -> Any:
+        return ids.tolist() if type(ids) is np.ndarray and ids.dtype.kind in "UTu" else ids
+
+    if isinstance(given, Iterator):
+        given = list(given)
+    return list(map(plain, given)) if type(given) is list else plain(given)
+
+
 def with_links(
     neighbors: Neighbors | None, link_keys: Array, relations: Sequence[Relation], encoding: Encoding
 ) -> Neighbors:
@@ -74,7 +85,7 @@ def _entries(given: Any, rows: int) -> list[Any]:
         entries = [given]
     else:
         entries = _as_list(given)
-        if rows == 1 and all(isinstance(entry, str | Real) for entry in entries):
+        if rows == 1 and (not entries or isinstance(entries[0], str | Real)):
             entries = [entries]
     if len(entries) != rows:
         raise RkdError(f"Got {len(entries)} lists of neighbours for {rows} rows.")
@@ -87,8 +98,8 @@ def _by_relation(entry: Any, relations: Sequence[Relation]) -> Iterator[tuple[in
         for name, items in entry.items():
             if name not in names:
                 raise RkdError(f"This student's neighbours are of {names}, not of {name!r}.")
-            yield names.index(name), _as_list(items)
-    elif items := _as_list(entry):
+            yield names.index(name), _items(items, relations)
+    elif items := _items(entry, relations):
         edges = [relation.name for relation in relations if not relation.link]
         if not edges:
             raise RkdError(f"This student takes no neighbours' ids, only the columns {names}.")
@@ -100,6 +111,13 @@ def _by_relation(entry: Any, relations: Sequence[Relation]) -> Iterator[tuple[in
         yield names.index(edges[0]), items
 
 
+def _items(given: Any, relations: Sequence[Relation]) -> list[Any]:
+    pair = isinstance(given, tuple) and len(given) == 2 and isinstance(given[1], Real)
+    if pair and any(relation.weight_unit for relation in relations):
+        raise RkdError(f"{given!r} may be two ids or an id and its weight; {_EACH_ROW}.")
+    return _as_list(given)
+
+
 def _weighted(item: Any) -> tuple[Any, float]:
     node_id, weight = item if isinstance(item, tuple) and len(item) == 2 else (item, 1.0)
     if hasattr(node_id, "detach") and not node_id.ndim:
@@ -109,9 +127,10 @@ def _weighted(item: Any) -> tuple[Any, float]:
             f"A neighbour must be an id, as text or a number, or an (id, weight) tuple; "
             f"not {item!r:.60}."
         )
-    if not isinstance(weight, Real) or not 0 <= float(weight) <= _LARGEST_WEIGHT:
+    if not isinstance(weight, Real) or weight < 0 or not weight <= _LARGEST_WEIGHT:
         raise RkdError(
             f"A neighbour's weight must be a finite number from 0 up, not {weight!r:.60}."
         )
     gap = isinstance(node_id, float | np.floating) and math.isnan(node_id)
+    gap = gap or (isinstance(node_id, str) and not text_of(node_id))
     return None if gap else node_id, float(weight)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from itertools import compress
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +13,7 @@ from rkd.base.errors import RkdError
 from rkd.student.head import Head, Labels, Regression
 from rkd.student.plain_cells import UnusualCell
 
+from .cells import only_lists, table_readers
 from .feature_rows import as_rows
 from .neighbor_lists import parsed_neighbors, with_links
 
@@ -72,7 +72,7 @@ class Predictor:
         This is the reference: it takes every form, and says what is wrong with any other.
         """
         link_keys = None
-        if is_table(x):
+        if self._by_name(x):
             x, link_keys = self._encoded(x)
         x = as_rows(x, self.num_features)
         if neighbors is not None:
@@ -83,11 +83,21 @@ class Predictor:
             neighbors = with_links(neighbors, link_keys, self.relations, self.encoding)
         return x, neighbors
 
+    def _by_name(self, x: Any) -> bool:
+        if self.encoding:
+            return is_table(x) or (isinstance(x, list) and not x)
+        return is_table(x)
+
     def _encoded(self, x: Any) -> tuple[Matrix, Array]:
-        rows = [x] if isinstance(x, Mapping) else x
-        if self.encoding and isinstance(rows, list) and all(isinstance(r, Mapping) for r in rows):
-            with suppress(UnusualCell):
+        rows, why = [x] if isinstance(x, Mapping) else x, "Reading this table"
+        dicts = isinstance(rows, list) and all(isinstance(row, Mapping) for row in rows)
+        # Only the table readers can tell a row of lists from a dict of columns.
+        if self.encoding and dicts and (rows is x or not only_lists(self.encoding)):
+            try:
                 return self.encoding.encode(rows)
+            except (UnusualCell, OverflowError) as error:
+                why = f"{error} Reading other spellings"
+        table_readers(why)
         from rkd.data.tables.encode import encode_rows
 
         return encode_rows(x, self.encoding, self.num_features)
@@ -103,8 +113,9 @@ class Predictor:
 
 def is_table(x: Any) -> bool:
     """Whether its values go by column name, and not by position."""
-    if isinstance(x, list | tuple):
-        return len(x) > 0 and isinstance(x[0], Mapping)
-    if isinstance(x, np.ndarray) or is_sparse(x):
-        return False
-    return any(hasattr(type(x), name) for name in ("keys", "columns", "column_names"))
+    if isinstance(x, np.ndarray | np.void):
+        return x.dtype.names is not None
+    if isinstance(x, list | tuple) and not hasattr(x, "_asdict"):
+        return len(x) > 0 and is_table(x[0])
+    named = "keys", "_asdict", "columns", "column_names"
+    return not is_sparse(x) and any(hasattr(type(x), name) for name in named)

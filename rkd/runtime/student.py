@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,15 +18,25 @@ from rkd.student.keys import node_keys
 from rkd.student.neighbors import Neighbors
 from rkd.student.network import Network
 
+from .cells import as_dicts, cells_of
+from .checks import check_network
 from .cpu import Native
+from .given_labels import as_list, y_of
 from .layout import LABELS, LOGITS, OUTPUTS
+from .neighbor_lists import plain_lists
 from .predictor import Predictor
+
+if TYPE_CHECKING:
+    from rkd.student.explain import Explainer
+
+_NO_ID = "", "None", "nan", "<NA>"
 
 
 class Student(Predictor):
     """A distilled MLP on the native CPU runtime.
 
     `profile` holds statistics of the training rows that exporters need, and never a row itself.
+    `weights_of` is a student that differs only in its node store, whose packed weights it shares.
     """
 
     def __init__(
@@ -34,6 +45,7 @@ class Student(Predictor):
         profile: dict[str, Any] | None = None,
         *,
         threads: int | None = None,
+        weights_of: Student | None = None,
     ) -> None:
         relations = network.pool.relations if network.pool else ()
         super().__init__(network.head, network.num_features, network.encoding, relations)
@@ -42,7 +54,7 @@ class Student(Predictor):
         self.threads = threads
         self.report: dict[str, Any] | None = None
         """The run's report, on a student that `distill` has just returned."""
-        self.runtime = Native(network, threads)
+        self.runtime = Native(network, threads, weights_of and weights_of.runtime)
         self._regression, self._one_class = (
             isinstance(self.head, Regression),
             isinstance(self.head, Classes),
@@ -65,11 +77,22 @@ class Student(Predictor):
         return self._labels[answer] if self._one_class else self.named(answer)
 
     def _helped(self, x: Any, neighbors: Any, wanted: int) -> Array:
-        """For what the kernel did not take as it came, and to say what is wrong."""
-        if is_sparse(x) and x.format == "csr" and x.shape == (len(x.indptr) - 1, self.num_features):
-            answer: Array = self.runtime.call(x.data, neighbors, wanted, x.indices, x.indptr)
-            if type(answer) is not int:
-                return answer
+        """For what the kernel did not take as it came. The reference says what is wrong, if any."""
+        call, answer = self.runtime.call, None
+        if neighbors is not None:
+            neighbors = plain_lists(neighbors)
+        if is_sparse(x):
+            if x.format == "csr" and x.shape == (len(x.indptr) - 1, self.num_features):
+                answer = call(x.data, neighbors, wanted, x.indices, x.indptr)
+        elif type(x) is np.ndarray:
+            answer = call(x, neighbors, wanted) if neighbors is not None else None
+        elif self.encoding:
+            if (rows := as_dicts(x)) is not None:
+                answer = call(rows, neighbors, wanted)
+            elif cells := cells_of(x, self.encoding):
+                answer = call(cells[0], neighbors, wanted)
+        if isinstance(answer, np.ndarray):
+            return answer
         return self.runtime.run(*self.parsed(x, neighbors), wanted)
 
     def logits_with(self, x: Matrix, neighbors: Neighbors | None) -> Array:
@@ -80,15 +103,44 @@ class Student(Predictor):
         """Compile or load all the machine code now, so that no later call waits for it."""
         self.runtime.run(np.zeros((1, self.num_features), np.float32), None)
 
-    def add_nodes(self, ids: Any, x: Any, neighbors: Any = None) -> Student:
-        """A copy of this context student that also knows these nodes, by its own predictions."""
+    def explain(
+        self, rows: Any, neighbors: Any = None, target: str | int | None = None
+    ) -> list[dict[str, float]]:
+        """For each row, what each column and relation adds to the score of `target`."""
+        return self._explainer.as_dicts(*self.parsed(rows, neighbors), target)
+
+    @cached_property
+    def _explainer(self) -> Explainer:
+        from rkd.student.explain import Explainer
+
+        return Explainer(self.network, self.profile.get("baseline"))
+
+    def add_nodes(self, ids: Any, x: Any, neighbors: Any = None, labels: Any = None) -> Student:
+        """A copy of this context student that also knows these nodes, and their labels if given.
+
+        The copy shares the weights and the stored nodes, so it costs by what is added.
+        """
+        from rkd.student.node_encoder import with_nodes
+
         if self.network.pool is None:
             raise self._takes_no_neighbors()
-        keys, vectors = node_keys(ids), self.predict_proba(x, neighbors)
-        if len(keys) != len(vectors):
-            raise RkdError(f"Got {len(keys)} ids for {len(vectors)} rows.")
-        store = self.network.pool.store.updated(keys, vectors)
-        return Student(self.network.with_store(store), self.profile, threads=self.threads)
+        x, neighbors = self.parsed(x, neighbors)
+        keys, y = self._keys_of(ids), None if labels is None else y_of(self.head, labels)
+        for name, given in ("ids", keys), ("labels", y):
+            if given is not None and len(given) != x.shape[0]:
+                raise RkdError(f"Got {len(given)} {name} for {x.shape[0]} rows.")
+        if not len(keys):
+            return self
+        network = with_nodes(self.network, keys, x, neighbors, y, self.logits_with(x, neighbors))
+        return Student(network, self.profile, threads=self.threads, weights_of=self)
+
+    def _keys_of(self, ids: Any) -> Array:
+        listed = as_list(ids)
+        if any(not isinstance(one, int) and str(one).strip() in _NO_ID for one in listed):
+            raise RkdError("Every node to add needs an id.")
+        if nested := [one for one in listed if isinstance(one, list | tuple | bytes)]:
+            raise RkdError(f"An id must be text or a number, not {nested[0]!r:.60}.")
+        return node_keys(listed, self.encoding.id_digits if self.encoding else 0)
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write a student folder. Given a run folder, replace the student inside it."""
@@ -103,10 +155,11 @@ class Student(Predictor):
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, threads: int | None = None) -> Student:
-        description, tensors = saved_format.read(Path(path), "student")
+        description, tensors = saved_format.read(Path(path), "student", mapped=True)
         with saved_format.understood(Path(path)):
-            network = saved_network.rebuilt(description, tensors)
-        return cls(network, description["profile"], threads=threads)
+            network, profile = saved_network.rebuilt(description, tensors), description["profile"]
+            check_network(network)
+        return cls(network, profile, threads=threads)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Copies and worker processes repack the weights; addresses mean nothing to them."""

@@ -21,6 +21,18 @@ class HashTable:
     keys: Array
     vectors: Array
 
+    def __post_init__(self) -> None:
+        """The kernels read these arrays in place, and trust them."""
+        starts, arrays = self.starts, (self.starts, self.keys, self.vectors)
+        forms = [(array.dtype, array.ndim, array.flags.c_contiguous) for array in arrays]
+        if forms != [(np.int32, 1, True), (np.int64, 1, True), (np.float32, 2, True)]:
+            raise ValueError("its node store's arrays have the wrong types")
+        ends = [0, len(self.keys), len(self.keys)]
+        if len(starts) < 2 or [starts[0], starts[-1], len(self.vectors)] != ends:
+            raise ValueError("its node store's arrays do not fit one another")
+        if (starts[1:] < starts[:-1]).any():
+            raise ValueError("its node store's buckets are out of order")
+
     @classmethod
     def of(cls, keys: Array, vectors: Array) -> "HashTable":
         # A prime spreads ids that go up in tens or thousands.
@@ -30,7 +42,11 @@ class HashTable:
         bucket = keys % buckets
         order = np.argsort(bucket, kind="stable")
         starts = np.r_[0, np.bincount(bucket, minlength=buckets).cumsum()].astype(np.int32)
-        return cls(starts, keys[order], vectors[order].astype(np.float32, copy=False))
+        return cls(
+            starts,
+            keys[order].astype(np.int64, copy=False),
+            np.ascontiguousarray(vectors[order], np.float32),
+        )
 
     @property
     def buckets(self) -> int:
@@ -61,6 +77,10 @@ class NodeStore:
     """
 
     tables: tuple[HashTable, ...]
+
+    def __post_init__(self) -> None:
+        if len({table.vectors.shape[1] for table in self.tables}) != 1:
+            raise ValueError("its node store's vectors are not all of one width")
 
     @classmethod
     def of(cls, keys: Array, vectors: Array) -> "NodeStore":

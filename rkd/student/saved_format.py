@@ -2,12 +2,15 @@
 
 import hashlib
 import json
+import mmap
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from io import BufferedRandom, BufferedReader
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from safetensors import SafetensorError, safe_open
 from safetensors import numpy as safetensors
 
 from rkd.base.arrays import Array
@@ -17,12 +20,17 @@ from rkd.base.files import write_json
 from .scaling import Scaling
 
 FORMAT_VERSION = 2
+MAPPED_BYTES = 64 << 20
+_LENGTH_BYTES = 8
+"""A safetensors file starts with the length of its JSON header."""
+_DTYPES = {"BOOL": "?"} | {
+    f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "FIU" for size in (1, 2, 4, 8)
+}
 
 
-def _checksum(description: Mapping[str, Any], data: bytes) -> str:
+def _checksum(description: Mapping[str, Any], weights: BufferedReader | BufferedRandom) -> str:
     digest = hashlib.sha256(json.dumps(description, sort_keys=True).encode())
-    digest.update(data)
-    return digest.hexdigest()
+    return hashlib.file_digest(weights, lambda: digest).hexdigest()
 
 
 def write(
@@ -31,12 +39,18 @@ def write(
     data = safetensors.save({name: np.require(t, requirements="C") for name, t in tensors.items()})
     description = {"format": f"rkd-{kind}", "format_version": FORMAT_VERSION, **description}
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / f"{kind}.safetensors").write_bytes(data)
-    write_json(folder / f"{kind}.json", {**description, "sha256": _checksum(description, data)})
+    with (folder / f"{kind}.safetensors").open("w+b") as weights:
+        weights.write(data)
+        weights.seek(0)
+        checksum = _checksum(description, weights)
+    write_json(folder / f"{kind}.json", {**description, "sha256": checksum})
 
 
-def read(path: Path, kind: str) -> tuple[dict[str, Any], dict[str, Array]]:
-    """From `path` or from its subfolder named `kind`."""
+def read(path: Path, kind: str, mapped: bool = False) -> tuple[dict[str, Any], dict[str, Array]]:
+    """From `path` or from its subfolder named `kind`.
+
+    If `mapped`, large tensors stay on disk and are read-only.
+    """
     folder = path / kind if (path / kind / f"{kind}.json").exists() else path
     text, weights = folder / f"{kind}.json", folder / f"{kind}.safetensors"
     for file in (text, weights):
@@ -52,18 +66,36 @@ def read(path: Path, kind: str) -> tuple[dict[str, Any], dict[str, Array]]:
             f"{text} has format version {version}; this rkd reads up to {FORMAT_VERSION}. "
             "A newer rkd wrote it: upgrade."
         )
-    data = weights.read_bytes()
-    if description.pop("sha256", None) != _checksum(description, data):
-        raise RkdError(
-            f"{weights} and {text.name} fail their checksum: one was truncated or altered. "
-            f"Copy the {kind} again."
-        )
+    with weights.open("rb") as opened:
+        if description.pop("sha256", None) != _checksum(description, opened):
+            raise RkdError(
+                f"{weights} and {text.name} fail their checksum: one was truncated or altered. "
+                f"Copy the {kind} again."
+            )
+        with understood(weights):
+            tensors = _tensors(weights, opened, mapped)
     if version == FORMAT_VERSION:
-        return description, safetensors.load(data)
+        return description, tensors
     from .migration import from_format_1
 
     with understood(text):
-        return from_format_1(kind, description, safetensors.load(data))
+        return from_format_1(kind, description, tensors)
+
+
+def _tensors(path: Path, file: BufferedReader, mapped: bool) -> dict[str, Array]:
+    """The library checks the file's layout, but can only copy its tensors."""
+    with safe_open(path, "numpy"):
+        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    body = _LENGTH_BYTES + int.from_bytes(data[:_LENGTH_BYTES], "little")
+    header, tensors = json.loads(data[_LENGTH_BYTES:body]), {}
+    header.pop("__metadata__", None)
+    for name, entry in header.items():
+        start, stop = entry["data_offsets"]
+        cells = np.frombuffer(data, np.uint8, stop - start, body + start)
+        tensor = cells.view(_DTYPES[entry["dtype"]]).reshape(entry["shape"])
+        stays = mapped and tensor.nbytes >= MAPPED_BYTES and tensor.flags.aligned
+        tensors[name] = tensor if stays else tensor.copy()
+    return tensors
 
 
 @contextmanager
@@ -71,7 +103,7 @@ def understood(path: Path) -> Iterator[None]:
     """Refuse a whole file whose contents this release cannot run."""
     try:
         yield
-    except (ValueError, KeyError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError, SafetensorError) as error:
         raise RkdError(f"This rkd does not understand {path}: {error}.") from None
 
 

@@ -87,7 +87,7 @@ def _read_cell(state: Any, source: Any, value: int, cell: Any) -> bool:
         if _read_scalar(state, value, cell):
             if converted and source.timed and cell.size == layout.NUMBER:
                 cell.size = layout.SECONDS
-            return not source.listed or cell.size == layout.NUMBER and math.isnan(cell.number)
+            return not source.listed or (cell.size == layout.NUMBER and math.isnan(cell.number))
         if converted or not keep(state, value):
             break
         value = call_with(source.convert, value)
