@@ -89,11 +89,11 @@ def cells_of(x: Any, encoding: Encoding) -> tuple[Array, list[Any]] | None:
         return None
     pa = table_readers()
     from rkd.data.tables.cells import as_text
-    from rkd.data.tables.encode import as_trained, typed_values
+    from rkd.data.tables.encode import typed_values
     from rkd.data.tables.frames import table_of
 
     vectors = [column.name for column in encoding.columns if column.kind == "vector"]
-    table = as_trained(table_of(x, vectors), encoding)
+    table = table_of(x, vectors).trained_with(encoding.decimal)
     if not table.rows:
         return None
     # Filled column by column, and turned once.

@@ -3,14 +3,20 @@
 import importlib
 import inspect
 from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, TypeVar, cast
 
 import numba
 from llvmlite import binding
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from rkd.base.jit import FREESTANDING
 
 from ..layout import CPU_FEATURES, CPU_NAME
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 # Numba calls status = f(&result, &exception, arguments), where C calls result = f(arguments).
 _AS_C = """
 declare i32 @"{inner}"(i64*, i8*, {arguments})
@@ -22,6 +28,34 @@ define i64 @{symbol}({arguments}) {{
   ret i64 %value
 }}
 """
+
+
+_separate: dict[str, Callable[[], str]] = {}
+"""What gives the LLVM IR of each `separate` function, by its symbol."""
+
+
+def separate(function: _Function) -> _Function:
+    """Like `helper`, but never inlined, and linked only by `object_code`.
+
+    Numba optimises and compiles a helper again within every function above it, which for the large
+    ones would more than double the wait for the first answer on a machine.
+    """
+    dispatcher = numba.njit(**FREESTANDING)(function)
+
+    def typer(context: Any, *given: Any) -> Any:
+        kinds = tuple(numba.int64 if isinstance(kind, types.Integer) else kind for kind in given)
+        dispatcher.compile(kinds)
+        compiled = dispatcher.overloads[kinds]
+        _separate[compiled.fndesc.mangled_name] = partial(dispatcher.inspect_llvm, kinds)
+
+        def generate(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
+            casts = zip(cgutils.unpack_tuple(builder, packed[0]), given, kinds, strict=True)
+            values = [context.cast(builder, *each) for each in casts]
+            return context.call_internal(builder, compiled.fndesc, compiled.signature, values)
+
+        return compiled.signature.return_type(types.StarArgTuple.from_types(given)), generate
+
+    return cast(_Function, intrinsic(typer))
 
 
 def kernel_code(kernel: str) -> bytes:
@@ -39,6 +73,9 @@ def object_code(entries: Mapping[str, Callable[..., int]], *, pic: bool) -> byte
     module, *others = (_as_c(symbol, function) for symbol, function in entries.items())
     for other in others:
         module.link_in(other)
+    while wanted := [f.name for f in module.functions if f.is_declaration and f.name in _separate]:
+        for symbol in wanted:
+            module.link_in(binding.parse_assembly(_separate[symbol]()))
     for value in (*module.functions, *module.global_variables):
         if not value.is_declaration and value.name not in entries:
             value.linkage = "internal"

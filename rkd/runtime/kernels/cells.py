@@ -8,6 +8,7 @@ import numpy as np
 from rkd.base.jit import helper
 
 from .. import layout
+from .build import separate
 from .memory import bytes_at
 from .numbers import number_of, seconds_of
 from .spelling import is_digit, is_gap, is_space, trimmed, written
@@ -25,7 +26,7 @@ def _byte_set(members: bytes) -> Any:
 _AMONG_NUMBERS, _BETWEEN_NUMBERS, _CLOSING = map(_byte_set, (b"-+.,;|eE(nan)", b",;|", b"])}"))
 
 
-@helper
+@separate
 def number_in(cell: Any, is_time: bool, reads_text: bool) -> float:
     """A number, or a time's seconds; NaN for a gap."""
     if cell.size == layout.NUMBER:
@@ -43,7 +44,7 @@ def number_in(cell: Any, is_time: bool, reads_text: bool) -> float:
     return float(cell.value) if whole else math.inf
 
 
-@helper
+@separate
 def text_in(cell: Any, digits: int) -> tuple[int, int]:
     """`spelling.text_of`. `digits` is a buffer of `WHOLE_BYTES` for what is not text yet."""
     if cell.size >= 0:

@@ -10,6 +10,7 @@ from rkd.student.encoding import DAY
 from rkd.student.keys import NO_NODE
 
 from .. import layout
+from .build import separate
 from .cells import CELL_BYTES, is_bracketed, item_end, lists_numbers, number_in, text_in
 from .keys import QUEUE_WORDS, flush, queue_hash
 from .memory import (
@@ -71,7 +72,7 @@ def _time(column: Any, seconds: float, out: Any) -> None:
         out[2 * number + 1], out[2 * number + 2] = math.sin(angle), math.cos(angle)
 
 
-@helper
+@separate
 def _numbers(column: Any, cell: Any, reads_text: bool, values: int) -> int:
     """A number, a time or a vector: all its features."""
     out, count, vector = floats_at(values), column.filled, column.kind == layout.VECTOR
@@ -104,7 +105,7 @@ def _numbers(column: Any, cell: Any, reads_text: bool, values: int) -> int:
     return int(column.width)
 
 
-@helper
+@separate
 def _list_tokens(out: Any, column: Any, cell: Any, indices: int) -> int:
     """From a list of cells, or from text that joins the items."""
     listed, found, place, numbers = ints_at(indices), 0, 0, False
@@ -129,7 +130,7 @@ def _list_tokens(out: Any, column: Any, cell: Any, indices: int) -> int:
     return found
 
 
-@helper
+@separate
 def _spelled(out: Any, column: Any, cell: Any, indices: int, values: int) -> int:
     """A category, tokens or a text: its features that are not 0."""
     if column.kind == layout.TOKENS:
@@ -154,7 +155,7 @@ def _spelled(out: Any, column: Any, cell: Any, indices: int, values: int) -> int
     return count
 
 
-@helper
+@separate
 def _link(out: Any, column: Any, cell: Any, queue: int, target: int) -> int:
     text, size = text_in(cell, out.digits)
     if size < 0:
@@ -166,7 +167,7 @@ def _link(out: Any, column: Any, cell: Any, queue: int, target: int) -> int:
     return 0
 
 
-@helper
+@separate
 def encode(encoding_address: int, cells: int, rows: int, encoded: int) -> int:
     """Fill a `layout.ENCODED`, and give a status. The caller frees its `links` in any case."""
     encoding, out = encoding_at(encoding_address), encoded_at(encoded)

@@ -8,6 +8,7 @@ from rkd.base.jit import helper
 
 from .. import layout
 from ..layout import LANES
+from .build import separate
 from .memory import bytes_at, doubles_at, floats_at, longs_at, part
 from .vectors import (
     exp_of_negative,
@@ -53,7 +54,7 @@ def _write(out: int, row: int, values: int, width: int) -> None:
         store_some(out + 4 * (row * width + column), width - column, load(values + 4 * column))
 
 
-@helper
+@separate
 def write_answers(plan: Any, request: Any, row: int, logits: int) -> None:
     """`logits` is padded to whole vectors, and is overwritten."""
     width, values, thresholds = (

@@ -9,6 +9,7 @@ from rkd.base.jit import helper
 
 from .. import layout
 from ..layout import LANES
+from .build import separate
 from .memory import clear, floats_at, ints_at, layer_at, part, record_at
 from .products import apply_layer, list_active, row_product
 from .vectors import all_finite, count_at_most, load, load_some, log1p, maximum, store, where_less
@@ -18,7 +19,7 @@ _HUGE = 2.0**100
 _LOG_HUGE = math.log(_HUGE)
 
 
-@helper
+@separate
 def _scale_row(scaling: Any, count: int, x: int, out: int) -> None:
     for done in range(0, 4 * count, 4 * LANES):
         value = load_some(x + done, count - done // 4, 0)
@@ -33,7 +34,7 @@ def _scale_row(scaling: Any, count: int, x: int, out: int) -> None:
         store(out + done, centred * load(part(scaling, scaling.scale) + done))
 
 
-@helper
+@separate
 def _list_bins(work: Any, bins: Any, raw: int) -> None:
     """The two knots around each binned feature, with their shares."""
     places, starts = ints_at(part(bins, bins.places)), ints_at(part(bins, bins.starts))
@@ -97,7 +98,7 @@ def _sparse_row(request: Any, features: int, row: int) -> tuple[int, int, int, i
     return layout.BAD_INDEX if outside else layout.OK, indices, values, stop - start
 
 
-@helper
+@separate
 def first_layer(work: Any, plan: Any, request: Any, start: int, rows: int) -> int:
     """Leave the layer's sums for rows `start` onwards in `work.current`, and give a status."""
     layer, features = layer_at(part(plan, plan.layers)), plan.features

@@ -10,6 +10,7 @@ from rkd.base.jit import helper
 from rkd.student.keys import NO_NODE
 
 from .blake2b import BLOCK_BYTES, MESSAGES, ROW_BYTES, compress_all, compress_one
+from .build import separate
 from .memory import bytes_at, clear, longs_at, stack_words
 from .spelling import MINUS, POINT, ZERO, past_digits, past_zeros, trimmed
 
@@ -20,7 +21,7 @@ _TEXT_KEYS = 1 << 62
 _MOST_DIGITS = 19
 
 
-@helper
+@separate
 def _compress_one(queue: int, first: bool, last: bool) -> None:
     compress_one(queue + _STATE, queue, queue + _SIZES, first, last)
 
@@ -34,7 +35,7 @@ def _deliver(queue: int) -> None:
     clear(queue, _SIZES)
 
 
-@helper
+@separate
 def flush(queue: int) -> None:
     waiting = longs_at(queue + _WAITING)[0]
     if waiting == 1:
@@ -45,7 +46,7 @@ def flush(queue: int) -> None:
         _deliver(queue)
 
 
-@helper
+@separate
 def queue_hash(queue: int, zeros: int, text: int, size: int, target: int) -> None:
     """The key of a text with that many `0` before it."""
     total = zeros + size
@@ -68,7 +69,7 @@ def queue_hash(queue: int, zeros: int, text: int, size: int, target: int) -> Non
         flush(queue)
 
 
-@helper
+@separate
 def queue_node_key(queue: int, text: int, size: int, digits: int, target: int) -> None:
     """`digits` is the encoding's `id_digits`, or 0. Empty text is no node."""
     text, size = trimmed(text, size)

@@ -9,6 +9,7 @@ import numpy as np
 
 from rkd.base.jit import helper
 
+from .build import separate
 from .memory import bytes_at
 from .spelling import COLON, DATE_BYTES, MINUS, PLUS, POINT, SPACE, ZERO, lowered, past_digits
 
@@ -21,7 +22,7 @@ _DAYS_BEFORE = _MONTH_DAYS.cumsum() - _MONTH_DAYS
 _DAYS_TO_1970 = 719_162
 
 
-@helper
+@separate
 def number_of(text: int, size: int) -> float:
     """`size` is at least 1."""
     here, mantissa, exponent = bytes_at(text), 0, 0
@@ -60,7 +61,7 @@ def _field(text: int, size: int, place: int, before: int, most: int) -> int:
     return value if value <= most and (not before or here[place - 1] == before) else -1
 
 
-@helper
+@separate
 def seconds_of(text: int, size: int) -> float:
     """Since 1970."""
     here = bytes_at(text)

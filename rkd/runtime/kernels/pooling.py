@@ -8,6 +8,7 @@ from rkd.base.jit import helper
 
 from .. import layout
 from ..layout import LANES
+from .build import separate
 from .memory import clear, doubles_at, floats_at, ints_at, longs_at, part, record_at
 from .vectors import first_lanes, load, load_some, log1p, maximum, store
 
@@ -121,7 +122,7 @@ def _summarise(pool: Any, sums: int) -> None:
     store(at_totals, first_lanes(LANES if pool.counts or pool.labels else 0, logs, 0))
 
 
-@helper
+@separate
 def pool_rows(work: Any, pool: Any, request: Any, start: int, rows: int) -> int:
     """Fill `work.pooled` with the inputs of rows `start` onwards, and give a status."""
     size = 4 * pool.relation_width

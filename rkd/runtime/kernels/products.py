@@ -8,6 +8,7 @@ from typing import Any
 from rkd.base.jit import helper
 
 from ..layout import LANES
+from .build import separate
 from .memory import floats_at, ints_at, longs_at, part
 from .tiles import MOST_PANELS, PANEL, dense_tile, scan, sparse_tile
 from .vectors import VECTOR_BYTES, all_finite, load, maximum, store
@@ -17,7 +18,7 @@ _dense_4, _dense_6 = dense_tile(4), dense_tile(6)
 _scan_nonzero, _scan_positive = scan("!="), scan(">")
 
 
-@helper
+@separate
 def list_active(work: Any, x: int, count: int, hidden: bool) -> int:
     """List the non-zero inputs, or for a `hidden` row the positive ones; NaN counts as both."""
     row, listed, kept = floats_at(x), ints_at(work.indices), floats_at(work.values)
@@ -33,7 +34,7 @@ def list_active(work: Any, x: int, count: int, hidden: bool) -> int:
     return found
 
 
-@helper
+@separate
 def row_product(layer: Any, indices: int, values: int, count: int, start: int, out: int) -> None:
     """out = start + sum(values[i] * weight[indices[i]])."""
     size, left = 2 if layer.halved else 4, layer.outputs // PANEL
@@ -74,7 +75,7 @@ def _batch_product(
             row += height
 
 
-@helper
+@separate
 def apply_layer(work: Any, layer: Any, x: int, stride: int, rows: int, hidden: bool) -> bool:
     """Make `x @ weight + bias` the current activations; or, without a bias, add to them.
 

@@ -2,14 +2,13 @@
 
 from typing import Any
 
-from rkd.base.jit import helper
-
 from .. import layout
+from .build import separate
 from .cpython import array_at, contiguous, handle_at, take, tuple_item
 from .memory import doubles_at, floats_at, longs_at, plan_at, request_at
 
 
-@helper
+@separate
 def read_dense(call: Any, x: int) -> int:
     """One row or many, of float32 or float64. C-ordered float32 is used in place."""
     handle, request, array = handle_at(call.handle), request_at(call.request), array_at(x)
@@ -39,7 +38,7 @@ def read_dense(call: Any, x: int) -> int:
     return layout.OK
 
 
-@helper
+@separate
 def read_sparse(call: Any, values: int, indices: int, indptr: int) -> int:
     """CSR's three arrays, or with an `indptr` of None two padded `[rows, K]` arrays."""
     handle, request = handle_at(call.handle), request_at(call.request)
@@ -62,7 +61,7 @@ def read_sparse(call: Any, values: int, indices: int, indptr: int) -> int:
     return layout.OK
 
 
-@helper
+@separate
 def read_keys(call: Any, parts: int) -> int:
     """From a `cpu.Keys`."""
     handle, request = handle_at(call.handle), request_at(call.request)

@@ -11,6 +11,7 @@ from rkd.base.jit import helper
 from rkd.student.keys import NO_NODE
 
 from .. import layout
+from .build import separate
 from .cpython import (
     array_at,
     as_double,
@@ -36,7 +37,7 @@ _WHOLE_WORDS = WHOLE_BYTES // 8
 _LEAST_ROOM = 48
 
 
-@helper
+@separate
 def _make_room(state: Any, count: int) -> bool:
     request = request_at(state.request)
     if request.listed + count <= state.room:
@@ -69,7 +70,7 @@ def _append(state: Any, text: int, number: int, relation: int, weight: float) ->
     queue_node_key(state.queue, text, number, handle.id_digits, request.keys + 8 * place)
 
 
-@helper
+@separate
 def _read_item(state: Any, item: int, relation: int) -> bool:
     handle, weight, text = handle_at(state.handle), 1.0, 0
     if type_of(item) == handle.tuple_type and tuple_size(item) == 2:
@@ -95,7 +96,7 @@ def _read_item(state: Any, item: int, relation: int) -> bool:
     return True
 
 
-@helper
+@separate
 def _read_array(state: Any, array: Any, start: int, relation: int) -> bool:
     """The ids along an array's last axis, from the address `start`. -1 is padding."""
     handle, last = handle_at(state.handle), array.ndim - 1
@@ -116,7 +117,7 @@ def _read_array(state: Any, array: Any, start: int, relation: int) -> bool:
     return True
 
 
-@helper
+@separate
 def _read_items(state: Any, items: int, relation: int) -> bool:
     handle = handle_at(state.handle)
     if type_of(items) == handle.array_type and array_at(items).ndim == 1:
@@ -156,7 +157,7 @@ def _is_one_row(handle: Any, given: int) -> bool:
     return bool(kind == handle.int_type or kind == handle.text_type)
 
 
-@helper
+@separate
 def read_neighbors(state: Any, given: int) -> int:
     """Give a status."""
     handle, request, array = handle_at(state.handle), request_at(state.request), array_at(given)

@@ -6,6 +6,7 @@ from typing import Any
 from rkd.base.jit import helper
 
 from .. import layout
+from .build import separate
 from .cpython import (
     array_at,
     as_double,
@@ -32,7 +33,7 @@ _CELL_BYTES = layout.CELL.itemsize
 _BRACKET = ord("[")
 
 
-@helper
+@separate
 def _read_scalar(state: Any, value: int, cell: Any) -> bool:
     handle, kind = handle_at(state.handle), type_of(value)
     if kind == handle.float_type or kind == handle.numpy_float:
@@ -55,7 +56,7 @@ def _read_scalar(state: Any, value: int, cell: Any) -> bool:
     return True
 
 
-@helper
+@separate
 def _read_list(state: Any, value: int, cell: Any) -> bool:
     handle = handle_at(state.handle)
     count = contiguous(handle, value, handle.float64, 8, 1)
@@ -98,7 +99,7 @@ def _read_cell(state: Any, source: Any, value: int, cell: Any) -> bool:
     return False
 
 
-@helper
+@separate
 def read_dicts(state: Any, x: int) -> int:
     """Give a status. The cells stay valid without the GIL, whatever happens to the dicts."""
     handle, request = handle_at(state.handle), request_at(state.request)

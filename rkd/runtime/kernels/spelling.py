@@ -5,6 +5,7 @@ import numpy as np
 from rkd.base.jit import helper
 from rkd.student.spelling import GAPS
 
+from .build import separate
 from .memory import bytes_at
 
 ZERO, POINT, MINUS, PLUS, COLON, SPACE = b"0.-+: "
@@ -84,7 +85,7 @@ def past_zeros(text: int, place: int, size: int) -> int:
     return place
 
 
-@helper
+@separate
 def written(number: int, buffer: int) -> tuple[int, int]:
     """An integer's text, in a buffer of `WHOLE_BYTES`."""
     out, place = bytes_at(buffer), WHOLE_BYTES
@@ -120,7 +121,7 @@ def _moment_size(text: int, size: int) -> int:
     return 0 if not utc else DATE_BYTES if midnight else _MOMENT_BYTES
 
 
-@helper
+@separate
 def folded(text: int, size: int, buffer: int) -> int:
     """Write the folded form, which is never longer, to `buffer`, and give its size."""
     if is_gap(text, size):

@@ -8,6 +8,7 @@ import numpy as np
 from rkd.base.jit import helper
 
 from .. import layout
+from .build import separate
 from .memory import bytes_at, doubles_at, floats_at, ints_at, part, record_at
 from .spelling import SPACE, ZERO, folded, is_digit, is_gap, lowered, past_digits
 
@@ -18,7 +19,7 @@ _BETWEEN, _LETTER, _WORD = range(3)
 _MOST_DIGITS = 9
 
 
-@helper
+@separate
 def _find(column: Any, text: int, size: int) -> int:
     """The feature of exactly this text, or -1."""
     here, hashed = bytes_at(text), 0
@@ -36,7 +37,7 @@ def _find(column: Any, text: int, size: int) -> int:
     return -1
 
 
-@helper
+@separate
 def place_of(column: Any, text: int, size: int, buffer: int) -> int:
     """`Column.place`."""
     place = _find(column, text, size) if column.buckets else -1
@@ -71,7 +72,7 @@ def _character(text: int, left: int) -> tuple[int, int]:
     return size, _WORD if 0x3040 <= code <= 0x9FFF else _BETWEEN
 
 
-@helper
+@separate
 def list_terms(column: Any, text: int, size: int, buffer: int, indices: int) -> int:
     """List the known words and pairs, with repeats, and give their number: at most `size`.
 
