@@ -12,26 +12,30 @@ from scipy import stats
 from rkd.base.arrays import Array
 from rkd.data.graph import Graph
 from rkd.data.splits import FOLDS
+from rkd.distill.calibration import Calibration
+from rkd.distill.objective import Rows
 from rkd.distill.observed import Observed, observe, starting_encoder
 from rkd.distill.recipes import Recipe, recipe_for
 from rkd.distill.stages import teacher_answers
-from rkd.distill.students import Finished, soft_labels, train_mlp, train_student
+from rkd.distill.student_search import Trainer, Trial
+from rkd.distill.students import network_of, soft_labels, train_mlp, train_student
 from rkd.distill.teacher_search import Teachers, train_teachers
 from rkd.report.scores import node_sets
 from rkd.student.head import score
+from rkd.student.network import Network
 from rkd.teachers.loop import Session
 from rkd.training.settings import Settings, check_choice
 from rkd.training.workers import device_for
 
-from .accuracy_variants import STUDENTS, VARIANTS, graph_for
+from .accuracy_variants import ABLATIONS, VARIANTS, graph_for
 from .tables import Results, format_table, mean_and_deviation
 
 _NODES = "seen", "unseen"
 _PARTS = {
-    "refinement": ("glnn", "unrefined"),
-    "the policy": ("rkd", "glnn"),
-    "the student's state in the policy": ("rkd", "rkd-iso"),
-    "the policy, over its actions shuffled": ("rkd", "rkd-rand"),
+    "refinement": ("refined", "unrefined"),
+    "the policy": ("policy", "refined"),
+    "the student's state in the policy": ("policy", "policy-iso"),
+    "the policy, over its actions shuffled": ("policy", "policy-rand"),
 }
 """Each part is credited with the first student's lead over the second."""
 
@@ -47,23 +51,35 @@ def _figures(graph: Graph, observed: Observed, logits: Array) -> dict[str, Any]:
     return figures
 
 
-def _student_figures(graph: Graph, observed: Observed, student: Finished) -> dict[str, Any]:
-    network = student.network
+def _student_figures(
+    graph: Graph, observed: Observed, network: Network, trial: Trial
+) -> dict[str, Any]:
     neighbors = graph.neighbors(graph.test) if network.pool else None
     logits = network.activations(graph.x[graph.test], neighbors)[-1]
     figures = _figures(graph, observed, logits)
     if (unseen := np.isin(graph.test, graph.hidden)).any():
         figures["confidence"] = float(graph.head.activate(logits[unseen]).max(axis=1).mean())
-    return figures | {"kept": float(student.final.objective.method.kept().mean())}
+    return figures | {"kept": float(trial.objective.method.kept().mean())}
 
 
 def _student(
     name: str, observed: Observed, recipe: Recipe, teachers: Teachers, session: Session
-) -> Finished:
+) -> tuple[Network, Trial]:
+    if name in ABLATIONS:
+        method, refines = ABLATIONS[name]
+        labels = soft_labels(observed, replace(recipe, refines=refines), teachers)[1].labels
+        rows, head = Rows.unscored(np.arange(observed.size.nodes)), observed.graph.head
+        trainer = Trainer(observed, method, labels, None, session)
+        trial = trainer.train(recipe.students[-1], rows, "final student")
+        return network_of(observed, trial, Calibration(1.0, np.zeros(head.width))), trial
     if name == "mlp":
-        return train_mlp(observed, recipe, session)
-    recipe = replace(recipe, **STUDENTS.get(name, {"method": name}))
-    return train_student(observed, recipe, *soft_labels(observed, recipe, teachers), session)
+        student = train_mlp(observed, recipe, session)
+    else:
+        recipe = (
+            replace(recipe, context=True) if name == "context" else replace(recipe, method=name)
+        )
+        student = train_student(observed, recipe, *soft_labels(observed, recipe, teachers), session)
+    return student.network, student.final
 
 
 def measure(
@@ -84,7 +100,7 @@ def measure(
     for model in students:
         if not results.get(*key, model):
             student = _student(model, observed, recipe, teachers, session)
-            results.put(_student_figures(graph, observed, student), *key, model)
+            results.put(_student_figures(graph, observed, *student), *key, model)
 
 
 def _cells(found: list[dict[str, Any]]) -> list[str]:

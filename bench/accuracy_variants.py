@@ -15,11 +15,15 @@ from rkd.teachers.operators import adjacency_of
 from rkd.teachers.pretrain.registry import INITIALISERS
 from rkd.training.settings import Settings
 
-STUDENTS: dict[str, dict[str, Any]] = {
-    "context": {"context": True},
-    "unrefined": {"method": "glnn", "refines": False},
+ABLATIONS: dict[str, tuple[str, bool]] = {
+    "unrefined": ("glnn", False),
+    "refined": ("glnn", True),
+    "policy": ("rkd", True),
+    "policy-iso": ("rkd-iso", True),
+    "policy-rand": ("rkd-rand", True),
 }
-"""What each changes in the recipe. Any other student's name is its method."""
+"""Each one's method, and whether its soft labels are refined. They have one design and are not
+calibrated, so that nothing else differs. Any other student is `context` or a method's name."""
 
 
 @dataclass(frozen=True)
@@ -48,13 +52,12 @@ def with_random_edges(graph: Graph, rng: np.random.Generator) -> Graph:
     return replace(graph, adjacency=adjacency_of(edges, graph.num_nodes))
 
 
-_ABLATIONS = "unrefined", "glnn", "rkd", "rkd-iso", "rkd-rand"
 _BASELINES = "mlp", "glnn", "entropy", "cluster", "reweight", "rkd-iso", "rkd-rand", "rkd"
 _PAPER = {"recipe": "paper", "setting": "inductive"}
 VARIANTS = {
-    "default": Variant({}, ("mlp", "context", *_ABLATIONS)),
-    "flipped-labels": Variant({}, _ABLATIONS, with_flipped_labels),
-    "random-edges": Variant({}, _ABLATIONS, with_random_edges),
+    "default": Variant({}, ("mlp", "glnn", "rkd", "context", *ABLATIONS)),
+    "flipped-labels": Variant({}, (*ABLATIONS,), with_flipped_labels),
+    "random-edges": Variant({}, (*ABLATIONS,), with_random_edges),
     "no-refit": Variant({"refit": False}, ("glnn", "rkd")),
     "default-gcn": Variant({"teacher": "gcn"}, ("glnn", "rkd")),
     "baselines": Variant({"recipe": "paper"}, _BASELINES),

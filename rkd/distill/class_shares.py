@@ -29,7 +29,8 @@ def with_own_class_shares(probabilities: Array, labels: Array) -> Array:
     `labels` are those that the teacher learned (Saerens et al. 2002).
     """
     labelled = _shares(labels, probabilities.shape[1])
-    if not (mismatch := _mismatch(probabilities, labelled)):
+    mismatch = _mismatch(probabilities, labelled)
+    if not mismatch or len(np.unique(labels)) < len(labelled):  # EM would inflate an absent class
         return probabilities
     sample, factors = probabilities[:: -(-len(probabilities) // _MOST_ROWS)], np.ones(len(labelled))
     for _ in range(_EM_STEPS):

@@ -15,6 +15,7 @@ from .observed import Observed
 _FEW_FEATURES, _MANY_FEATURES = 64, 10_000
 _PASSES_OVER_WIDE_ROWS = 45
 """A wide student soon knows each row by its rare words, and learns nothing more."""
+_MANY_LABELS, _HEAVY_DROPOUT = 10_000, 0.4
 _STEPS_ON_LONG_ROWS = 500
 _ARXIV_STEPS = 3000
 _DECAY_A_PASS, _STRONGEST_DECAY = 60, 2.0
@@ -163,7 +164,7 @@ def _default_students(settings: Settings, observed: Observed) -> list[Design]:
     base = _in_batches(shape, settings, observed, epochs=20)
     if size.sparse:
         light = replace(base, dropout=0.2, input_dropout=0.15)
-        designs = [light, replace(base, dropout=0.4, input_dropout=0.4)]
+        designs = [light, replace(base, dropout=_HEAVY_DROPOUT, input_dropout=_HEAVY_DROPOUT)]
     else:
         slow_decay = replace(base.schedule, weight_decay=base.schedule.weight_decay / 10)
         designs = [base, replace(base, schedule=slow_decay)]
@@ -181,8 +182,9 @@ def cheaper(design: Design, size: Size, features: int) -> list[Design]:
 def plain_mlp(design: Design, labelled: int) -> Design:
     """The same shape on labels alone. Few labels need few steps, and a penalty on the weights."""
     batches = -(-labelled // design.batch_size)
-    steps = min(design.steps_per_epoch, 5 * batches, max(100, batches))
+    passes = 5 if labelled < _MANY_LABELS else 2  # in each epoch
+    steps = min(design.steps_per_epoch, passes * batches, max(100, batches))
     schedule = design.schedule
-    if design.input_dropout > 0.2 and schedule.decoupled:
+    if design.input_dropout >= _HEAVY_DROPOUT and schedule.decoupled:
         schedule = replace(schedule, weight_decay=0.5 / labelled, decoupled=False)
     return replace(design, schedule=schedule, label_weight=1.0, steps_per_epoch=steps)

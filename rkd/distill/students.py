@@ -94,7 +94,7 @@ def train_student(
             trial.objective.model.context_gain = gain
     return Finished(
         recipe.method,
-        _network(observed, saved, _twin_calibration(twin, judged, unlabelled, recipe)),
+        network_of(observed, saved, _twin_calibration(twin, judged, unlabelled, recipe)),
         _calibration(chosen, task.val, unlabelled)(chosen.objective.logits(task.val)),
         chosen,
         saved,
@@ -114,13 +114,14 @@ def train_mlp(observed: Observed, recipe: Recipe, session: Session) -> Finished:
         if recipe.refits:
             known = task.refitted().train
             trainer = replace(trainer, labels=replace(labels, train=known))
-            judged = np.random.default_rng(0).permutation(known)[::4]
-            twin = trainer.train(design, Rows.unscored(np.setdiff1d(known, judged)), "twin")
+            if not observed.size.large:  # where the validation labels change the student most
+                judged = np.random.default_rng(0).permutation(known)[::4]
+                twin = trainer.train(design, Rows.unscored(np.setdiff1d(known, judged)), "twin")
             saved = trainer.train(design, Rows.unscored(known), "final MLP")
     as_labelled = labels.mixed[:0]
     return Finished(
         "mlp",
-        _network(observed, saved, _calibration(twin, judged, as_labelled)),
+        network_of(observed, saved, _calibration(twin, judged, as_labelled)),
         _calibration(chosen, task.val, as_labelled)(chosen.objective.logits(task.val)),
         chosen,
         saved,
@@ -166,7 +167,7 @@ def _twin_calibration(twin: Trial, judged: Array, unlabelled: Array, recipe: Rec
     return calibrate(twin.objective.logits(judged), targets, class_weights(unlabelled, y))
 
 
-def _network(observed: Observed, trial: Trial, calibration: Calibration) -> Network:
+def network_of(observed: Observed, trial: Trial, calibration: Calibration) -> Network:
     graph, objective = observed.graph, trial.objective
     inputs: list[Input] = [Features(graph.x.shape[1], observed.scaling)]
     if objective.context:
