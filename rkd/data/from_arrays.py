@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import combinations
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from rkd.student.spelling import text_of
 from .array_labels import fit_array_labels, read_array_labels
 from .build import assemble, check_features
 from .graph import Graph
-from .matrix_files import features_in, open_npz, read_npy, require_keys
+from .matrix_files import features_in, require_keys
 from .options import DataOptions
 from .relations import EdgeKinds, EdgeList
 from .splits import SPLITS
@@ -86,20 +85,9 @@ def _check_like(name: str, like: Network, x: Matrix, edges: EdgeList, kinds: Edg
         raise RkdError("Pass --edge-type and --edge-weight as when this student was trained.")
 
 
-def read_npz(path: Path, *reading: Any) -> Graph:
-    """`reading` are the last arguments of `from_arrays`."""
-    with open_npz(path) as arrays:
-        return from_arrays(path.name, arrays, *reading)
-
-
-def read_npy_folder(folder: Path, *reading: Any) -> Graph:
-    """The arrays of an .npz as separate files, so that features stay on disk."""
-    arrays = {path.stem: read_npy(path, "c") for path in folder.glob("*.npy")}
-    return from_arrays(folder.resolve().name, arrays, *reading)
-
-
-def from_pyg(data: Any, *reading: Any, name: str = "Data") -> Graph:
-    return from_arrays(name, {key: to_numpy(value) for key, value in data.items()}, *reading)
+def arrays_of(data: Any) -> dict[str, Any]:
+    """Of a PyG `Data`."""
+    return {key: to_numpy(value) for key, value in data.items()}
 
 
 def to_numpy(tensor: Any) -> Array | Matrix:

@@ -1,6 +1,8 @@
 """Everything that `--data` takes."""
 
 import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,8 +12,9 @@ from rkd.student.network import Network
 
 from .datasets.named import NAMED
 from .datasets.synthetic import demo_graph
-from .from_arrays import from_pyg, read_npy_folder, read_npz
+from .from_arrays import arrays_of, from_arrays
 from .graph import Graph
+from .matrix_files import open_npz, read_npy
 from .options import DataOptions
 from .tables.folder import read_tables, read_tables_like
 from .tables.storage import is_graph_folder, is_table
@@ -53,7 +56,8 @@ def load_graph(
         return _hiding(_BUILT_IN[str(data).lower()](seed), fold)
     if _holds_tables(data):
         return read_tables(Path(data), options, seed, fold, label_required)
-    return _read_arrays(data, options, seed, fold)
+    with _arrays(data) as (name, arrays):
+        return from_arrays(name, arrays, options, seed, fold)
 
 
 def load_graph_like(
@@ -71,7 +75,8 @@ def load_graph_like(
         return replace(graph, head=network.head)
     if _holds_tables(data):
         return read_tables_like(Path(data), options, network)
-    return _read_arrays(data, options, seed, None, network)
+    with _arrays(data) as (name, arrays):
+        return from_arrays(name, arrays, options, seed, like=network)
 
 
 def _hiding(graph: Graph, fold: int | None) -> Graph:
@@ -96,19 +101,22 @@ def _holds_tables(data: Any) -> bool:
     return is_graph_folder(Path(data)) or (Path(data).exists() and is_table(Path(data)))
 
 
-def _read_arrays(data: Any, *reading: Any) -> Graph:
-    """`reading` are the last arguments of `from_arrays`."""
+@contextmanager
+def _arrays(data: Any) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    """A name for messages, and the arrays. Those of a folder stay on disk."""
     if not isinstance(data, str | os.PathLike):
         if not hasattr(data, "items"):
             raise RkdError(f"Expected a name, a path or a PyG Data, not {type(data).__name__}.")
-        return from_pyg(data, *reading)
-    path = Path(data)
-    if (path / "edge_index.npy").is_file():
-        return read_npy_folder(path, *reading)
-    if path.is_file() and path.suffix.lower() == ".npz":
-        return read_npz(path, *reading)
-    problem = "has no nodes table" if path.is_dir() else "is not named as a table or an .npz file"
-    raise RkdError(
-        f"{data} {problem if path.exists() else 'does not exist'}. Give a CSV or Parquet table, a "
-        f"folder with nodes and edges tables, an .npz file, or one of: {', '.join(_BUILT_IN)}."
-    )
+        yield "Data", arrays_of(data)
+    elif ((path := Path(data)) / "edge_index.npy").is_file():
+        yield path.resolve().name, {file.stem: read_npy(file, "c") for file in path.glob("*.npy")}
+    elif path.is_file() and path.suffix.lower() == ".npz":
+        with open_npz(path) as arrays:
+            yield path.name, arrays
+    else:
+        problem = "has no nodes table" if path.is_dir() else "is not named as a table or an .npz"
+        raise RkdError(
+            f"{data} {problem if path.exists() else 'does not exist'}. Give a CSV or Parquet "
+            "table, a folder with nodes and edges tables, an .npz file, or one of: "
+            f"{', '.join(_BUILT_IN)}."
+        )

@@ -38,6 +38,13 @@ def link_key(column: str, value: str) -> int:
     return _hashed(f"{column}\x1f{value}")
 
 
+def link_keys(column: str, values: Iterable[bytes]) -> Array:
+    """`link_key` of many values, as UTF-8."""
+    start, blake2b = f"{column}\x1f".encode(), hashlib.blake2b
+    digests = b"".join([blake2b(start + value, digest_size=8).digest() for value in values])
+    return _TEXT_KEYS + np.frombuffer(digests, "<i8") % _TEXT_KEYS
+
+
 def _hashed(text: str) -> int:
     digest = hashlib.blake2b(text.encode(), digest_size=8).digest()
     return _TEXT_KEYS + int.from_bytes(digest, "little") % _TEXT_KEYS

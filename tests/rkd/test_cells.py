@@ -118,6 +118,13 @@ def test_ids_in_bulk_follow_the_reference(ids, digits):
     assert keys_of(found).tolist() == [node_key(text, digits) for text in ids]
 
 
+@given(values=st.lists(st.text("012.-NAÉ ", max_size=5), min_size=1))
+def test_links_in_bulk_follow_the_reference(values):
+    encoding = Encoding("id", ENCODING.links)
+    rows = [{"card": value} for value in [*values, "NA", "2024-01-01T00:00:00Z"]]
+    np.testing.assert_array_equal(encode_rows(rows, encoding, 0)[1], encoding.encode(rows)[1])
+
+
 def test_documented_keys_stand_and_other_spellings_find_them():
     assert [node_key(id) for id in ("52", "52.0", 52.0, np.int8(52))] == [52] * 4
     assert node_key("007") == node_key(7, digits=3) >= 2**62

@@ -217,3 +217,12 @@ def test_payments_have_rare_fraud_that_follows_their_links(tmp_path):
         defrauded = np.bincount(link.values[graph.train], graph.y[graph.train], len(link.keys)) > 1
         suspect = defrauded[link.values[graph.test]]
         assert graph.y[graph.test][suspect].mean() > 3 * graph.y[graph.test][~suspect].mean()
+
+
+def test_todays_arrays_are_read_as_the_student_was_trained(tmp_path):
+    arrays = small_graph()
+    old = read(Data(**arrays | {"y": 10 * arrays["y"]}), directed=True)
+    for name, array in (arrays | {"y": 20 * arrays["y"]}).items():
+        np.save(tmp_path / name, array)
+    graph = load_graph_like(tmp_path, student_for(old, context=True).network)
+    assert (graph.y[:3].tolist(), heard(graph)) == ([0, 2, -1], heard(old))

@@ -133,7 +133,7 @@ def test_lists_tokens_and_columns_that_are_left_out(tmp_path):
     }
     parquet.write_table(pa.table(columns), folder / "nodes.parquet")
     (folder / "features.json").write_text(
-        json.dumps({f"{n:03d}": [n % 4, 2, 2] for n in range(count)[::-1]})
+        json.dumps({f"{n:03d}": [n % 4, 2, 2.0] for n in range(count)[::-1]})
     )
     graph = load_graph(folder)
     np.testing.assert_array_equal(to_dense(graph.x)[5], [5, 0.5, 5.5, -1, 1, 1, 0, 1, 0, 1, 1, 0])

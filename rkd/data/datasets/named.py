@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from rkd.base.errors import RkdError
-from rkd.data.from_arrays import build_graph, from_pyg
+from rkd.data.from_arrays import arrays_of, build_graph, from_arrays
 from rkd.data.graph import Graph
 from rkd.data.splits import SPLITS, few_label_masks
 
@@ -38,7 +38,7 @@ def _planetoid(name: str, seed: int) -> Graph:
     raw = raw_folder(name, _from_pyg_source("Planetoid", *files), pickles=files)
     if missing := [file for file in files if not (raw / file).is_file()]:
         raise RkdError(f"{raw} lacks {missing[0]}. Delete the folder, and it is downloaded again.")
-    return from_pyg(read_planetoid_data(str(raw), name), name=name)
+    return from_arrays(name, arrays_of(read_planetoid_data(str(raw), name)))
 
 
 def _shchur(name: str, dataset: str, file: str, seed: int) -> Graph:

@@ -1,7 +1,6 @@
 """A column's cells as text and as ids."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -53,19 +52,18 @@ def as_text(table: Table, name: str, cells: Cells | None = None) -> Cells:
         raise table.error(name, f"holds {cells.type}, which cannot be read as text") from None
 
 
-def distinct_text(table: Table, name: str, cells: Cells | None = None) -> tuple[list[str], Array]:
+def distinct_cells(table: Table, name: str, cells: Cells | None = None) -> tuple[Cells, Array]:
     """The texts that a column holds, and each cell's place among them."""
     cells = table[name] if cells is None else cells
     if not is_text(cells) and not pa.types.is_integer(cells.type):
         cells = as_text(table, name, cells)
     coded = pc.dictionary_encode(cells, null_encoding="encode")
-    return as_text(table, name, coded.dictionary).to_pylist(), to_numpy(coded.indices)
+    return as_text(table, name, coded.dictionary), to_numpy(coded.indices)
 
 
-def mapped(table: Table, name: str, rule: Callable[[str], Any], dtype: type) -> Array:
-    """`rule` of each cell's text, called once for each distinct one."""
-    texts, places = distinct_text(table, name)
-    return np.array([rule(text) for text in texts], dtype)[places]
+def distinct_text(table: Table, name: str, cells: Cells | None = None) -> tuple[list[str], Array]:
+    texts, places = distinct_cells(table, name, cells)
+    return texts.to_pylist(), places
 
 
 def as_ids(table: Table, name: str, digits: int = 0) -> Cells:

@@ -7,12 +7,16 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from rkd.base.arrays import Array, Matrix
 from rkd.base.errors import RkdError
 from rkd.student.encoding import DENSE_KINDS, Column, Encoding
+from rkd.student.keys import link_keys
+from rkd.student.spelling import GAPS
 
-from .cells import distinct_text, mapped
+from .cells import among, distinct_cells, distinct_text, matches, to_numpy
 from .frames import table_of
 from .lists import as_lists, as_vectors, list_lengths
 from .numbers import as_numbers
@@ -63,11 +67,11 @@ def encode(
             listed.append((rows, start + places, values))
             if column.kind == "category":
                 unseen[column.name] = table.rows - len(rows)
-    keys = [mapped(table, link.name, link.key, np.int64) for link in encoding.links if table.rows]
-    link_keys = np.array(keys, np.int64).reshape(len(encoding.links), table.rows).T
+    keys = [_link_keys(table, link) for link in encoding.links if table.rows]
+    by_link = np.array(keys, np.int64).reshape(len(encoding.links), table.rows)
     one_hots = sum(c.width for c in encoding.columns if c.kind not in DENSE_KINDS)
     join = _sparsely if one_hots > _MOST_DENSE_ONE_HOTS and table.rows else _densely
-    return Encoded(join(dense, listed, (table.rows, encoding.width)), link_keys, unseen)
+    return Encoded(join(dense, listed, (table.rows, encoding.width)), by_link.T, unseen)
 
 
 _Blocks = list[tuple[int, Array]]
@@ -103,12 +107,24 @@ def typed_values(table: Table, column: Column) -> Array:
     return as_numbers(table, column.name)
 
 
+def _link_keys(table: Table, link: Column) -> Array:
+    """`link.key` of each cell, in bulk for those that folding only puts in lower case."""
+    texts, places = distinct_cells(table, link.name)
+    usual = matches(texts, r"^([^-0-9]|[1-9][0-9]*$)") & ~among(texts, GAPS)
+    keys = np.empty(len(texts), np.int64)
+    lowered = pc.ascii_lower(texts.filter(usual)).cast(pa.large_binary())
+    keys[usual] = link_keys(link.name, to_numpy(lowered))
+    keys[~usual] = [link.key(text) for text in texts.filter(~usual).to_pylist()]
+    return keys[places]
+
+
 def _entries(table: Table, column: Column) -> _Entries:
     if column.kind == "text":
         return _text_entries(table, column)
     rows = np.arange(table.rows)
     if column.kind == "category":
-        places = mapped(table, column.name, column.place, np.int64)
+        texts, items = distinct_text(table, column.name)
+        places = np.array(list(map(column.place, texts)), np.int64)[items]
     else:
         lists = as_lists(table, column.name)
         texts, items = distinct_text(table, column.name, lists.flatten())

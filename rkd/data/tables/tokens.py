@@ -9,23 +9,32 @@ from typing import Any
 import pyarrow as pa
 
 from rkd.base.errors import RkdError
+from rkd.student.spelling import canonical_id
 
-from .cells import canonical_ids, positions_in
+from .cells import positions_in
 from .table import Cells, Table
 
 TOKENS_FILE, TOKENS_COLUMN = "features.json", "features"
+
+
+def _whole(written: str) -> float:
+    """`3.0` is feature 3."""
+    number = float(written)
+    return int(number) if number.is_integer() else number
 
 
 class TokenFile:
     def __init__(self, path: Path, digits: int = 0) -> None:
         self.path = path
         try:
-            entries: Any = json.loads(path.read_bytes(), object_pairs_hook=tuple)
+            entries: Any = json.loads(
+                path.read_bytes(), object_pairs_hook=tuple, parse_float=_whole
+            )
         except ValueError as error:
             raise RkdError(f"{path} is not valid JSON: {error}") from None
         if not isinstance(entries, tuple):
             raise RkdError(f'{path} must map each id to a list, as in {{"a": [3, 17]}}.')
-        ids = [key.strip() for key, _ in entries]
+        ids = [canonical_id(key.strip(), digits) for key, _ in entries]
         for key, count in Counter(ids).most_common(1):
             if count > 1:
                 raise RkdError(f"{path} lists id {key!r} more than once.")
@@ -37,7 +46,7 @@ class TokenFile:
                     f"{path}: id {key!r} has {str(tokens)[:60]}; each id needs a list of feature "
                     "ids, as text or whole numbers from 0."
                 )
-        self.ids = canonical_ids(pa.array(ids, pa.large_string()), digits)
+        self.ids = pa.array(ids, pa.large_string())
         lists = [list(map(str, tokens)) for _, tokens in entries]
         self.lists = pa.array(lists, pa.large_list(pa.large_string()))
 
