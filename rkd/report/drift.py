@@ -5,7 +5,7 @@ the population stability index, PSI = sum((p - q) log(p / q)) over the groups' s
 """
 
 from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import chdtri
@@ -27,6 +27,14 @@ NOTABLE_PSI = 0.1
 """The usual rule of thumb: below it a change seldom matters, and above 0.25 it is large."""
 _FALSE_ALARMS = 1e-4
 """How often chance alone may make one signal look changed."""
+_HELD_OUT = "held_out_scores"
+"""A student is too sure of the rows that it learned, and held-out scores are another model's.
+Neither is quite what new rows get, so scores have drifted only if they differ from both."""
+
+
+class Change(NamedTuple):
+    drifted: bool
+    psi: float
 
 
 def _signals(
@@ -40,7 +48,7 @@ def _signals(
     return {
         "columns": columns,
         "neighbors": {name: known[:, None] for name, _, known in heard},
-        "scores": score_signals(network.head, logits),
+        **dict.fromkeys(("scores", _HELD_OUT), score_signals(network.head, logits)),
     }
 
 
@@ -49,17 +57,19 @@ def _counts(values: Array, edges: Any) -> Array:
 
 
 def histograms(
-    network: Network, x: Matrix, neighbors: Neighbors | None, logits: Array
+    network: Network, x: Matrix, neighbors: Neighbors | None, logits: Array, held_out_logits: Array
 ) -> dict[str, Any]:
-    """What the student keeps. `logits` need not be for the rows of `x`."""
+    """What the student keeps of these training rows, and of its held-out scores."""
 
     def histogram(values: Array) -> dict[str, Any]:
         edges = group_edges(values)
         return {"edges": edges.tolist(), "counts": _counts(values, edges).tolist()}
 
+    kinds = _signals(network, x, neighbors, logits)
+    kinds[_HELD_OUT] = score_signals(network.head, held_out_logits)
     return {
         kind: {name: [histogram(values) for values in block.T] for name, block in signals.items()}
-        for kind, signals in _signals(network, x, neighbors, logits).items()
+        for kind, signals in kinds.items()
     }
 
 
@@ -90,12 +100,13 @@ class Drift:
     def result(self) -> dict[str, Any]:
         """`columns`, `neighbors` and `scores` are ranked by their most changed signal."""
         changes: dict[str, dict[str, Any]] = {"columns": {}, "neighbors": {}, "scores": {}}
-        found = [
-            (_change(np.array(self._trained_on[kind][name][number]["counts"]), counts), kind, name)
-            for (kind, name, number), counts in sorted(self._counts.items())
-        ]
-        for change, kind, name in sorted(found, key=lambda f: (-f[0]["drifted"], -f[0]["psi"])):
-            changes[kind].setdefault(name, change)
+        found: dict[tuple[str, str, int], Change] = {}
+        for (kind, name, number), counts in sorted(self._counts.items()):
+            change = _change(np.array(self._trained_on[kind][name][number]["counts"]), counts)
+            key = "scores" if kind == _HELD_OUT else kind, name, number
+            found[key] = min(change, found.get(key, change))
+        for kind, name, number in sorted(found, key=found.__getitem__, reverse=True):
+            changes[kind].setdefault(name, found[kind, name, number]._asdict())
         return {
             "compared": bool(self._trained_on),
             **changes,
@@ -107,11 +118,11 @@ class Drift:
         }
 
 
-def _change(before: Array, now: Array) -> dict[str, Any]:
+def _change(before: Array, now: Array) -> Change:
     """Without a change, PSI / (1/n + 1/m) is chi-squared (Yurdakul and Naranjo 2020)."""
     sizes = before.sum(), now.sum()
     p, q = (counts / counts.sum() + 0.5 / min(sizes) for counts in (before, now))
     psi = float((p - q) @ np.log(p / q))
     freedom = max(np.count_nonzero(before + now) - 1, 1)
     chance = chdtri(freedom, _FALSE_ALARMS) * (1 / sizes[0] + 1 / sizes[1])
-    return {"psi": psi, "drifted": bool(psi > max(NOTABLE_PSI, chance))}
+    return Change(bool(psi > max(NOTABLE_PSI, chance)), psi)

@@ -7,6 +7,7 @@ import numpy as np
 
 from rkd.base.arrays import Array, is_sparse
 from rkd.data.graph import Graph
+from rkd.runtime.student import Student
 from rkd.student.explain import baseline_of
 from rkd.student.keys import NO_NODE
 from rkd.student.neighbors import Neighbors
@@ -35,11 +36,12 @@ def profile_of(graph: Graph, trained: Trained) -> dict[str, Any]:
     heard, heard_by_few = (
         _as_new_rows_hear(graph, rows, observed) if network.pool else None for rows in (nodes, few)
     )
+    logits = Student(network).logits_with(x, heard)
     return {
         "density": round(float(nonzeros.mean()) / x.shape[1], 4),
         "nonzeros_p99": int(np.quantile(nonzeros, 0.99)) if is_sparse(x) else x.shape[1],
         "baseline": baseline_of(network, graph.x[few], heard_by_few),
-        "drift": histograms(network, x, heard, trained.held_out_logits),
+        "drift": histograms(network, x, heard, logits, trained.held_out_logits),
     }
 
 

@@ -9,14 +9,17 @@ from rkd.base.arrays import Array, Matrix, is_sparse, to_dense
 from rkd.predict.neighbors import are_stored
 from rkd.student.encoding import Column
 from rkd.student.explain import column_names
-from rkd.student.head import Classes, Head
+from rkd.student.head import Classes, Head, Labels
 from rkd.student.neighbors import Neighbors
 from rkd.student.network import Network
 
 Signals = dict[str, Array]
 """By name, `[rows, signals]`. NaN stands for a gap, or for a category that training lacked."""
-MOST_SIGNALS = 64
+_MOST_SIGNALS = 64
 _MOST_NAMED_FEATURES = 256
+_COMMON_TERMS = 500
+_UNLIKELY = 0.05
+"""Below this, how improbable a label is changes no answer."""
 _GROUPS = 10
 _COMMON_VALUE = 0.02
 """A value that this share of rows has, and at least `_FEWEST_ROWS`, is a group by itself."""
@@ -41,10 +44,12 @@ def _of_column(column: Column, block: Matrix) -> Array:
     if column.kind == "category":
         places = block @ np.arange(1, column.width + 1, dtype=np.float32)
         return np.where(places > 0, places, np.float32(np.nan))[:, None]
-    if column.kind in ("tokens", "text"):
+    if column.kind == "text":  # rare terms are commoner in the rows that the vocabulary came from
+        return _of_many(block[:, np.argsort(column.weights, kind="stable")[:_COMMON_TERMS]])
+    if column.kind == "tokens":
         return _of_many(block)
     if column.kind == "vector":
-        return to_dense(block[:, :MOST_SIGNALS])
+        return to_dense(block[:, :_MOST_SIGNALS])
     block = to_dense(block)
     values: Array = block[:, :1].copy()
     if column.width > len(column.fill):
@@ -76,7 +81,9 @@ def score_signals(head: Head, logits: Array) -> Signals:
         return {"class": scores.argmax(axis=1)[:, None], "confidence": scores.max(axis=1)[:, None]}
     if isinstance(head, Classes):
         scores = scores[:, 1:]
-    return {head.output: scores[:, :MOST_SIGNALS]}
+    elif isinstance(head, Labels):
+        scores = np.maximum(scores, np.float32(_UNLIKELY))
+    return {head.output: scores[:, :_MOST_SIGNALS]}
 
 
 def group_edges(values: Array, groups: int = _GROUPS) -> Array:

@@ -98,6 +98,14 @@ def test_chance_is_not_called_drift_in_few_rows_or_many(kind, rows):
         assert not drifted(drift.result())
 
 
+def test_held_out_scores_of_a_bolder_model_are_not_drift():
+    graph, trained = made(*calibrated("two"))
+    student = assessed(graph, replace(trained, held_out_logits=3 * trained.held_out_logits))
+    drift, x = Drift(student.network, student.profile["drift"]), graph.x[graph.test]
+    drift.add(x, None, x)
+    assert not drifted(drift.result())
+
+
 def test_the_profile_holds_no_rows_value_and_no_linked_value(runs):
     profile = rkd.load(runs / "good").profile
     (spend,) = profile["drift"]["columns"]["spend"]
