@@ -92,7 +92,7 @@ def whole_commands(bench: Workbench) -> str:
         "--help": ("--help",),
         "export, Cora": ("export", cora, *onnx),
         "export, Cora, int8": ("export", cora, *onnx, "--precision", "int8"),
-        "export, payments, raw columns": ("export", run, *onnx, "--inputs", "columns"),
+        "export, payments": ("export", run, *onnx),
         "predict, 1,000 payments": ("predict", run, few, *scored),
         "predict, 1,000 payments, explained": ("predict", run, few, *scored, "--explain"),
         "predict, 200,000 payments": ("predict", run, many, *scored),
@@ -104,7 +104,10 @@ def whole_commands(bench: Workbench) -> str:
 
 
 def predicting(bench: Workbench) -> str:
-    run, commands = bench.run("numbers", _numbers(bench)), {}
+    run, onnx = bench.run("numbers", _numbers(bench)), bench.folder / "columns.onnx"
+    commands: dict[str, tuple[object, ...]] = {
+        f"export, {_COLUMNS} raw columns": ("export", run, "--out", onnx, "--inputs", "columns")
+    }
     for kind, to in (("parquet", "parquet"), ("parquet", "csv"), ("csv", "csv")):
         for rows in _PREDICT_ROWS[kind]:
             source = bench.folder / f"rows-{rows}.{kind}"
@@ -115,4 +118,4 @@ def predicting(bench: Workbench) -> str:
                     write(pa.table(_columns(x)), partial)
             name = f"predict, {rows:,} rows of {_COLUMNS} numbers, {kind} to {to}"
             commands[name] = "predict", run, source, "--out", bench.folder / f"predictions.{to}"
-    return _table(_costs(bench, dict(commands)))
+    return _table(_costs(bench, commands))
