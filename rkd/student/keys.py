@@ -42,7 +42,8 @@ def link_keys(column: str, values: Iterable[bytes]) -> Array:
     """`link_key` of many values, as UTF-8."""
     start, blake2b = f"{column}\x1f".encode(), hashlib.blake2b
     digests = b"".join([blake2b(start + value, digest_size=8).digest() for value in values])
-    return _TEXT_KEYS + np.frombuffer(digests, "<i8") % _TEXT_KEYS
+    keys: Array = _TEXT_KEYS + np.frombuffer(digests, "<i8") % _TEXT_KEYS
+    return keys
 
 
 def _hashed(text: str) -> int:
