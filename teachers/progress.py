@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -49,20 +49,19 @@ class RunProgress:
         """A block that fills `share` of the enclosing stage, or of the run."""
         outer = self._spans[-1]
         end = min(outer.end, self.done + share * (outer.end - outer.start))
-        with ExitStack() as stack:
-            if not self._names and self._console.is_interactive:
-                stack.enter_context(self._bar)
-            elif not self._names:
-                self._console.out(f"{name[:1].upper()}{name[1:]}...", highlight=False)
-            self._spans.append(_Span(self.done, end, max(trainings, 1)))
-            self._names.append(name)
-            self.reach(0.0)
-            try:
+        outermost = not self._names
+        if outermost and not self._console.is_interactive:
+            self._console.out(f"{name[:1].upper()}{name[1:]}...", highlight=False)
+        self._spans.append(_Span(self.done, end, max(trainings, 1)))
+        self._names.append(name)
+        self._draw()
+        try:
+            with self._bar if outermost and self._console.is_interactive else nullcontext():
                 yield
                 self.reach(1.0)
-            finally:
-                self._spans.pop()
-                self._names.pop()
+        finally:
+            self._spans.pop()
+            self._names.pop()
 
     @contextmanager
     def training(self, name: str) -> Iterator[None]:
@@ -76,7 +75,7 @@ class RunProgress:
         """Say that this share of the innermost stage is done."""
         span = self._spans[-1]
         self.done = max(self.done, span.start + share * (span.end - span.start))
-        if self._bar.live.is_started or not share:
+        if self._bar.live.is_started:
             self._draw()
 
     def _draw(self) -> None:

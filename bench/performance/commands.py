@@ -1,5 +1,6 @@
 """Whole commands, from process start to exit, on a small and a large input."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +57,7 @@ def _best(*arguments: object) -> dict[str, Any]:
     return min(costs, key=lambda cost: cost["seconds"])
 
 
-def _costs(bench: Workbench, commands: dict[str, tuple[object, ...]]) -> Costs:
+def _costs(bench: Workbench, commands: Mapping[str, tuple[object, ...]]) -> Costs:
     return {name: bench.once(name, _best, "-m", "rkd", *one) for name, one in commands.items()}
 
 

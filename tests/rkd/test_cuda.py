@@ -66,6 +66,14 @@ def test_rows_are_answered_in_kind_without_the_cpu(name):
 
 
 @needs_gpu
+@pytest.mark.parametrize("widths", [[1433, 256, 7], [7680, 256, 256, 121], [50, *[256] * 4, 3]])
+def test_long_sums_and_deep_stacks_stay_accurate(widths):
+    network, x = random_network(widths), random_rows(100, widths[0], density=1)
+    logits = on_gpu(network).logits(torch.from_numpy(x).cuda().repeat(60, 1))
+    assert_close(logits[-100:], network.activations(x)[-1])
+
+
+@needs_gpu
 def test_any_dtype_and_layout(student):
     x = torch.from_numpy(random_rows(300, 128)).bfloat16().float()
     expected, gpu = student.network.activations(x.numpy())[-1], x.cuda()
@@ -122,10 +130,11 @@ def test_every_head_answers_as_on_the_cpu(head):
 @needs_gpu
 def test_neighbours_are_heard():
     network = NETWORKS["table with context"]()
-    x, neighbors = random_rows(50, 25), [[1, 3]] * 50
-    logits = on_gpu(network).logits(torch.from_numpy(x).cuda(), neighbors)
+    x, neighbors = random_rows(50, 25), [[1, 9]] * 50
+    rows = torch.from_numpy(x).cuda()
+    logits = on_gpu(network).add_nodes([9], rows[:1]).logits(rows, neighbors)
     assert logits.is_cuda
-    assert_close(logits, Student(network).logits(x, neighbors))
+    assert_close(logits, Student(network).add_nodes([9], x[:1]).logits(x, neighbors))
 
 
 @needs_gpu

@@ -22,4 +22,6 @@ def on_device(student: Student, device: object) -> Student:
         raise RkdError("The GPU kernel needs the package triton, which torch brings on Linux.")
     from .student import CudaStudent
 
-    return CudaStudent(student.network, student.profile, threads=student.threads, device=device)
+    return CudaStudent(
+        student.network, student.profile, threads=student.threads, weights_of=student, device=device
+    )

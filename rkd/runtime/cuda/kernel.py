@@ -1,4 +1,4 @@
-# mypy: allow-untyped-defs, allow-untyped-calls, allow-untyped-decorators
+# mypy: disable-error-code="untyped-decorator"
 """The student's layers in the Triton kernel language. Each program takes one tile of rows.
 
 A row with NaN, infinity or a value beyond float16's scaled range comes out as NaN, and sets
@@ -6,11 +6,15 @@ A row with NaN, infinity or a value beyond float16's scaled range comes out as N
 """
 
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import triton
 import triton.language as tl
 
-from .packing import WIDEST_HELD
+from .packing import WIDEST_HELD, Launch, Layer
+
+Block: TypeAlias = tl.tensor
+"""A number, a pointer, or an array of either, that a program holds."""
 
 
 @dataclass(frozen=True)
@@ -26,29 +30,37 @@ class Tile:
 
 
 @triton.constexpr_function
-def _held(layer):
+def _held(layer: Layer) -> int:
     return min(layer.stride, WIDEST_HELD)
 
 
 @triton.constexpr_function
-def _layer(launch, number):
+def _layer(launch: Launch, number: int) -> Layer:
     return launch.layers[number]
 
 
 @triton.constexpr_function
-def _whole_layers(launch):
+def _whole_layers(launch: Launch) -> int:
     return len(launch.layers) - 2 * launch.streams
 
 
 @triton.jit
-def _split(x):
+def _split(x: Block) -> tuple[Block, Block]:
     """Two float16 parts whose sum has 22 of x's 24 bits. Out of range, they add up to NaN."""
     high = x.to(tl.float16)
     return high, (x - high.to(tl.float32)).to(tl.float16)
 
 
 @triton.jit
-def _add_product(sums, high, low, halves, inputs, outputs, LAYER: tl.constexpr):
+def _add_product(
+    sums: Block,
+    high: Block,
+    low: Block,
+    halves: Block,
+    inputs: Block,
+    outputs: Block,
+    LAYER: tl.constexpr,
+) -> Block:
     places = inputs[:, None] * LAYER.stride + outputs[None, :]
     weight = tl.load(halves + LAYER.weight + places)
     if LAYER.remainder > 0:
@@ -57,7 +69,7 @@ def _add_product(sums, high, low, halves, inputs, outputs, LAYER: tl.constexpr):
 
 
 @triton.jit
-def _activated(sums, floats, outputs, LAYER: tl.constexpr):
+def _activated(sums: Block, floats: Block, outputs: Block, LAYER: tl.constexpr) -> Block:
     factor = tl.load(floats + LAYER.bias + LAYER.stride)
     values = sums * factor + tl.load(floats + LAYER.bias + outputs)[None, :]
     if LAYER.relu:
@@ -66,7 +78,7 @@ def _activated(sums, floats, outputs, LAYER: tl.constexpr):
 
 
 @triton.jit
-def _scaled(x, floats, inputs, LAUNCH: tl.constexpr):
+def _scaled(x: Block, floats: Block, inputs: Block, LAUNCH: tl.constexpr) -> Block:
     """`Scaling.of_values`."""
     WIDTH: tl.constexpr = _layer(LAUNCH, 0).height
     vectors = floats + LAUNCH.scaling + inputs[None, :]
@@ -78,7 +90,9 @@ def _scaled(x, floats, inputs, LAUNCH: tl.constexpr):
 
 
 @triton.jit
-def _binned(row_starts, live, floats, knots, BINS: tl.constexpr):
+def _binned(
+    row_starts: Block, live: Block, floats: Block, knots: Block, BINS: tl.constexpr
+) -> Block:
     """`Bins.block`: a knot's input is 1 at the knot, and falls to 0 at the knots beside it."""
     WIDTH: tl.constexpr = BINS.height
     vectors = floats + BINS.bias + knots[None, :]
@@ -89,7 +103,16 @@ def _binned(row_starts, live, floats, knots, BINS: tl.constexpr):
 
 
 @triton.jit
-def _first_layer(x, row, live, outputs, halves, floats, LAUNCH: tl.constexpr, TILE: tl.constexpr):
+def _first_layer(
+    x: Block,
+    row: Block,
+    live: Block,
+    outputs: Block,
+    halves: Block,
+    floats: Block,
+    LAUNCH: tl.constexpr,
+    TILE: tl.constexpr,
+) -> Block:
     LAYER: tl.constexpr = _layer(LAUNCH, 0)
     BLOCK: tl.constexpr = min(LAYER.height, TILE.inputs)
     row_starts = x + row * LAYER.inputs
@@ -112,7 +135,7 @@ def _first_layer(x, row, live, outputs, halves, floats, LAUNCH: tl.constexpr, TI
 
 
 @triton.jit
-def _whole_layer(hidden, halves, floats, LAYER: tl.constexpr):
+def _whole_layer(hidden: Block, halves: Block, floats: Block, LAYER: tl.constexpr) -> Block:
     inputs, outputs = tl.arange(0, LAYER.height), tl.arange(0, LAYER.stride)
     high, low = _split(hidden)
     sums = tl.zeros((hidden.shape[0], _held(LAYER)), tl.float32)
@@ -121,7 +144,9 @@ def _whole_layer(hidden, halves, floats, LAYER: tl.constexpr):
 
 
 @triton.jit
-def _streamed_layers(hidden, halves, floats, LAUNCH: tl.constexpr, TILE: tl.constexpr):
+def _streamed_layers(
+    hidden: Block, halves: Block, floats: Block, LAUNCH: tl.constexpr, TILE: tl.constexpr
+) -> Block:
     WIDE: tl.constexpr = _layer(LAUNCH, -2)
     LAST: tl.constexpr = _layer(LAUNCH, -1)
     BLOCK: tl.constexpr = min(WIDE.stride, TILE.streamed)
@@ -138,7 +163,16 @@ def _streamed_layers(hidden, halves, floats, LAUNCH: tl.constexpr, TILE: tl.cons
 
 
 @triton.jit(do_not_specialize=["rows"])
-def fused_layers(x, out, halves, floats, status, rows, LAUNCH: tl.constexpr, TILE: tl.constexpr):
+def fused_layers(
+    x: Block,
+    out: Block,
+    halves: Block,
+    floats: Block,
+    status: Block,
+    rows: Block,
+    LAUNCH: tl.constexpr,
+    TILE: tl.constexpr,
+) -> None:
     """float32 `x` `[rows, inputs]` to `out` `[rows, outputs]`, on a grid of tiles by blocks."""
     FIRST: tl.constexpr = _layer(LAUNCH, 0)
     LAST: tl.constexpr = _layer(LAUNCH, -1)

@@ -33,7 +33,7 @@ _LEAST_CAPABILITY = (8, 0)
 def probe_rows(network: Network, density: float) -> Array:
     """Random rows whose non-zeros are standard normal once scaled. The first has none."""
     rng, shape = np.random.default_rng(0), (_PROBE_ROWS, network.num_features)
-    x = rng.standard_normal(shape, np.float32)
+    x: Array = rng.standard_normal(shape, np.float32)
     kept = rng.random(shape, np.float32) < density
     kept[0] = False
     if scaling := network.scaling:
@@ -62,9 +62,10 @@ class Layers:
             raise RkdError(f"The GPU kernel needs an Ampere card or later, not a {card.name}.")
         self.device, self.outputs = device, network.head.width
         self._multiprocessors = card.multi_processor_count
-        self._shared_bytes = card.shared_memory_per_block_optin
+        driver = triton.runtime.driver.active
+        self._shared_bytes = driver.utils.get_device_properties(device.index)["max_shared_mem"]
         self._scratch = Scratch()
-        self._current_stream = triton.runtime.driver.active.get_current_stream
+        self._current_stream = driver.get_current_stream
         probe = probe_rows(network, density)
         packed = Packed(network, probe, self._shared_bytes)
         self.launches = packed.launches

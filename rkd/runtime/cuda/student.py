@@ -55,9 +55,10 @@ class CudaStudent(Student):
         profile: dict[str, Any] | None = None,
         *,
         threads: int | None = None,
+        weights_of: Student | None = None,
         device: object = "cuda",
     ) -> None:
-        super().__init__(network, profile, threads=threads)
+        super().__init__(network, profile, threads=threads, weights_of=weights_of)
         index = torch.device(str(device)).index
         self._index = torch.cuda.current_device() if index is None else index
         if self._index >= (count := torch.cuda.device_count()):
@@ -67,9 +68,13 @@ class CudaStudent(Student):
         density = self.profile.get("density", 1.0)
         self.least_gpu_rows = least_gpu_rows(network, density)
         """NumPy batches with fewer rows go to the CPU kernel."""
-        with torch.cuda.device(self.device):
-            self._layers = Layers(network, density, self.device)
-            self._host_rows = HostRows(self._layers, network.num_features)
+        if isinstance(weights_of, CudaStudent) and weights_of.device == self.device:
+            self._layers: Layers = weights_of._layers
+            self._host_rows: HostRows = weights_of._host_rows
+        else:
+            with torch.cuda.device(self.device):
+                self._layers = Layers(network, density, self.device)
+                self._host_rows = HostRows(self._layers, network.num_features)
 
     def logits(self, x: Any, neighbors: Any = None) -> Any:
         if neighbors is not None or not self._for_gpu(x):
@@ -108,6 +113,7 @@ class CudaStudent(Student):
         if torch.cuda.current_device() != self._index:
             with torch.cuda.device(self.device):
                 return self._on_gpu(x, activation)
+        out: Any
         if type(x) is np.ndarray or not x.is_cuda:
             if x.dtype != np.float32 or x.shape[1] != self.num_features or not x.flags.c_contiguous:
                 x = as_rows(_on_host(x), self.num_features)
@@ -135,11 +141,14 @@ class CudaStudent(Student):
             return x
         return x.new_empty(x.shape, dtype=torch.float32).copy_(x.detach().to_dense())
 
-    def add_nodes(self, *arguments: Any, **options: Any) -> "CudaStudent":
-        grown = super().add_nodes(
-            *map(_on_host, arguments), **{name: _on_host(one) for name, one in options.items()}
+    def parsed(self, x: Any, neighbors: Any = None) -> tuple[Matrix, Neighbors | None]:
+        return super().parsed(_on_host(x), neighbors)
+
+    def add_nodes(self, ids: Any, x: Any, neighbors: Any = None, labels: Any = None) -> Student:
+        network = super().add_nodes(ids, x, neighbors, labels).network
+        return CudaStudent(
+            network, self.profile, threads=self.threads, weights_of=self, device=self.device
         )
-        return _rebuilt(grown.network, self.profile, self.threads, str(self.device))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuilt, (self.network, self.profile, self.threads, str(self.device))
