@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from rkd.base.arrays import Array
+from rkd.base.arrays import Array, to_dense
 from rkd.base.errors import RkdError
 from rkd.data.options import DataOptions
-from rkd.predict.inputs import Reader
+from rkd.data.tables.cells import canonical_ids, keys_of
+from rkd.predict.inputs import Chunk, Reader
+from rkd.predict.neighbors import are_stored
 from rkd.runtime.student import Student
 from rkd.student.head import Classes, Head
 
@@ -112,7 +114,7 @@ def _check_comparable(own: Head, other: Head) -> None:
 
 
 def _scored(student: Student, reader: Reader) -> Scored:
-    head, rows = student.head, 0
+    head, rows, maybe_stored = student.head, 0, 0
     drift = Drift(student.network, student.profile.get("drift"))
     logits, labels = [np.empty((0, head.width), np.float32)], []
     for chunk in reader:
@@ -123,6 +125,7 @@ def _scored(student: Student, reader: Reader) -> Scored:
             known = head.known(chunk.y)
             logits.append(answers[known])
             labels.append(chunk.y[known])
+            maybe_stored += np.count_nonzero(known & _maybe_stored(reader, chunk))
     if not rows:
         raise RkdError(f"{reader.source} has no rows to score.")
     y = np.concatenate(labels) if labels else np.empty(0)
@@ -131,7 +134,26 @@ def _scored(student: Student, reader: Reader) -> Scored:
     notes = []
     if reader.takes_edges and not reader.edges:
         notes.append("No --edges given, so each row was scored without them.")
+    if maybe_stored:
+        notes.append(
+            f"{maybe_stored:,} of the labelled rows may be ones that the student was trained or "
+            "refreshed on. If so, it has stored their labels, and these figures flatter it."
+        )
     return Scored(head, rows, np.concatenate(logits), y, drift.result(), notes)
+
+
+def _maybe_stored(reader: Reader, chunk: Chunk) -> Array:
+    """A store of linked values keeps no row's id, so only a later time can clear a row."""
+    pool, encoding = reader.network.pool, reader.network.encoding
+    if pool and reader.edges:
+        return are_stored(pool, keys_of(canonical_ids(chunk.ids.cast("string"), reader.digits)))
+    if not encoding or not encoding.links:
+        return np.zeros(len(chunk.ids), bool)
+    time = reader.columns.get(encoding.time_column or "")
+    if time is None or time.kind != "time":
+        return np.ones(len(chunk.ids), bool)
+    days = to_dense(chunk.x[:, [encoding.slices[time.name].start]])[:, 0]
+    return days < np.float32(time.span)
 
 
 def _positive(scored: Scored) -> str | None:

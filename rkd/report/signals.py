@@ -45,7 +45,7 @@ def _of_column(column: Column, block: Matrix) -> Array:
         places = block @ np.arange(1, column.width + 1, dtype=np.float32)
         return np.where(places > 0, places, np.float32(np.nan))[:, None]
     if column.kind == "text":  # rare terms are commoner in the rows that the vocabulary came from
-        return _of_many(block[:, np.argsort(column.weights, kind="stable")[:_COMMON_TERMS]])
+        return _of_many(block[:, np.argsort(column.weights, kind="stable")[:_COMMON_TERMS]] != 0)
     if column.kind == "tokens":
         return _of_many(block)
     if column.kind == "vector":

@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -121,6 +122,12 @@ def test_a_class_that_training_lacked_counts_as_a_miss(tmp_path, score):
     labels[:100] = "new"
     rows = [["label", *"abcd"], *([name, *row] for name, row in zip(labels, logits, strict=True))]
     assert score(tmp_path / "run", rows)[0]["student"]["accuracy"] == 0.75
+
+
+def test_rows_that_the_store_holds_are_pointed_out(table_run, cli):
+    folder, run = table_run
+    assert re.search(r"\d+ of the labelled rows may be ones", cli("score", run, folder))
+    assert "No --edges given" in cli("score", run, folder / "nodes.csv")
 
 
 def test_a_format_1_student_is_scored_without_drift(tmp_path, cli):
