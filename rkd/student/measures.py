@@ -1,4 +1,8 @@
-"""Scores of `[nodes, classes]` logits against class numbers."""
+"""Scores of `[nodes, classes]` logits against class numbers.
+
+Those that training calls every epoch are written out, because scikit-learn's checks of its input
+cost over 50 times the arithmetic. A test holds them to scikit-learn's values.
+"""
 
 from collections.abc import Callable
 from typing import TypeAlias

@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from distilling import data_of, observed_of
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn import metrics
 
 from builders import small_graph
 from rkd.base.arrays import softmax
@@ -203,3 +206,14 @@ def test_a_constant_answer_cannot_win_and_temperature_is_recovered():
     logits = 2 * rng.normal(size=(5000, 3))
     drawn = (logits + rng.gumbel(size=logits.shape)).argmax(1)
     assert measures.fit_temperature(3 * logits, drawn) == pytest.approx(3, rel=0.06)
+
+
+@given(st.integers(0, 10_000), st.integers(2, 5))
+def test_the_measures_are_scikit_learns(seed, classes):
+    rng = np.random.default_rng(seed)
+    y, logits = np.arange(40) % classes, rng.integers(4, size=(40, classes)).astype(float)
+    f1 = metrics.f1_score(y, logits.argmax(1), average="macro")
+    assert measures.macro_f1(logits, y) == pytest.approx(f1)
+    assert measures.log_loss(logits, y) == pytest.approx(metrics.log_loss(y, softmax(logits)))
+    area = metrics.roc_auc_score(y % 2, logits[:, 1] - logits[:, 0])
+    assert measures.roc_auc(logits[:, :2], y % 2) == pytest.approx(area)
