@@ -1,9 +1,6 @@
 """`rkd bench RUN --url`: a served student under closed-loop and open-loop load."""
 
-import itertools
-import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,68 +10,68 @@ from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
 from rkd.base.files import atomic_file
 from rkd.report.machine import describe_machine
-from rkd.report.timing import percentiles
 from rkd.runtime.example_rows import sample_for
+from rkd.runtime.schema import Tensors
 from rkd.runtime.student import Student
 from rkd.serving.client import RemoteStudent
+from rkd.serving.over_http import Http
+from rkd.serving.protocol import Endpoint, Request, request_of
+from rkd.serving.served_student import ServedStudent
 
+from .senders import MOST_SENDERS, Senders, closed_loop, on_sockets, on_threads, open_loop
 from .tables import format_table
 
-Send = Callable[[int], bool]
-"""Sends request number n, and says whether the answer was right."""
-_OPEN_LOOP_SENDERS = 32
 _RATES = (0.1, 0.25, 0.4, 0.55, 0.7, 0.85, 1.0)
 """As shares of the closed loop's best rate."""
+_TOLERANCE, _MOST_RELATIVE_ERROR = 0.1, 0.1
+"""How far a logit may be from the server's first answer; and those, on average, from the run's."""
+_COLUMNS = {
+    "requests_per_second": "requests/s",
+    "p50_us": "p50 us",
+    "p90_us": "p90 us",
+    "p99_us": "p99 us",
+    "sender_late_p99_us": "sent late p99 us",
+    "samples": "samples",
+    "errors": "errors",
+}
 
 
-def _run(send: Send, senders: int, seconds: float, schedule: Array | None) -> dict[str, Any]:
-    numbers, began = itertools.count(), time.perf_counter()
-
-    def sender(_: int) -> list[tuple[float, float, bool]]:
-        records = []
-        for number in numbers:
-            now = due = time.perf_counter()
-            if schedule is not None:
-                if number >= len(schedule):
-                    break
-                due = began + schedule[number]
-                time.sleep(max(0, due - now))
-            elif now > began + seconds and number >= senders:
-                break
-            sent = time.perf_counter()
-            # A request that is hopelessly late counts as an error, which bounds the run.
-            good = sent < began + 3 * seconds + 1 and send(number)
-            records.append((time.perf_counter() - due, sent - due, good))
-        return records
-
-    with ThreadPoolExecutor(senders) as pool:
-        latency, lateness, good = np.array(
-            list(itertools.chain(*pool.map(sender, range(senders))))
-        ).T
-    figures = {
-        "requests_per_second": good.sum() / (time.perf_counter() - began),
-        "errors": int((good == 0).sum()),
-    }
-    return (
-        percentiles(1e6 * latency)
-        | figures
-        | {"sender_late_p99_us": float(np.percentile(1e6 * lateness, 99))}
-    )
+def request_for(served: ServedStudent, x: Any, neighbors: Any) -> Request | None:
+    """What `rkd.connect` sends for a call, if that is one request."""
+    if type(x) is dict and (request := served.plain_row(x, neighbors)):
+        return request
+    parts = list(served.rows(x, neighbors).requests(served.max_batch, served.pad_to, served.most))
+    return request_of(parts[0][1]) if len(parts) == 1 else None
 
 
-def closed_loop(send: Send, concurrency: int, seconds: float) -> dict[str, Any]:
-    """Each sender waits for its reply, so this measures service time only."""
-    return {"loop": "closed", "concurrency": concurrency} | _run(send, concurrency, seconds, None)
+def _senders(remote: RemoteStudent, calls: list[tuple[Any, ...]]) -> tuple[Senders, str]:
+    """With what their times include."""
+    transport, requests = remote.transport, [request_for(remote.served, *call) for call in calls]
+    if isinstance(transport, Http) and all(requests):
+        sent = [request for request in requests if request]
+        first = [transport.infer(request, ("logits",))["logits"] for request in sent]
+        exact = [logits.tobytes() for logits in first]
+
+        def judge(place: int, reply: Tensors | Exception) -> bool:
+            return not isinstance(reply, Exception) and (
+                reply["logits"].tobytes() == exact[place] or _close(reply["logits"], first[place])
+            )
+
+        written = [transport.written(request, ("logits",)) for request in sent]
+        return on_sockets(transport, written, judge), "transport"
+    first = [remote.logits(*call) for call in calls]
+
+    def send(number: int) -> bool:
+        try:
+            return _close(remote.logits(*calls[number % len(calls)]), first[number % len(calls)])
+        except RkdError:
+            return False
+
+    return on_threads(send), "client encoding and transport, on Python threads"
 
 
-def open_loop(
-    send: Send, rate: float, seconds: float, senders: int = _OPEN_LOOP_SENDERS
-) -> dict[str, Any]:
-    """Poisson arrivals, each timed from when it was due, so that a stall delays all it should."""
-    schedule = (
-        np.random.default_rng(0).exponential(1 / rate, max(1, round(rate * seconds))).cumsum()
-    )
-    return {"loop": "open", "offered_per_second": rate} | _run(send, senders, seconds, schedule)
+def _close(logits: Array, expected: Array) -> bool:
+    return logits.shape == expected.shape and bool(np.abs(logits - expected).max() < _TOLERANCE)
 
 
 def measure_load(
@@ -86,59 +83,43 @@ def measure_load(
     seconds: float,
     budget_us: float,
 ) -> dict[str, Any]:
-    if min(batch, *concurrency) < 1 or seconds <= 0:
-        raise RkdError("--batch, --concurrency and --seconds must be above zero.")
-    student = Student.load(run)
-    sample, dense = sample_for(run, student), student.profile.get("density", 1) >= 0.5
-    requests = [
-        sample.take(n * batch, batch).call_arguments(dense)
-        for n in range(max(1, min(256, len(sample) // batch)))
+    if min(batch, *concurrency) < 1 or seconds <= 0 or max(concurrency) > MOST_SENDERS:
+        raise RkdError(
+            f"--batch and --seconds must be above zero, and --concurrency 1 to {MOST_SENDERS}."
+        )
+    student, endpoint = Student.load(run), Endpoint.parse(url)
+    sample = sample_for(run, student)
+    sparse = sample.cells is None and student.profile.get("density", 1) < 0.5
+    calls = [
+        rows.call_arguments(dense=False) if sparse else rows.user_call()
+        for rows in sample.batches(batch)
     ]
-    expected = [student.logits(*arguments).argmax(axis=1) for arguments in requests]
     with RemoteStudent(url, name) as remote:
-        if (
-            np.mean(
-                [
-                    remote.logits(*arguments).argmax(axis=1) == right
-                    for arguments, right in zip(requests, expected, strict=True)
-                ]
-            )
-            < 0.95
-        ):
-            raise RkdError(f"The model {name!r} at {url} does not give the answers of {run}.")
-        first = [remote.logits(*arguments) for arguments in requests]
-
-        def send(number: int) -> bool:
-            number %= len(requests)
-            try:
-                return bool(np.abs(remote.logits(*requests[number]) - first[number]).max() < 0.1)
-            except RkdError:
-                return False
-
-        results = [closed_loop(send, senders, seconds) for senders in concurrency]
+        ours, theirs = (
+            np.vstack([one.logits(*call) for call in calls]) for one in (student, remote)
+        )
+        most = _MOST_RELATIVE_ERROR * np.abs(ours).mean()
+        if ours.shape != theirs.shape or np.abs(ours - theirs).mean() > most:
+            raise RkdError(f"The model {name!r} at {endpoint} does not give the answers of {run}.")
+        senders, includes = _senders(remote, calls)
+        results = [closed_loop(senders, count, seconds) for count in concurrency]
         best = max(row["requests_per_second"] for row in results)
-        results += [open_loop(send, share * best, seconds) for share in _RATES if best]
+        results += [open_loop(senders, share * best, seconds) for share in _RATES if best]
     within = [
         row["requests_per_second"]
         for row in results
         if row["loop"] == "open" and row["p99_us"] <= budget_us and not row["errors"]
     ]
-    described = {
-        "url": url,
+    return {
+        "url": str(endpoint),
         "model": name,
         "batch": batch,
-        "includes": "client encoding and transport",
+        "includes": includes,
         "rows": "the run's own" if sample.real else "synthetic",
-    }
-    return (
-        described
-        | {
-            "p99_budget_us": budget_us,
-            "highest_rate": max(within, default=None),
-            "results": results,
-        }
-        | describe_machine()
-    )
+        "p99_budget_us": budget_us,
+        "highest_rate": max(within, default=None),
+        "results": results,
+    } | describe_machine()
 
 
 def format_load(report: dict[str, Any]) -> str:
@@ -147,34 +128,11 @@ def format_load(report: dict[str, Any]) -> str:
             f"closed, {row['concurrency']} at once"
             if row["loop"] == "closed"
             else f"open, {row['offered_per_second']:,.0f}/s",
-            *(
-                f"{row[key]:,.0f}"
-                for key in (
-                    "requests_per_second",
-                    "p50_us",
-                    "p90_us",
-                    "p99_us",
-                    "sender_late_p99_us",
-                    "samples",
-                    "errors",
-                )
-            ),
+            *(f"{row[key]:,.0f}" for key in _COLUMNS),
         ]
         for row in report["results"]
     ]
-    table = format_table(
-        [
-            "load",
-            "requests/s",
-            "p50 us",
-            "p90 us",
-            "p99 us",
-            "sent late p99 us",
-            "samples",
-            "errors",
-        ],
-        rows,
-    )
+    table = format_table(["load", *_COLUMNS.values()], rows)
     rate = (
         f"{report['highest_rate']:,.0f} requests/s"
         if report["highest_rate"]

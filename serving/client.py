@@ -1,102 +1,166 @@
 """`rkd.connect`: a served student with the methods of a local one."""
 
+import secrets
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
 
-from rkd.base.arrays import Array, Matrix, is_sparse, pad_cells, padded, to_dense
+from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
-from rkd.runtime.feature_rows import BAD_INDEX, NOT_FINITE, as_rows
-from rkd.runtime.predictor import Predictor
-from rkd.student.head import Classes
-from rkd.student.keys import neighbor_lists, padded_keys
+from rkd.runtime.feature_rows import NOT_FINITE
+from rkd.runtime.predictor import Predictor, is_table
+from rkd.runtime.schema import Tensors
 
-from .contract import Contract
-from .transports import open_transport
+from .contract import TAG_OUTPUT, Contract
+from .over_grpc import Grpc
+from .over_http import Http
+from .protocol import Endpoint, Refused, Request, Transport, request_of
+from .served_student import ServedStudent, check_finite
 
-_MOST_REQUEST_BYTES = 32 << 20
-"""Half of Triton's limit over HTTP."""
-_SPARSE_BELOW = 0.1
+OUTPUTS = "logits", TAG_OUTPUT
+_ATTEMPTS, _MOST_REFUSALS = 64, 12
+"""In a rollout, each attempt may meet either student."""
+
+
+class _OtherStudent(Exception):
+    """A student with this tag answered, and not the one that the rows were encoded for."""
+
+    def __init__(self, tag: int) -> None:
+        self.tag = tag
+
+
+def open_transport(endpoint: Endpoint, name: str, timeout: float) -> Transport:
+    return (Http if endpoint.scheme.startswith("http") else Grpc)(endpoint, name, timeout)
 
 
 class RemoteStudent(Predictor):
-    """Safe to call from many threads."""
+    """Safe to call from many threads, and from forked processes.
+
+    Every answer comes from the student that its rows were encoded for. When the server's student
+    changes, tables are encoded again; features that the caller encoded are refused.
+    """
 
     def __init__(
-        self, url: str, name: str, *, protocol: str | None = None, timeout: float = 30.0
+        self,
+        url: str,
+        name: str,
+        *,
+        protocol: str | None = None,
+        timeout: float = 30.0,
+        headers: Mapping[str, str] | None = None,
     ) -> None:
-        self.name, self._transport = name, open_transport(url, name, protocol, timeout)
+        self.name = name
+        self.transport = open_transport(Endpoint.parse(url, protocol, headers), name, timeout)
+        self._known: dict[int, ServedStudent] = {}
         try:
-            self._model = self._transport.describe()
-            contract = Contract.of(self._model.parameters, name)
+            self._first = self._look_up()
         except BaseException:
             self.close()
             raise
-        super().__init__(
-            Classes(contract.classes), contract.num_features, contract.encoding(1 << 62)
-        )
-        self._pad_to, self._version = contract.pad_to, 0
+        self._adopt(self._first)
 
     def logits(self, x: Any, neighbors: Any = None) -> Array:
-        encoding, encoded = self.encoding, self._encoded(x)
-        rows = as_rows(encoded, self.num_features)
-        count = rows.shape[0]
-        if neighbors is not None and "neighbors" not in self._model.inputs:
-            raise self._takes_no_neighbors()
-        lists = None if neighbors is None else neighbor_lists(neighbors, count)
-        logits, version = np.empty((count, len(self.classes)), np.float32), self._version
-        size = self._rows_per_request(rows)
-        for start in range(0, count, size):
-            part = slice(start, start + size)
-            tensors = self._tensors(
-                rows if count <= size else rows[part], None if lists is None else lists[part]
-            )
-            logits[part], version = self._transport.infer(tensors)
-        if encoded is not x and version != self._version:  # a new version may fill gaps differently
-            contract = Contract.of(self._transport.describe().parameters, self.name)
-            self.encoding, self._version = contract.encoding(version), version
-            if self.encoding != encoding:
-                return self.logits(x, neighbors)
-        if not np.isfinite(logits).all():  # how an ONNX graph refuses a row
-            raise RkdError(f"Triton refused a row. {NOT_FINITE} Or a sparse index is out of range.")
-        return logits
+        return self._answer(x, neighbors)[1]
 
-    def _rows_per_request(self, rows: Matrix) -> int:
-        most, width = self._model.max_batch, 2 * self.num_features
-        if (
-            4 * width * most > _MOST_REQUEST_BYTES
-            and is_sparse(rows)
-            and "indices" in self._model.inputs
-        ):
-            width = 2 * int(np.diff(rows.indptr).max(initial=1))
-        return max(1, min(most, _MOST_REQUEST_BYTES // (4 * width)))
+    def predict_proba(self, x: Any, neighbors: Any = None) -> Array:
+        self._check_probabilities()
+        student, logits = self._answer(x, neighbors)
+        return student.head.transform(logits)
 
-    def _tensors(self, rows: Matrix, lists: list[list[Any]] | None) -> dict[str, Array]:
-        inputs, width = self._model.inputs, self._pad_to.get("indices", 1)
-        sparse = None
-        if is_sparse(rows):
-            if rows.indices.view(np.uint32).max(initial=0) >= self.num_features:
-                raise RkdError(BAD_INDEX.format(features=self.num_features))
-            sparse = padded(rows, width) if "indices" in inputs else None
-        elif "indices" in inputs:
-            (cells,) = (rows != 0).ravel().nonzero()
-            if "features" not in inputs or len(cells) < _SPARSE_BELOW * rows.size:
-                bounds = cells.searchsorted(np.arange(0, rows.size + 1, self.num_features))
-                sparse = pad_cells(bounds, cells % self.num_features, rows.take(cells), width)
-        tensors = (
-            {"indices": sparse[0], "values": sparse[1]} if sparse else {"features": to_dense(rows)}
-        )
-        if "neighbors" in inputs:
-            tensors["neighbors"] = padded_keys(
-                lists or [[]] * rows.shape[0], self._pad_to.get("neighbors", 1)
-            )
-        return tensors
+    def predict(self, x: Any, neighbors: Any = None) -> Any:
+        student, logits = self._answer(x, neighbors)
+        return student.named(student.head.decide(student.head.transform(logits)))
 
     def close(self) -> None:
-        self._transport.close()
+        self.transport.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+    def _adopt(self, student: ServedStudent) -> None:
+        super().__init__(student.head, student.num_features, student.encoding, student.relations)
+        self.served = student
+
+    def _look_up(self, tag: int | None = None) -> ServedStudent:
+        """The student with this tag if the server knows it, or else the one that it serves."""
+        model = self.transport.describe()
+        contract = Contract.of(model.parameters, self.name)
+        if tag is not None and str(tag) in contract.students:
+            interface = contract.student(tag)
+        else:
+            interface = contract.newest(max(model.versions, default=np.inf))
+        student = self._known[interface.tag] = ServedStudent(interface, contract, model)
+        return student
+
+    def _stands_in(self, student: ServedStudent, x: Any) -> bool:
+        """Whether the caller's rows, and the answers, mean to it what they did on connecting."""
+        first = self._first
+        same_answers = (student.head.task, student.classes) == (first.head.task, first.classes)
+        return same_answers and (student.layout == first.layout or is_table(x))
+
+    def _answer(self, x: Any, neighbors: Any) -> tuple[ServedStudent, Array]:
+        student, refusals, replaced = self.served, 0, False
+        if student is not self._first and not self._stands_in(student, x):
+            student = self._first
+        for attempt in range(_ATTEMPTS):
+            try:
+                logits = self._logits(student, x, neighbors)
+            except _OtherStudent as other:
+                tag: int | None = other.tag
+            except Refused:  # perhaps by a student with other inputs
+                tag, refusals = None, refusals + 1
+                if refusals >= _MOST_REFUSALS and not replaced:
+                    raise
+            else:
+                if attempt:
+                    self._adopt(student)
+                return student, logits
+            # Always following the last server would never catch up with two that take turns.
+            if not attempt or secrets.randbelow(2):
+                met = self._known.get(tag or -1) or self._look_up(tag)
+                replaced = not self._stands_in(met, x)
+                student = student if replaced else met
+        raise RkdError(
+            f"The model {self.name!r} is now another student, with other classes or features than "
+            "on connecting. Connect again."
+        )
+
+    def _logits(self, student: ServedStudent, x: Any, neighbors: Any) -> Array:
+        if type(x) is dict and (request := student.plain_row(x, neighbors)):
+            with suppress(Refused):  # a spelling that only the table readers know, perhaps
+                return self._ask(student, request)["logits"].copy()
+        rows = student.rows(x, neighbors)
+        try:
+            if tensors := rows.alone(student.pad_to):
+                logits = self._ask(student, request_of(tensors))["logits"].copy()
+            else:
+                logits = np.empty((rows.count, student.head.width), np.float32)
+                requests = rows.requests(student.max_batch, student.pad_to, student.most)
+                for number, (places, tensors) in enumerate(requests):
+                    tries = _ATTEMPTS if number else 1  # rather than start a long call again
+                    logits[places] = self._ask(student, request_of(tensors), tries)["logits"]
+        except Refused:
+            check_finite(rows)
+            raise
+        if student.is_graph and not np.isfinite(logits).all():  # how a graph refuses a row
+            raise RkdError(
+                f"Triton refused row {np.isfinite(logits).all(1).argmin()}. {NOT_FINITE}"
+            )
+        return logits
+
+    def _ask(self, student: ServedStudent, request: Request, tries: int = 1) -> Tensors:
+        while True:
+            tries -= 1
+            try:
+                outputs = self.transport.infer(request, OUTPUTS)
+                if (tag := outputs[TAG_OUTPUT].item(0)) == student.tag:
+                    return outputs
+                raise _OtherStudent(tag)
+            except (_OtherStudent, Refused):
+                if not tries:
+                    raise

@@ -1,145 +1,180 @@
-"""The real Triton server: against a model that does nothing, against stock torch, and soaked."""
+"""One row over loopback, on the real Triton server: each backend, and one that does nothing."""
 
+import re
+import shutil
+import socket
+import subprocess
+import sys
 import tempfile
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from dataclasses import replace
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import psutil
 
-import rkd
-from rkd.base.arrays import Array
 from rkd.base.errors import RkdError, require
 from rkd.report.timing import time_calls
 from rkd.runtime.example_rows import sample_for
-from rkd.runtime.runner import tensors_of
 from rkd.runtime.student import Student
-from rkd.serving import config as configs
 from rkd.serving.client import RemoteStudent
 from rkd.serving.install import find_triton
-from rkd.serving.repository import CONFIG_FILE, Deployment, publish
+from rkd.serving.native.build import LIBRARY
+from rkd.serving.over_http import Http
+from rkd.serving.protocol import Endpoint
+from rkd.serving.repository import publish
 from rkd.serving.server import Address, Server, running
-from rkd.serving.transports import open_transport
 
+from ..load import request_for
+from ..senders import closed_loop, on_sockets
 from ..tables import format_table
+from .stock_models import STOCK_TORCH, do_nothing_library
 from .workbench import Workbench
 
-_PYTHON = Deployment("python")
+_NAME, _NOTHING = "student", "native, doing nothing"
+_BACKENDS = {"Python": "python", "native": "native", _NOTHING: "native"}
+_ROUNDS, _WINDOW_SECONDS, _LOAD_ROUNDS, _CONNECTIONS, _ROWS = 21, 0.1, 3, 32, 32
+_MEASURES = {
+    "bare": "p50 from a bare socket, µs",
+    "connect": "p50 through `rkd.connect`, µs",
+    "grpc": "p50 through `rkd.connect` over gRPC, µs",
+    "wrk": f"requests a second at {_CONNECTIONS} connections, by `wrk`",
+    "bench": f"requests a second at {_CONNECTIONS} connections, by `rkd bench`",
+    "memory": "server memory, MB",
+}
+Case = tuple[Callable[..., Any], list[tuple[Any, ...]]]
 
 
-def _publish_peer(run: Path, repository: Path, name: str) -> None:
-    folder = publish(run, repository, name, _PYTHON)
-    config = configs.from_text((folder.parent / CONFIG_FILE).read_text())
-    del config.model_warmup[:]  # stock torch takes no sparse rows
-    (folder.parent / CONFIG_FILE).write_text(configs.to_text(config))
-    ours = (folder / "model.py").read_text()
-    peers = Path(__file__).with_name("stock_models.py").read_text()
-    (folder / "model.py").write_text(
-        f"{ours}\n{peers}\nclass TritonPythonModel({name}, TritonPythonModel): ...\n"
+def memory_mb(server: Server) -> float:
+    process = psutil.Process(server.process.pid)
+    return float(sum(one.memory_info().rss for one in (process, *process.children())) / 1e6)
+
+
+def payments_run(bench: Workbench) -> Path:
+    if not (table := bench.folder / "payments.csv").exists():
+        subprocess.run([sys.executable, "-m", "rkd.data.datasets.payments", table], check=True)
+    flags = "--label-column fraud --time-column time --link card --link merchant"
+    return bench.run("payments", table, *flags.split())
+
+
+def _bare(connection: socket.socket) -> Callable[[bytes], None]:
+    def exchange(request: bytes) -> None:
+        connection.sendall(request)
+        if not connection.recv(1 << 16).startswith(b"HTTP/1.1 200"):
+            raise RkdError("The server refused a request, or its reply came in pieces.")
+
+    return exchange
+
+
+def _wrk(server: Server, request: bytes, scratch: Path) -> float:
+    escaped = "".join(f"\\{byte}" for byte in request)
+    (scratch / "request.lua").write_text(f'function request() return "{escaped}" end')
+    command = ["wrk", "-t1", f"-c{_CONNECTIONS}", "-d2s", "-s", str(scratch / "request.lua")]
+    report = subprocess.check_output([*command, f"http://{server.address.url()}"], text=True)
+    if "Non-2xx" in report or "errors" in report:
+        raise RkdError(f"wrk met errors:\n{report}")
+    return float(re.findall(r"Requests/sec:\s*(\S+)", report)[0])
+
+
+def _interleaved(cases: dict[Any, Case]) -> dict[Any, float]:
+    windows = [
+        [np.median(time_calls(*case, _WINDOW_SECONDS)) for case in cases.values()]
+        for _ in range(_ROUNDS)
+    ]
+    return dict(zip(cases, np.median(windows, axis=0).tolist(), strict=True))
+
+
+def _one_row(run: Path) -> dict[str, Any]:
+    """Each backend has its own server, and they take turns. A bare request asks for logits."""
+    if not shutil.which("wrk"):
+        raise RkdError("This part needs the load generator wrk on PATH.")
+    student = Student.load(run)
+    calls = [sample_for(run, student).take(n, 1).user_call() for n in range(_ROWS)]
+    with ExitStack() as stack:
+        scratch, cases, loads = Path(stack.enter_context(tempfile.TemporaryDirectory())), {}, {}
+        for label, backend in _BACKENDS.items():
+            version = publish(run, scratch / label, _NAME, backend=backend)
+            if label == _NOTHING:
+                (version / LIBRARY).write_bytes(do_nothing_library(student.head.width))
+            server = stack.enter_context(running(scratch / label, Address.unused(), find_triton()))
+            remote = stack.enter_context(RemoteStudent(server.address.url(), _NAME))
+            http = Http(Endpoint.parse(server.address.url()), _NAME, 30)
+            requests = (request_for(remote.served, *call) for call in calls)
+            written = [http.written(request, ("logits",)) for request in requests if request]
+            connection = stack.enter_context(http.connect())
+            cases["bare", label] = _bare(connection), [(request,) for request in written]
+            loads[label] = server, written[0], on_sockets(http, written, _answered)
+            if label != _NOTHING:
+                over_grpc = RemoteStudent(server.address.url("grpc"), _NAME, protocol="grpc")
+                cases["connect", label] = remote.logits, calls
+                cases["grpc", label] = stack.enter_context(over_grpc).logits, calls
+        found, rates = _interleaved(cases), dict[tuple[str, str], list[float]]()
+        for label, (server, request, senders) in [*loads.items()] * _LOAD_ROUNDS:
+            rates.setdefault(("wrk", label), []).append(_wrk(server, request, scratch))
+            ours = closed_loop(senders, _CONNECTIONS, 1)["requests_per_second"]
+            rates.setdefault(("bench", label), []).append(ours)
+            found["memory", label] = memory_mb(server)
+    found |= {key: float(np.median(values)) for key, values in rates.items()}
+    return {m: {b: found[m, b] for b in _BACKENDS if (m, b) in found} for m in _MEASURES}
+
+
+def _answered(place: int, reply: object) -> bool:
+    return not isinstance(reply, Exception)
+
+
+def _formatted(title: str, found: dict[str, Any]) -> str:
+    rows = [
+        [text, *(f"{found[key][b]:,.0f}" if b in found[key] else "" for b in _BACKENDS)]
+        for key, text in _MEASURES.items()
+    ]
+    bare, wrk = found["bare"], found["wrk"]
+    return (
+        f"{format_table([title, *_BACKENDS], rows)}\n\n"
+        f"The native backend answers {bare['Python'] / bare['native']:.2f} times as soon as the "
+        f"Python one, takes {bare['native'] / bare[_NOTHING]:.2f} times as long as one that does "
+        f"nothing, and serves {wrk['native'] / wrk['Python']:.2f} times the requests. "
+        f"`rkd.connect` adds {found['connect']['native'] - bare['native']:.0f} µs."
     )
-
-
-def soak(
-    server: Server, run: Path, repository: Path, name: str, requests: int, senders: int = 16
-) -> dict[str, Any]:
-    """Every hundredth request is bad, and a version with other answers is published midway."""
-    student = rkd.load(run)
-    sample = sample_for(run, student)
-    rows = [tensors_of(sample.take(n, 1), "sparse") for n in range(min(len(sample), 500))]
-    expected, memory = student.logits(sample.x), list[float]()
-    *earlier, last = student.network.operations
-    network = replace(student.network, operations=(*earlier, replace(last, bias=last.bias + 1)))
-
-    def send(number: int) -> str:
-        tensors, bad = rows[number % len(rows)], number % 100 == 99
-        if bad:
-            tensors = {
-                "indices": np.full((1, 1), 1 << 30 if number % 200 == 99 else 0, np.int32),
-                "values": np.full((1, 1), 1 if number % 200 == 99 else np.nan, np.float32),
-            }
-        if number == requests // 2:
-            with tempfile.TemporaryDirectory() as scratch:
-                Student(network, student.profile).save(scratch)
-                publish(Path(scratch), repository, name, _PYTHON)
-        if number % (requests // 10) == requests // 10 - 1:
-            processes = psutil.Process(server.process.pid)
-            memory.append(
-                sum(p.memory_info().rss for p in (processes, *processes.children())) / 1e6
-            )
-        try:
-            logits, version = transport.infer(tensors)
-        except RkdError:
-            return "bad refused" if bad else "good failed"
-        right = (
-            not bad and np.abs(logits - (version - 1) - expected[number % len(rows)]).max() < 1e-3
-        )
-        return f"right from version {version}" if right else "answered wrongly"
-
-    with (
-        closing(open_transport(server.address.url(), name, None, 30)) as transport,
-        ThreadPoolExecutor(senders) as pool,
-    ):
-        shares = pool.map(
-            lambda first: Counter(map(send, range(first, requests, senders))), range(senders)
-        )
-        return {"outcomes": dict(sum(shares, Counter())), "memory_mb": memory}
-
-
-def _measure(run: Path) -> dict[str, Any]:
-    http, sample = require("tritonclient.http", "triton"), sample_for(run, rkd.load(run))
-
-    def stock(model: str) -> Any:
-        def call(x: Array) -> Any:
-            features = http.InferInput("features", x.shape, "FP32").set_data_from_numpy(x)
-            return client.infer(model, [features]).as_numpy("logits")
-
-        return call
-
-    def batches(size: int, dense: bool) -> list[tuple[Any, ...]]:
-        return [sample.take(n * size, size).call_arguments(dense)[:1] for n in range(32)]
-
-    with tempfile.TemporaryDirectory() as scratch:
-        repository = Path(scratch) / "models"
-        publish(run, repository, "student", _PYTHON)
-        for peer in ("Nothing", "StockTorch"):
-            _publish_peer(run, repository, peer)
-        with running(repository, Address.unused(), find_triton()) as server:
-            url = server.address.url()
-            client, ours, nothing = (
-                http.InferenceServerClient(url),
-                RemoteStudent(url, "student"),
-                RemoteStudent(url, "Nothing"),
-            )
-            over_grpc = RemoteStudent(f"grpc://{server.address.url('grpc')}", "student")
-            cases = {
-                "1 row, tritonclient, do-nothing model": (stock("Nothing"), batches(1, True)),
-                "1 row, tritonclient, student": (stock("student"), batches(1, True)),
-                "1 row, rkd.connect, do-nothing model": (nothing.logits, batches(1, True)),
-                "1 row, rkd.connect, student": (ours.logits, batches(1, True)),
-                "1 row, rkd.connect over gRPC, student": (over_grpc.logits, batches(1, True)),
-                "64 rows, tritonclient, stock torch": (stock("StockTorch"), batches(64, True)),
-                "64 rows, rkd.connect given dense rows, student": (ours.logits, batches(64, True)),
-                "64 rows, rkd.connect given CSR, student": (ours.logits, batches(64, False)),
-            }
-            windows = [
-                [np.median(time_calls(*case, 0.1)) for case in cases.values()] for _ in range(11)
-            ]
-            for opened in (client, ours, nothing, over_grpc):
-                opened.close()
-            p50 = dict(zip(cases, np.median(windows, axis=0).tolist(), strict=True))
-            return {"p50_us": p50} | soak(server, run, repository, "student", 100_000)
 
 
 def on_triton(bench: Workbench) -> str:
-    found = bench.once("triton", _measure, bench.run("cora", "cora"))
-    table = format_table(
-        ["Cora, Python backend", "p50 us"],
-        [[name, f"{value:.0f}"] for name, value in found["p50_us"].items()],
+    found = bench.once("triton rows", _one_row, bench.run("cora", "cora"))
+    return _formatted("one dense Cora row", found)
+
+
+def raw_rows_on_triton(bench: Workbench) -> str:
+    found = bench.once("triton columns", _one_row, payments_run(bench))
+    return _formatted("one raw row of synthetic payments", found)
+
+
+def _batches(run: Path) -> dict[str, Any]:
+    http, sample = require("tritonclient.http", "triton"), sample_for(run, Student.load(run))
+    dense, sparse = (
+        [rows.call_arguments(d)[:1] for rows in sample.batches(64)] for d in (True, False)
     )
-    outcomes = ", ".join(f"{count:,} {what}" for what, count in sorted(found["outcomes"].items()))
-    memory = ", ".join(f"{value:.0f}" for value in found["memory_mb"])
-    return f"{table}\n\nSoak: {outcomes}. Server memory after each tenth, in MB: {memory}."
+
+    def stock(x: Any) -> Any:
+        features = http.InferInput("features", x.shape, "FP32").set_data_from_numpy(x)
+        return client.infer("torch", [features]).as_numpy("logits")
+
+    with ExitStack() as stack:
+        repository = Path(stack.enter_context(tempfile.TemporaryDirectory()), "models")
+        publish(run, repository, _NAME, backend="native")
+        (publish(run, repository, "torch", backend="python") / "model.py").write_text(STOCK_TORCH)
+        url = stack.enter_context(
+            running(repository, Address.unused(), find_triton())
+        ).address.url()
+        client = stack.enter_context(http.InferenceServerClient(url))
+        ours = stack.enter_context(RemoteStudent(url, _NAME))
+        cases: dict[str, Case] = {
+            "stock torch on the Python backend, through tritonclient": (stock, dense),
+            "native backend, `rkd.connect` given dense rows": (ours.logits, dense),
+            "native backend, `rkd.connect` given CSR": (ours.logits, sparse),
+        }
+        return {"p50_us": _interleaved(cases)}
+
+
+def batches_on_triton(bench: Workbench) -> str:
+    found = bench.once("triton batches", _batches, bench.run("cora", "cora"))["p50_us"]
+    return format_table(["64 Cora rows", "p50, µs"], [[k, f"{v:,.0f}"] for k, v in found.items()])

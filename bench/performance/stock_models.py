@@ -1,41 +1,63 @@
-"""Triton Python models to compare with: one that does nothing, and the student in stock torch.
+"""Triton models to compare with: a native backend that does nothing, and stock torch."""
 
-Each is mixed into a copy of our model.py, and so shares its handling of requests.
-"""
-
+import tempfile
 from pathlib import Path
-from typing import Any
 
-import numpy as np
+from rkd.runtime.kernels.build import object_code
+from rkd.runtime.kernels.memory import clear, longs_at, stack_words
+from rkd.serving.native import c_api as c
+from rkd.serving.native.build import link
+from rkd.serving.native.c_api import c_string
+from rkd.serving.native.constants import DATATYPE_CODES, FINAL_RESPONSE, RELEASE_ALL
+
+STOCK_TORCH = """
+import torch
+import triton_python_backend_utils as triton
 
 import rkd
-from rkd.base.arrays import Array
+from rkd.serving.python_tensors import output_tensor
 
 
-class Nothing:
-    def initialize(self, arguments: dict[str, str]) -> None:
-        self.classes = len(rkd.load(Path(arguments["model_repository"]) / "1").classes)
-
-    def _logits(self, requests: list[dict[str, Array]]) -> Array:
-        rows = sum(len(next(iter(request.values()))) for request in requests)
-        return np.zeros((rows, self.classes), np.float32)
-
-
-class StockTorch:
-    def initialize(self, arguments: dict[str, str]) -> None:
-        import torch
-
+class TritonPythonModel:
+    def initialize(self, arguments):
         torch.set_num_threads(1)
-        network, layers = rkd.load(Path(arguments["model_repository"]) / "1").network, list[Any]()
-        for weight, bias in ((one.weight, one.bias) for one in network.layers):
-            layer = torch.nn.Linear(*weight.shape)
-            layer.load_state_dict({"weight": torch.tensor(weight.T), "bias": torch.tensor(bias)})
+        layers = []
+        for ours in rkd.load(arguments["model_repository"] + "/1").network.layers:
+            layer = torch.nn.Linear(*ours.weight.shape)
+            layer.load_state_dict(
+                {"weight": torch.tensor(ours.weight.T), "bias": torch.tensor(ours.bias)}
+            )
             layers += [layer, torch.nn.ReLU()]
-        self.torch, self.model = torch, torch.nn.Sequential(*layers[:-1]).eval()
+        self.model = torch.nn.Sequential(*layers[:-1]).eval()
 
-    def _logits(self, requests: list[dict[str, Array]]) -> Array:
-        with self.torch.inference_mode():
-            logits: Array = self.model(
-                self.torch.from_numpy(np.concatenate([r["features"] for r in requests]))
-            ).numpy()
-        return logits
+    @torch.inference_mode()
+    def execute(self, requests):
+        rows = (torch.from_numpy(request.inputs()[0].as_numpy()) for request in requests)
+        logits = (output_tensor("logits", self.model(x).numpy()) for x in rows)
+        return [triton.InferenceResponse([tensor]) for tensor in logits]
+"""
+"""A model.py that runs a student's layers, for one without scaling."""
+_FP32 = DATATYPE_CODES["FP32"]
+
+
+def do_nothing_library(classes: int) -> bytes:
+    """It answers each request with one row of zero logits, and reads no input."""
+
+    def execute(instance: int, requests: int, count: int) -> int:
+        for number in range(count & 0xFFFFFFFF):
+            request, out, now = longs_at(requests)[number], stack_words(7), c.nanoseconds()
+            response, output, data, shape = out, out + 8, out + 16, out + 40
+            longs_at(shape)[0], longs_at(shape)[1] = 1, classes
+            c.response_new(response, request)
+            c.response_output(longs_at(response)[0], output, c_string("logits"), _FP32, shape, 2)
+            c.output_buffer(longs_at(output)[0], data, 4 * classes, out + 24, out + 32)
+            clear(longs_at(data)[0], 4 * classes)
+            c.response_send(longs_at(response)[0], FINAL_RESPONSE, 0)
+            c.report_request(instance, request, 1, now, now, now, now)
+            c.request_release(request, RELEASE_ALL)
+        return 0
+
+    with tempfile.TemporaryDirectory() as scratch:
+        code = object_code({"TRITONBACKEND_ModelInstanceExecute": execute}, pic=True)
+        Path(scratch, "nothing.o").write_bytes(code)
+        return link(Path(scratch))

@@ -1,11 +1,10 @@
 """`rkd repo` and `rkd serve`."""
 
+import shlex
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Literal
 
 from rkd.base.kinds import Inputs, Precision
-
-from .shared import SWITCH, lazily
 
 
 def repo(
@@ -14,34 +13,52 @@ def repo(
     *,
     out: Path,
     name: str | None = None,
-    backend: Literal["onnxruntime", "tensorrt", "python"] = "onnxruntime",
-    inputs: Inputs = "dense",
+    backend: Literal["onnxruntime", "native", "python", "tensorrt"] | None = None,
+    inputs: Inputs | None = None,
     precision: Precision = "fp32",
-    max_batch: int = 1024,
-    gpu: Annotated[bool, SWITCH] = False,
-    instances: int = 1,
+    max_batch: int | None = None,
+    gpu: bool | None = None,
+    instances: int | None = None,
+    cpu: Literal["x86-64-v2", "x86-64-v3", "x86-64-v4"] = "x86-64-v3",
 ) -> None:
     """Publish the student as the next version of a model in a Triton repository.
+
+    A model keeps its backend, inputs, batch size, device and instances unless a flag is given.
 
     Args:
         run: A run folder.
         out: The repository.
         name: The model's name; by default the run folder's.
-        backend: onnxruntime needs only NVIDIA's container; python runs rkd's own runtime.
-        inputs: The tensor features, or indices and values. The python backend takes both.
+        backend: native is the fastest and, like onnxruntime (the default), needs only NVIDIA's
+            container; python needs rkd installed beside Triton.
+        inputs: The tensor features (the default), indices and values, or a table's raw columns.
+            The native and python backends take all three.
         precision: For onnxruntime and tensorrt.
-        max_batch: The most rows in a request or a merged batch.
+        max_batch: The most rows in a request or a merged batch; at first 1024.
         gpu: Run onnxruntime on the GPU; with tensorrt, build and check the plan on this one now.
-        instances: Copies of the model, each on one thread.
+        instances: Copies of the model, each on one thread; at first 1.
+        cpu: The oldest CPU that the native backend must run on: v3 has AVX2, and v4 AVX-512.
     """
-    repository = lazily("serving.repository")
-    deployment = repository.Deployment(backend, inputs, precision, max_batch, gpu, instances)
-    version = repository.publish(
-        run, out, repository.default_name(run) if name is None else name, deployment
+    from rkd.serving.repository import default_name, publish
+    from rkd.serving.version_files import BUILD_SCRIPT, PENDING
+
+    folder = publish(
+        run,
+        out,
+        default_name(run) if name is None else name,
+        backend=backend,
+        inputs=inputs,
+        precision=precision,
+        max_batch=max_batch,
+        gpu=gpu,
+        instances=instances,
+        cpu=cpu,
     )
-    print(f"Published {version}.")
-    if backend == "tensorrt" and not gpu:
-        print(f"Build its plan where it will run: sh {version / repository.BUILD_SCRIPT}")
+    if folder.name == PENDING:
+        script = shlex.quote(str(folder / BUILD_SCRIPT))
+        print(f"To build its plan and publish it, run this where it will be served: sh {script}")
+    else:
+        print(f"Published {folder}.")
 
 
 def serve(
@@ -66,5 +83,7 @@ def serve(
         metrics_port: For Prometheus.
         server: The tritonserver binary; by default from PATH, or else the nvidia-pytriton wheel.
     """
-    address = lazily("serving.server").Address(host, http_port, grpc_port, metrics_port)
-    lazily("serving.serve").serve(source, name, address, server)
+    from rkd.serving import serve as serving
+    from rkd.serving.server import Address
+
+    serving.serve(source, name, Address(host, http_port, grpc_port, metrics_port), server)

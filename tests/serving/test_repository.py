@@ -1,99 +1,189 @@
+import json
+import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import onnx
+import onnxruntime
 import pytest
+from table_students import CARDS, SIMPLE, in_onnx, saved, table_student, with_cities
 
 import rkd
-from builders import random_student, renamed, save_run
+from builders import HEADS, random_student, renamed, save_run
+from rkd import RkdError
 from rkd.runtime.student import Student
 from rkd.serving import config as configs
-from rkd.serving.repository import Deployment, publish, versions
-from rkd.student.keys import padded_keys
+from rkd.serving.contract import Interface
+from rkd.serving.example import example_lines
+from rkd.serving.repository import publish, versions
+
+TYPES = {"TYPE_FP32": 1, "TYPE_INT32": 6, "TYPE_INT64": 7, "TYPE_STRING": 8, "TYPE_BOOL": 9}
+TYPES["TYPE_FP64"] = 11
 
 
-def config_of(model):
-    return configs.from_text((model / "config.pbtxt").read_text())
+@pytest.fixture
+def run(tmp_path):
+    return save_run(tmp_path / "run", random_student([10, 8, 3]))
 
 
-@pytest.mark.parametrize("backend", ["onnxruntime", "tensorrt"])
-@pytest.mark.parametrize("inputs", ["dense", "sparse"])
-@pytest.mark.parametrize("context", [False, True])
-def test_the_config_matches_the_graph(tmp_path, backend, inputs, context):
-    student = random_student([10, 8, 3], ids=[1, 2] if context else None)
-    run = save_run(tmp_path / "run", student, padded_keys([[1]] * 300) if context else None)
-    version = publish(run, tmp_path / "models", "m", Deployment(backend, inputs))
-    config, graph = config_of(version.parent), onnx.load(version / "model.onnx").graph
-    for declared, real in zip(
-        [*config.input, *config.output], [*graph.input, *graph.output], strict=True
-    ):
-        batch, width = real.type.tensor_type.shape.dim
-        assert (declared.name, list(declared.dims), batch.dim_param) == (
-            real.name,
-            [width.dim_value or -1],
-            "batch",
-        )
-    assert (
-        config.HasField("dynamic_batching")
-        and not config.dynamic_batching.max_queue_delay_microseconds
+@pytest.fixture
+def models(tmp_path):
+    return tmp_path / "models"
+
+
+def build_plan(version, tmp_path, succeeds=True):
+    """A stand-in for trtexec, to see what the script does around it."""
+    (tmp_path / "trtexec").write_text(
+        f'#!/bin/sh\necho "$@" > plan.partial\nexit {int(not succeeds)}'
     )
+    (tmp_path / "trtexec").chmod(0o755)
+    environment = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    assert succeeds != subprocess.run(["sh", version / "build_plan.sh"], env=environment).returncode
+
+
+@pytest.mark.parametrize("head", HEADS)
+@pytest.mark.parametrize(
+    ("backend", "inputs"),
+    [("onnxruntime", "dense"), ("onnxruntime", "columns"), ("tensorrt", "sparse")],
+)
+def test_the_config_matches_the_graph(tmp_path, models, backend, inputs, head):
+    student = in_onnx(head) if inputs == "columns" else table_student(head)
+    version = publish(saved(tmp_path / "run", student), models, "m", backend=backend, inputs=inputs)
+    config, graph = configs.read(version.parent), onnx.load(version / "model.onnx").graph
+    for declared, real in ((config.input, graph.input), (config.output, graph.output)):
+        assert {t.name: (TYPES[_type_name(t)], "batch", *t.dims) for t in declared} == {
+            t.name: (kind.elem_type, kind.shape.dim[0].dim_param, kind.shape.dim[1].dim_value or -1)
+            for t in real
+            for kind in [t.type.tensor_type]
+        }
+    assert not config.dynamic_batching.max_queue_delay_microseconds
     assert all(tensor.zero_data for tensor in config.model_warmup[0].inputs.values())
     assert set(config.model_warmup[0].inputs) == {tensor.name for tensor in config.input}
-    assert config.instance_group[0].count == 1
     assert configs.contract_in(config).pad_to.get("indices") == (8 if inputs == "sparse" else None)
-    if backend == "tensorrt":
-        script = version / "build_plan.sh"
-        subprocess.run(["sh", "-n", script], check=True)
-        assert f"--maxShapes={config.input[0].name}:1024x10" in script.read_text()
-    else:
-        assert config.parameters["intra_op_thread_count"].string_value == "1"
+    assert bool(configs.contract_in(config).most) == (backend == "tensorrt")
 
 
-def test_publishers_each_get_a_version_and_other_students_are_refused(tmp_path):
-    run, models, python = (
-        save_run(tmp_path / "run", random_student([10, 8, 3])),
-        tmp_path / "models",
-        Deployment("python"),
-    )
+def _type_name(tensor):
+    return tensor.DESCRIPTOR.fields_by_name["data_type"].enum_type.values[tensor.data_type].name
+
+
+def test_publishers_each_get_a_version_and_other_students_are_refused(tmp_path, run, models):
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda _: publish(run, models, "m", python), range(4)))
+        list(pool.map(lambda _: publish(run, models, "m", backend="python"), range(4)))
     others = {
-        "inputs": random_student([11, 3]),
+        "features": random_student([11, 3]),
+        "inputs": random_student([10, 3], ids=[1]),
         "classes": renamed(rkd.load(run), ["a", "b", "c"]),
     }
     for what, other in others.items():
-        with pytest.raises(ValueError, match=f"in its {what}"):
-            publish(save_run(tmp_path / what, other), models, "m", python)
-    with pytest.raises(ValueError, match="in its backend"):
-        publish(run, models, "m", Deployment())
+        with pytest.raises(RkdError, match=f"in its {what}"):
+            publish(saved(tmp_path / what, other), models, "m")
+    with pytest.raises(RkdError, match="in its backend"):
+        publish(run, models, "m", backend="onnxruntime")
     assert versions(models / "m") == [1, 2, 3, 4]
     assert [path.name for path in models.iterdir()] == ["m"]
     assert "torch" not in (models / "m/requirements.txt").read_text()
 
 
+def test_publishing_again_applies_the_flags_given_and_keeps_the_rest(run, models, cli):
+    def published(*flags):
+        cli("repo", run, "--out", models, "--name", "m", *flags)
+        config = configs.read(models / "m")
+        (group,), gpu = config.instance_group, config.optimization.execution_accelerators
+        on_gpu = group.kind == group.KIND_GPU
+        assert on_gpu == ("use_tf32" in str(gpu))
+        return config.max_batch_size, group.count, on_gpu
+
+    assert published("--inputs", "sparse") == (1024, 1, False)
+    file = models / "m/config.pbtxt"
+    file.write_text(file.read_text() + "response_cache { enable: true }  # mine\n")
+    file.chmod(0o640)
+    assert published() == (1024, 1, False) and "# mine" in file.read_text()
+    assert published("--max-batch", 64, "--instances", 3, "--gpu") == (64, 3, True)
+    assert published() == (64, 3, True)
+    assert published("--no-gpu") == (64, 3, False)
+    assert configs.read(models / "m").response_cache.enable
+    assert (versions(models / "m"), file.stat().st_mode & 0o777) == ([1, 2, 3, 4, 5], 0o640)
+
+
+def test_a_tensorrt_version_and_its_config_appear_only_with_its_plan(tmp_path, run, models):
+    for number, max_batch in enumerate([16, 256], 1):
+        waiting = publish(run, models, "m", backend="tensorrt", max_batch=max_batch)
+        build_plan(waiting, tmp_path, succeeds=False)
+        assert versions(models / "m") == list(range(1, number))
+        assert configs.read(models / "m").max_batch_size == 16
+        build_plan(waiting, tmp_path)
+        assert (
+            f"--maxShapes=features:{max_batch}x10"
+            in (models / f"m/{number}/model.plan").read_text()
+        )
+        assert configs.read(models / "m").max_batch_size == max_batch
+    assert (
+        "--maxShapes=features:256x10" in (publish(run, models, "m") / "build_plan.sh").read_text()
+    )
+
+
 @pytest.mark.parametrize("name", ["../out", "a/b", 'a"b', "a\nb", ".", "", "a\n"])
-def test_a_name_cannot_leave_the_folder(tmp_path, demo_run, name):
-    with pytest.raises(ValueError, match="cannot name a model"):
-        publish(demo_run, tmp_path / "models", name, Deployment())
+def test_a_name_cannot_leave_the_folder(tmp_path, name):
+    with pytest.raises(RkdError, match="cannot name a model"):
+        publish(tmp_path / "run", tmp_path / "models", name)
     assert not list(tmp_path.iterdir())
 
 
-def test_labels_cannot_break_the_config(tmp_path):
+def test_labels_cannot_break_the_config(tmp_path, models):
     classes = ['a"}\nbackend: "x', "b\\\r\n", "é:/"]
-    run = save_run(tmp_path / "run", renamed(random_student([4, 3]), classes))
-    model = publish(run, tmp_path / "models", "m", Deployment("python")).parent
-    assert config_of(model).backend == "python"
-    assert configs.contract_in(config_of(model)).classes == classes
-    assert len((model / "labels.txt").read_text().splitlines()) == 3
+    run = saved(tmp_path / "run", renamed(random_student([4, 3]), classes))
+    config = configs.read(publish(run, models, "m", backend="python").parent)
+    assert (config.backend, configs.contract_in(config).classes) == ("python", classes)
+    assert len((models / "m/labels.txt").read_text().splitlines()) == 3
 
 
-def test_each_version_keeps_its_own_fill_values(tmp_path, table_run):
-    student = rkd.load(table_run[1])
-    first, *others = student.encoding.columns
-    refilled = replace(student.encoding, columns=[replace(first, fill=[9.0]), *others])
-    Student(replace(student.network, encoding=refilled), student.profile).save(tmp_path / "next")
-    for run in (table_run[1], tmp_path / "next"):
-        model = publish(run, tmp_path / "models", "m", Deployment("python")).parent
-    contract = configs.contract_in(config_of(model))
-    assert (contract.encoding(1), contract.encoding(2)) == (student.encoding, refilled)
+def test_each_version_has_its_own_encoding_and_tag_even_after_a_rollback(tmp_path, models):
+    first = in_onnx()
+    spend, *others = first.encoding.columns
+    refilled = replace(first.encoding, columns=[replace(spend, fill=[9.0]), *others])
+    second = Student(replace(first.network, encoding=refilled), first.profile)
+    runs = {student: saved(tmp_path / str(n), student) for n, student in enumerate([first, second])}
+
+    def served(*students):
+        contract = configs.contract_in(configs.read(models / "m"))
+        for number, student in enumerate(students, 1):
+            assert contract.newest(number) == Interface.of(student.network)
+            (_, _, _, body) = subprocess.check_output(
+                ["sh", "-c", f"printf '%s\\n' {example_lines(models / 'm', 'url')[1]}"], text=True
+            ).splitlines()
+            session = onnxruntime.InferenceSession(models / f"m/{number}/model.onnx")
+            given = {tensor["name"]: [tensor["data"]] for tensor in json.loads(body)["inputs"]}
+            tag, logits = session.run(["student", "logits"], given)
+            assert tag.item() == contract.newest(number).tag and abs(logits).max() < 1e3
+
+    for student in (first, second):
+        publish(runs[student], models, "m", inputs="columns")
+    served(first, second)
+    (models / "m/2").rename(tmp_path / "withdrawn")
+    publish(runs[first], models, "m")
+    served(first, first)
+
+
+def test_new_categories_are_a_new_version_only_where_callers_can_send_columns(tmp_path, models):
+    old, new = (
+        saved(tmp_path / cities[0], table_student(columns=with_cities(cities, SIMPLE)))
+        for cities in (["Lima", "Oslo"], ["Bern", "Oslo"])
+    )
+    for backend in ("python", "onnxruntime"):
+        publish(old, models, backend, backend=backend)
+    assert publish(new, models, "python").name == "2"
+    with pytest.raises(RkdError, match=r"in its features.*--backend native"):
+        publish(new, models, "onnxruntime")
+    with pytest.raises(RkdError, match="in its columns"):
+        publish(saved(tmp_path / "less", table_student(columns=SIMPLE[1:])), models, "python")
+
+
+@pytest.mark.parametrize("backend", ["native", "python", "onnxruntime", "tensorrt"])
+def test_no_linked_value_is_in_a_repository(tmp_path, models, backend):
+    student = table_student()
+
+    publish(saved(tmp_path / "run", student), models, "m", backend=backend)
+    contents = b"".join(path.read_bytes() for path in models.rglob("*") if path.is_file())
+    assert b"Oslo" in contents and CARDS[0][:14].encode() not in contents

@@ -1,0 +1,119 @@
+"""The functions of Triton and of the C library that the backend calls.
+
+Pointers, counts and enumerations all travel as one 64-bit word. Out-parameters narrower than that
+are written into zeroed words. Triton's functions return an error object, or 0.
+"""
+
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import types
+from numba.extending import intrinsic
+
+from rkd.base.jit import helper
+from rkd.runtime.kernels.memory import WORD, c_function, free, longs_at, malloc, stack_words
+
+from .constants import INTERNAL, INVALID_ARGUMENT, LOG_ERROR
+
+_MONOTONIC_CLOCK = 1
+_LINK_BYTES = 16
+"""Before each of a request's allocations: the address of the one before, and alignment."""
+
+
+def _c(name: str, arguments: int, result: Any = WORD) -> Any:
+    if name.startswith("TRITON"):
+        binding.add_symbol(name, 1)  # Numba links what it compiles, though we never run that copy
+    return c_function(name, arguments, result)
+
+
+aligned_alloc = _c("aligned_alloc", 2)
+strlen, strcmp = _c("strlen", 1), _c("strcmp", 2, types.int32)
+fopen, fread, fclose = _c("fopen", 2), _c("fread", 4), _c("fclose", 1, types.int32)
+_clock_gettime = _c("clock_gettime", 2, types.int32)
+
+error_new = _c("TRITONSERVER_ErrorNew", 2)
+_error_delete = _c("TRITONSERVER_ErrorDelete", 1, types.void)
+_error_message = _c("TRITONSERVER_ErrorMessage", 1)
+_log_message = _c("TRITONSERVER_LogMessage", 4)
+api_version = _c("TRITONBACKEND_ApiVersion", 2)
+model_repository = _c("TRITONBACKEND_ModelRepository", 3)
+model_version = _c("TRITONBACKEND_ModelVersion", 2)
+model_state = _c("TRITONBACKEND_ModelState", 2)
+model_set_state = _c("TRITONBACKEND_ModelSetState", 2)
+instance_model = _c("TRITONBACKEND_ModelInstanceModel", 2)
+request_input_count = _c("TRITONBACKEND_RequestInputCount", 2)
+request_input = _c("TRITONBACKEND_RequestInput", 3)
+request_output_count = _c("TRITONBACKEND_RequestOutputCount", 2)
+request_output_name = _c("TRITONBACKEND_RequestOutputName", 3)
+request_release = _c("TRITONBACKEND_RequestRelease", 2)
+input_properties = _c("TRITONBACKEND_InputProperties", 7)
+input_buffer = _c("TRITONBACKEND_InputBuffer", 6)
+response_new = _c("TRITONBACKEND_ResponseNew", 2)
+response_output = _c("TRITONBACKEND_ResponseOutput", 6)
+response_send = _c("TRITONBACKEND_ResponseSend", 3)
+output_buffer = _c("TRITONBACKEND_OutputBuffer", 5)
+report_request = _c("TRITONBACKEND_ModelInstanceReportStatistics", 7)
+report_batch = _c("TRITONBACKEND_ModelInstanceReportBatchStatistics", 6)
+
+
+def _c_string(context: Any, literal: Any) -> Any:
+    """The address of a constant."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        constant = context.insert_const_string(builder.module, literal.literal_value)
+        return builder.ptrtoint(constant, ir.IntType(64))
+
+    return (WORD(literal), generate) if isinstance(literal, types.StringLiteral) else None
+
+
+c_string = intrinsic(prefer_literal=True)(_c_string)
+
+
+@helper
+def nanoseconds() -> int:
+    """On the clock of Triton's statistics."""
+    time = stack_words(2)
+    _clock_gettime(_MONOTONIC_CLOCK, time)
+    return longs_at(time)[0] * 1_000_000_000 + longs_at(time)[1]
+
+
+@helper
+def discard(error: int) -> None:
+    if error:
+        _error_delete(error)
+
+
+@helper
+def log(error: int) -> None:
+    """For an error that no response can carry."""
+    if error:
+        discard(_log_message(LOG_ERROR, c_string("rkd"), 0, _error_message(error)))
+        _error_delete(error)
+
+
+@helper
+def out_of_memory() -> int:
+    return error_new(INTERNAL, c_string("The rkd backend is out of memory."))
+
+
+@helper
+def refusal(text: int) -> int:
+    return error_new(INVALID_ARGUMENT, text)
+
+
+@helper
+def allocate(pool: int, size: int) -> int:
+    """Memory that lasts until `release(pool)`, or 0. `pool` is the address of a zeroed word."""
+    block = malloc(_LINK_BYTES + size) if size >= 0 else 0
+    if not block:
+        return 0
+    longs_at(block)[0], longs_at(pool)[0] = longs_at(pool)[0], block
+    return block + _LINK_BYTES
+
+
+@helper
+def release(pool: int) -> None:
+    while longs_at(pool)[0]:
+        block = longs_at(pool)[0]
+        longs_at(pool)[0] = longs_at(block)[0]
+        free(block)

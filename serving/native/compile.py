@@ -1,0 +1,35 @@
+"""`python -m rkd.serving.native.compile FOLDER` writes the backend's object files.
+
+They are for the CPU in `NUMBA_CPU_NAME`, which Numba reads once, so this is a process of its own.
+"""
+
+import sys
+from pathlib import Path
+
+from llvmlite import binding
+
+from rkd.runtime.kernels.build import object_code
+from rkd.runtime.layout import CPU_NAME
+
+from . import execution, loading
+from .cpu import check_in_ir
+
+ENTRY_POINTS = {
+    "TRITONBACKEND_ModelInitialize": loading.initialize,
+    "TRITONBACKEND_ModelFinalize": loading.finalize,
+    "TRITONBACKEND_ModelInstanceExecute": execution.execute,
+}
+
+
+def write_objects(folder: Path) -> None:
+    (folder / "backend.o").write_bytes(object_code(ENTRY_POINTS, pic=True))
+    binding.initialize_native_asmparser()
+    any_cpu = binding.Target.from_default_triple().create_target_machine(
+        cpu="x86-64", reloc="pic", codemodel="small"
+    )
+    check = binding.parse_assembly(check_in_ir(CPU_NAME))
+    (folder / "check.o").write_bytes(any_cpu.emit_object(check))
+
+
+if __name__ == "__main__":
+    write_objects(Path(sys.argv[1]))

@@ -1,0 +1,9 @@
+"""Numbers that Triton's C API defines (tritonserver.h and tritonbackend.h)."""
+
+API_MAJOR, API_MINOR = 1, 10
+"""Every function that the backend calls is in this version of the backend API."""
+INTERNAL, INVALID_ARGUMENT, UNSUPPORTED = 1, 3, 5
+LOG_ERROR = 2
+GPU_MEMORY = 2
+FINAL_RESPONSE = RELEASE_ALL = 1
+DATATYPE_CODES = {"BOOL": 1, "INT32": 8, "INT64": 9, "FP32": 11, "FP64": 12, "BYTES": 13}

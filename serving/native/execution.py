@@ -1,0 +1,172 @@
+"""Answering requests. Each gets one response, with its own error if it fails, and is released."""
+
+from typing import Any
+
+from rkd.base.jit import helper
+from rkd.runtime import layout
+from rkd.runtime.kernels.answer import answer
+from rkd.runtime.kernels.build import separate
+from rkd.runtime.kernels.memory import (
+    copy,
+    ints_at,
+    longs_at,
+    part,
+    record_at,
+    request_at,
+    stack_words,
+)
+
+from ..request_rules import NEW_FEATURES
+from . import c_api as c
+from . import records
+from .c_api import c_string
+from .constants import FINAL_RESPONSE, GPU_MEMORY, INTERNAL, RELEASE_ALL
+from .loading import model_at
+from .reading import input_of, read_request
+from .records import ANSWER, FIRST_COLUMN, LABEL, LOGITS, TAG
+
+_output_at = record_at(records.OUTPUT)
+_OUTPUT_BYTES, _OUTPUTS = records.OUTPUT.itemsize, TAG + 1
+_REQUEST_WORDS = layout.REQUEST.itemsize // 8
+_LABEL_PLACE_BYTES = 8
+_UINT32 = 0xFFFFFFFF
+_ORDER_FOR_FEATURES = LOGITS, ANSWER, LABEL, TAG
+_ORDER_FOR_COLUMNS = ANSWER, LABEL, LOGITS, TAG
+
+
+@helper
+def _output(model: Any, slot: int) -> Any:
+    return _output_at(part(model, model.outputs) + slot * _OUTPUT_BYTES)
+
+
+@separate
+def _make_room(model: Any, request: int, work: Any, results: Any, pool: int) -> int:
+    """Put a buffer in `results` for each output that the request asks for."""
+    count, name = stack_words(1), stack_words(1)
+    error = c.request_output_count(request, count)
+    if error:
+        return int(error)
+    for number in range(longs_at(count)[0]):
+        error = c.request_output_name(request, number, name)
+        if error:
+            return int(error)
+        for slot in range(_OUTPUTS):
+            spec = _output(model, slot)
+            if spec.name and not c.strcmp(part(spec, spec.name), longs_at(name)[0]):
+                size = work.rows * spec.width * (spec.item_size or _LABEL_PLACE_BYTES)
+                results[slot] = c.allocate(pool, size)
+                if not results[slot]:
+                    return c.out_of_memory()
+    work.logits, work.outputs, work.labels = results[LOGITS], results[ANSWER], results[LABEL]
+    # A request that names no output is given them all, so only a choice shows a caller's care.
+    checks_tag = results[TAG] and longs_at(count)[0] < model.output_count
+    if model.new_features and not work.cells and not checks_tag:
+        return c.refusal(c_string(NEW_FEATURES))
+    return 0
+
+
+@helper
+def _failure(model: Any, work: Any, status: int) -> int:
+    if status == layout.NO_MEMORY:
+        return c.out_of_memory()
+    if status == layout.UNUSUAL_CELL and 0 <= work.column < model.input_count - FIRST_COLUMN:
+        spec = input_of(model, FIRST_COLUMN + work.column)
+        return c.refusal(part(spec, spec.bad_cell))
+    if not 0 < status < model.failure_count:
+        return int(c.error_new(INTERNAL, c_string("The kernel gave an unknown status.")))
+    texts = part(model, model.failures)
+    return c.refusal(texts + longs_at(texts)[status])
+
+
+@helper
+def _add_output(response: int, spec: Any, rows: int, size: int, buffer: int) -> int:
+    """Put the address of the response's `size` bytes in `buffer`."""
+    shape, output, memory, device = stack_words(2), stack_words(1), stack_words(1), stack_words(1)
+    longs_at(shape)[0], longs_at(shape)[1] = rows, spec.width
+    error = c.response_output(response, output, part(spec, spec.name), spec.datatype, shape, 2)
+    error = error or c.output_buffer(longs_at(output)[0], buffer, size, memory, device)
+    if error:
+        return int(error)
+    if longs_at(memory)[0] == GPU_MEMORY:
+        return c.refusal(c_string("The outputs must be in host memory."))
+    return 0 if longs_at(buffer)[0] else c.out_of_memory()
+
+
+@helper
+def _class_names(model: Any, places: int, rows: int, out: int) -> int:
+    """Write the rows' names to `out`, unless that is 0, and give their size."""
+    starts, done = longs_at(part(model, model.class_starts)), 0
+    for row in range(rows):
+        place = longs_at(places)[row]
+        size = starts[place + 1] - starts[place]
+        if out:
+            copy(out + done, part(model, model.class_names) + starts[place], size)
+        done += size
+    return done
+
+
+@separate
+def _write(model: Any, response: int, slot: int, rows: int, result: int) -> int:
+    spec, buffer = _output(model, slot), stack_words(1)
+    size = rows * spec.width * spec.item_size or _class_names(model, result, rows, 0)
+    error = _add_output(response, spec, rows, size, buffer)
+    if error:
+        return error
+    if spec.item_size:
+        copy(longs_at(buffer)[0], result, size)
+    else:
+        _class_names(model, result, rows, longs_at(buffer)[0])
+    return 0
+
+
+@separate
+def _respond(model: Any, request: int, response: int, work: Any, pool: int) -> int:
+    results = longs_at(stack_words(_OUTPUTS))
+    error = read_request(model, request, work, pool) or _make_room(
+        model, request, work, results, pool
+    )
+    if error:
+        return error
+    status = answer(part(model, model.plan), part(work, 0))
+    if status:
+        return _failure(model, work, status)
+    for row in range(work.rows if results[TAG] else 0):
+        ints_at(results[TAG])[row] = model.tag
+    for slot in _ORDER_FOR_COLUMNS if work.cells else _ORDER_FOR_FEATURES:
+        if results[slot] and not error:
+            error = _write(model, response, slot, work.rows, results[slot])
+    return error
+
+
+@helper
+def _serve(instance: int, model: Any, request: int) -> int:
+    """Give the number of rows that were answered."""
+    work, pool, made = request_at(stack_words(_REQUEST_WORDS)), stack_words(1), stack_words(1)
+    began = ended = c.nanoseconds()
+    failed = c.response_new(made, request)
+    if failed:
+        c.log(failed)
+    else:
+        failed = _respond(model, request, longs_at(made)[0], work, pool)
+        c.release(pool)
+        ended = c.nanoseconds()
+        c.log(c.response_send(longs_at(made)[0], FINAL_RESPONSE, failed))
+        c.discard(failed)
+    c.log(c.report_request(instance, request, not failed, began, began, ended, ended))
+    c.log(c.request_release(request, RELEASE_ALL))
+    return 0 if failed else int(work.rows)
+
+
+def execute(instance: int, requests: int, count: int) -> int:
+    """An error from here leaves all the requests with Triton."""
+    owner, state = stack_words(1), stack_words(1)
+    error = c.instance_model(instance, owner) or c.model_state(longs_at(owner)[0], state)
+    if error:
+        return int(error)
+    began, rows = c.nanoseconds(), 0
+    for number in range(count & _UINT32):  # the upper half of its register is undefined
+        rows += _serve(instance, model_at(longs_at(state)[0]), longs_at(requests)[number])
+    if rows:
+        ended = c.nanoseconds()
+        c.log(c.report_batch(instance, rows, began, began, ended, ended))
+    return 0

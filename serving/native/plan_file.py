@@ -1,0 +1,109 @@
+"""Writing `plan.bin`: the packed network, its node store, and the names of its tensors."""
+
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from rkd.base.arrays import Array
+from rkd.runtime import layout
+from rkd.runtime.block import Block, Record
+from rkd.runtime.plan import packed
+from rkd.runtime.schema import TensorSpec
+from rkd.student.head import Classes
+from rkd.student.network import Network
+
+from .. import request_rules as rules
+from ..contract import TAG_OUTPUT, Interface
+from ..own_schemas import inputs_of, own_schemas
+from ..protocol import raw_texts
+from . import records
+from .build import build_number
+from .constants import DATATYPE_CODES
+from .cpu import lanes
+
+
+def write_plan(folder: Path, network: Network, cpu: str, new_features: bool) -> None:
+    block, schemas, interface = Block(), own_schemas(network), Interface.of(network)
+    model = block.record(records.MODEL).set(
+        build=build_number(cpu),
+        plan=packed(network, lanes(cpu)),
+        tag=interface.tag,
+        id_digits=network.encoding.id_digits if network.encoding else 0,
+        new_features=new_features,
+        needs_relations=rules.needs_relations(interface.relations),
+    )
+    _add_inputs(model, network, inputs_of(schemas), schemas[-1].form == "columns")
+    _add_outputs(model, network, {spec.name: spec for spec in schemas[0].outputs})
+    _add_failures(model, network)
+    if network.pool:
+        nodes = network.pool.store.merged()
+        table = block.record(layout.TABLE).set(
+            buckets=nodes.buckets,
+            starts=nodes.starts.astype(np.int32, copy=False),
+            keys=nodes.keys.astype(np.int64, copy=False),
+            vectors=nodes.vectors.astype(np.float32, copy=False),
+        )
+        model.set(table=table)
+    model.set(size=block.size)
+    data = block.joined()
+    data[:8].view(np.int64)[0] = zlib.crc32(data[8:].data)
+    (folder / records.PLAN_FILE).write_bytes(data.data)
+
+
+def _c_string(text: str) -> Array:
+    return np.frombuffer(text.encode() + b"\0", np.uint8)
+
+
+def _describe(record: Record, spec: TensorSpec) -> None:
+    record.set(
+        name=_c_string(spec.name),
+        datatype=DATATYPE_CODES[spec.datatype],
+        item_size=0 if spec.datatype == "BYTES" else spec.dtype.itemsize,
+        width=-1 if isinstance(spec.width, str) else spec.width,
+    )
+
+
+def _add_inputs(
+    model: Record, network: Network, specs: Mapping[str, TensorSpec], takes_columns: bool
+) -> None:
+    columns = network.encoding.columns if network.encoding and takes_columns else []
+    names = [column.name for column in columns]
+    slots = [None if name in names else specs.get(name) for name in records.FIXED_INPUTS]
+    slots += [specs[name] for name in names]
+    inputs = model.block.records(records.INPUT, len(slots))
+    for record, spec in zip(inputs, slots, strict=True):
+        if spec:
+            _describe(record, spec)
+            expected = f"{spec.datatype} of shape [rows, {spec.width}]"
+            record.set(misshapen=_c_string(f"The input {spec.name!r} must be {expected}."))
+    for record, column in zip(inputs[records.FIRST_COLUMN :], columns, strict=True):
+        record.set(
+            vector=column.kind == "vector",
+            missing=_c_string(rules.missing_column(column.name)),
+            bad_cell=_c_string(rules.bad_cell(column.name, column.kind)),
+        )
+    model.set(inputs=inputs[0], input_count=len(inputs))
+
+
+def _add_outputs(model: Record, network: Network, specs: Mapping[str, TensorSpec]) -> None:
+    head, outputs = network.head, model.block.records(records.OUTPUT, records.TAG + 1)
+    for record, name in zip(outputs, ("logits", head.output, "label", TAG_OUTPUT), strict=True):
+        if name in specs:
+            _describe(record, specs[name])
+    model.set(outputs=outputs[0], output_count=len(specs))
+    if isinstance(head, Classes):
+        names = [raw_texts([str(name)]) for name in head.names]
+        model.set(
+            class_names=np.frombuffer(b"".join(names), np.uint8),
+            class_starts=np.cumsum([0, *map(len, names)], dtype=np.int64),
+        )
+
+
+def _add_failures(model: Record, network: Network) -> None:
+    offsets = np.zeros(max(layout.FAILURES) + 1, np.int64)
+    model.set(failures=offsets, failure_count=len(offsets))
+    for status in range(len(offsets)):
+        text = layout.FAILURES.get(status, "").format(features=network.num_features)
+        offsets[status] = model.block.add(_c_string(text)) - model["failures"]

@@ -1,0 +1,31 @@
+"""The tensors of the native and Python backends, which take every form of input at once."""
+
+from dataclasses import replace
+
+from rkd.base.kinds import Inputs
+from rkd.runtime.schema import TAG, Schema, TensorSpec, schema_of
+from rkd.student.head import Classes, Labels
+from rkd.student.network import Network
+
+NEIGHBOR_TENSORS = {"neighbors", "neighbor_ids", "neighbor_relations", "neighbor_weights"}
+
+
+def own_schemas(network: Network) -> list[Schema]:
+    """A column takes its name from the tensor of a dense or sparse row, and so that form."""
+    names = {column.name for column in network.encoding.columns} if network.encoding else set()
+    forms: list[Inputs] = ["dense", "sparse"]
+    if names and not names & NEIGHBOR_TENSORS:
+        taken = {"dense": names & {"features"}, "sparse": names & {"indices", "values"}}
+        forms = [*(form for form in forms if not taken[form]), "columns"]
+    head = network.head
+    outputs = [TensorSpec("logits", "FP32", head.width)]
+    if isinstance(head, Classes | Labels):
+        label = ("BYTES", 1) if isinstance(head, Classes) else ("BOOL", head.width)
+        outputs += [TensorSpec(head.output, "FP32", head.width), TensorSpec("label", *label)]
+    else:
+        outputs.append(TensorSpec(head.output, "FP64"))
+    return [replace(schema_of(network, form), outputs=(*outputs, TAG)) for form in forms]
+
+
+def inputs_of(schemas: list[Schema]) -> dict[str, TensorSpec]:
+    return {spec.name: spec for schema in schemas for spec in schema.inputs}

@@ -1,0 +1,120 @@
+"""What Triton's Python backend does with a request's tensors. It answers as the native one does."""
+
+from collections.abc import Collection
+from itertools import accumulate
+from pathlib import Path
+
+import numpy as np
+
+from rkd.base.arrays import Array
+from rkd.base.errors import RkdError
+from rkd.runtime import layout
+from rkd.runtime.cpu import Keys
+from rkd.runtime.schema import Tensors
+from rkd.runtime.student import Student
+from rkd.student.head import Classes
+from rkd.student.keys import NO_NODE, node_key
+from rkd.student.spelling import SPACES
+
+from . import request_rules as rules
+from .contract import TAG_OUTPUT, Interface
+from .own_schemas import NEIGHBOR_TENSORS, own_schemas
+
+
+class PythonBackend:
+    def __init__(self, folder: Path) -> None:
+        self._student = student = Student.load(folder, threads=1)
+        student.warm_up()
+        schemas, self._tag = own_schemas(student.network), Interface.of(student.network).tag
+        self._forms = {
+            frozenset(spec.name for spec in schema.inputs) - NEIGHBOR_TENSORS: schema.form
+            for schema in schemas
+        }
+        self._outputs = [spec.name for spec in schemas[0].outputs]
+        self._wanted = {"logits": layout.LOGITS, student.head.output: layout.OUTPUTS}
+        self._class_names = np.array([str(name).encode() for name in student.classes], object)
+        self._new_features = (folder / rules.NEW_FEATURES_FILE).exists()
+        self._needs_relations = rules.needs_relations(student.relations)
+        self._columns = student.encoding.columns if student.encoding else []
+
+    def answer(self, tensors: Tensors, requested: Collection[str]) -> Tensors:
+        form, neighbors = self._form(tensors), self._neighbors(tensors)
+        names = [name for name in self._outputs if name in requested]
+        if form == "columns":
+            names.sort(key=lambda name: name in {"logits", TAG_OUTPUT})
+        elif self._new_features and not (TAG_OUTPUT in names and names != self._outputs):
+            raise RkdError(rules.NEW_FEATURES)
+        cells, _kept = self._cells(tensors) if form == "columns" else (None, None)
+        count = len(next(iter(tensors.values())))
+        outputs = {TAG_OUTPUT: np.full((count, 1), self._tag, np.int32)}
+        for name in set(names) - {TAG_OUTPUT} or {"logits"}:  # bad rows are refused in any case
+            wanted = self._wanted.get(name, layout.LABELS)
+            if cells is None:
+                answer = self._student.runtime.tensors(tensors | neighbors, wanted)
+            else:
+                answer = self._from_cells(cells, neighbors, wanted)
+            by_name = name == "label" and isinstance(self._student.head, Classes)
+            outputs[name] = (self._class_names[answer] if by_name else answer).reshape(count, -1)
+        return {name: outputs[name] for name in names}
+
+    def _form(self, tensors: Tensors) -> str:
+        names = frozenset(tensors) - NEIGHBOR_TENSORS
+        if form := self._forms.get(names):
+            return form
+        missing = [column.name for column in self._columns if column.name not in names]
+        if len(missing) < len(self._columns) and missing:
+            raise RkdError(rules.missing_column(missing[0]))
+        raise RkdError(rules.ONE_FORM)
+
+    def _neighbors(self, tensors: Tensors) -> Tensors:
+        given = {name: tensors[name] for name in NEIGHBOR_TENSORS & tensors.keys()}
+        if given and (
+            ("neighbors" in given) == ("neighbor_ids" in given)
+            or len({tensor.shape for tensor in given.values()}) > 1
+            or (self._needs_relations and "neighbor_relations" not in given)
+        ):
+            raise RkdError(rules.NEIGHBORS)
+        if "neighbor_ids" in given:
+            ids, encoding = given.pop("neighbor_ids"), self._student.encoding
+            digits = encoding.id_digits if encoding else 0
+            texts = (text.decode(errors="replace").strip(SPACES) for text in ids.flat)
+            keys = [node_key(text, digits) if text else NO_NODE for text in texts]
+            given["neighbors"] = np.array(keys, np.int64).reshape(ids.shape)
+        return given
+
+    def _cells(self, tensors: Tensors) -> tuple[Array, list[Array]]:
+        """`layout.CELL`s `[rows, columns]`, and the arrays that they point into."""
+        sizes, values, kept = [], [], []
+        for column in self._columns:
+            tensor = tensors[column.name]
+            if column.kind == "number":
+                sizes.append([layout.NUMBER] * len(tensor))
+                values.append(tensor[:, 0].view(np.int64).tolist())
+                continue
+            if column.kind == "vector":
+                sizes.append([layout.DOUBLES - column.width] * len(tensor))
+                lengths, data = [8 * column.width] * len(tensor), np.ascontiguousarray(tensor)
+            else:
+                sizes.append(lengths := list(map(len, tensor.flat)))
+                data = np.frombuffer(b"".join([*tensor.flat, b"\0"]), np.uint8)
+            values.append(list(accumulate(lengths[:-1], initial=data.ctypes.data)))
+            kept.append(data)
+        return np.array([sizes, values], np.int64).T.copy().view(layout.CELL)[:, :, 0], kept
+
+    def _from_cells(self, cells: Array, neighbors: Tensors, wanted: int) -> Array:
+        runtime, keys = self._student.runtime, None
+        if neighbors:
+            beside = map(neighbors.get, ("neighbor_relations", "neighbor_weights"))
+            keys = Keys.of(neighbors["neighbors"], *beside)
+        answer = runtime.call(cells, keys, wanted)
+        for place, column in enumerate(self._columns if _is_unusual(answer) else []):
+            alone = cells.copy()
+            alone["size"], alone["number"] = layout.NUMBER, np.nan
+            alone[:, place] = cells[:, place]
+            if _is_unusual(runtime.call(alone, None, wanted)):
+                raise RkdError(rules.bad_cell(column.name, column.kind))
+        return runtime.checked(answer)
+
+
+def _is_unusual(answer: Array | int) -> bool:
+    return type(answer) is int and answer == layout.UNUSUAL_CELL

@@ -1,0 +1,38 @@
+"""Why the native and Python backends refuse a request, in the same words."""
+
+from collections.abc import Sequence
+
+from rkd.student.neighbors import Relation
+
+from .contract import TAG_OUTPUT
+
+NEW_FEATURES_FILE = "new-features"
+"""Marks a Python backend's version whose features differ from those of the model's first."""
+ONE_FORM = "Send either features, or indices with values of the same shape, or a table's columns."
+NEIGHBORS = (
+    "Send neighbors or neighbor_ids, not both. neighbor_relations and neighbor_weights must have "
+    "their shape, and a student of several relations needs neighbor_relations."
+)
+NEW_FEATURES = (
+    "This version encodes its columns otherwise than the model's first did. Send the columns, or "
+    f"encode for this student and name the output {TAG_OUTPUT!r} with only the others you need."
+)
+
+
+def missing_column(name: str) -> str:
+    return f"The request lacks the column {name!r}. Send NaN or empty text for a missing value."
+
+
+def bad_cell(name: str, kind: str) -> str:
+    expected = {
+        "number": "a number that a 32-bit float can hold",
+        "vector": "numbers that a 32-bit float can hold",
+        "time": "a date such as 2024-03-25 or 2024-03-25T14:30:00Z",
+        "tokens": "items joined by |",
+    }
+    return f"The column {name!r} must hold {expected.get(kind, 'UTF-8 text')}."
+
+
+def needs_relations(relations: Sequence[Relation]) -> bool:
+    """Whether a neighbour that names no relation could be in more than one."""
+    return len(relations) > 1 and sum(not relation.link for relation in relations) != 1

@@ -1,0 +1,267 @@
+"""The native backend's library, fuzzed in this process between guard pages."""
+
+import ctypes
+import itertools
+import subprocess
+
+import numpy as np
+import pytest
+from guarded_backend import Call, GuardedBackend, inputs_of, shared_library
+from table_students import column_tensors, table_rows, table_student, typed_neighbors
+
+from builders import HEADS, random_rows, random_student
+from rkd import RkdError
+from rkd.base.arrays import pad_cells
+from rkd.serving.contract import Interface
+from rkd.serving.native import build, cpu
+from rkd.serving.native.plan_file import write_plan
+from rkd.serving.python_backend import PythonBackend
+
+ODD_TEXTS = [
+    *["", " ", "\u00a0", "NA", "0", "-", ".", "007.500", "1e999", "9" * 400, "|", "x||y|", "\0"],
+    *["2024-13-01", "2024-02-30", "2024-03-25T", "2024-03-25T14:30:00.", "2024-03-25T14:30+0"],
+    *["é" * 200, "paid late " * 300, "語", "[", "[1,2", "9223372036854775808", "7.0"],
+]
+ODD_NUMBERS = [0, -1, 1, 2, 13, 14, 2**31 - 1, -(2**31)]
+ODD_FLOATS = [0.0, -1.0, 1e-40, 3e38, 1e300, np.inf, -np.inf, np.nan]
+
+
+@pytest.fixture(scope="module")
+def backend(tmp_path_factory):
+    try:
+        build.check_runs_here(scratch := tmp_path_factory.mktemp("native"))
+        return GuardedBackend(build.library(cpu.DEFAULT_CPU), scratch)
+    except build.CannotBuild as reason:
+        if "failed to build" in str(reason):
+            raise
+        pytest.skip(str(reason))
+
+
+def loaded(backend, folder, student):
+    """The same student in the Python backend."""
+    student.save(folder / "10")
+    write_plan(folder / "10", student.network, cpu.DEFAULT_CPU, new_features=False)
+    assert backend.load(folder / "10") is None
+    return PythonBackend(folder / "10")
+
+
+def outputs_of(student):
+    return ["logits", student.head.output, *["label"] * bool(student.classes), "student"]
+
+
+def sparse_tensors(x):
+    rows, columns = x.nonzero()
+    bounds = np.searchsorted(rows, np.arange(len(x) + 1))
+    return dict(zip(("indices", "values"), pad_cells(bounds, columns, x[x != 0], 1), strict=True))
+
+
+def good_request(student, rng):
+    count, seed = rng.choice([1, 1, 2, 7, 70]), rng.integers(1 << 30)
+    x, neighbors = (
+        random_rows(count, student.num_features, 0.5, seed),
+        typed_neighbors(count, seed)[1],
+    )
+    if rng.random() < 0.5:
+        neighbors["neighbors"] = rng.choice([-1, 7, 12, 99], neighbors.pop("neighbor_ids").shape)
+    forms = column_tensors(table_rows(count, seed=seed)), {"features": x}, sparse_tensors(x)
+    return forms[rng.choice([0, 0, 1, 2])] | (neighbors if rng.random() < 0.7 else {})
+
+
+def spoil_values(tensors, rng):
+    """What Triton lets through: any values, any variable width, and missing inputs."""
+    name = rng.choice(list(tensors))
+    tensor = tensors[name] = tensors[name].copy()
+    if rng.random() < 0.15 and len(tensors) > 1:
+        del tensors[name]
+    elif rng.random() < 0.3 and name.startswith(("neighbor", "indices", "values")):
+        tensors[name] = tensor[:, : rng.integers(1, 3)].copy()
+    else:
+        odd = {"O": ODD_TEXTS, "i": ODD_NUMBERS, "f": ODD_FLOATS}[tensor.dtype.kind]
+        with np.errstate(over="ignore"):
+            tensor.flat[rng.integers(tensor.size)] = odd[rng.integers(len(odd))]
+
+
+def spoil_framing(given, rng):
+    """What Triton should not let through, and texts of any bytes."""
+    (data,), way = given.pieces, rng.integers(7)
+    if way == 0:
+        given.shape = tuple(rng.choice([-1, 0, 1, 3, 2**31, 2**62], rng.integers(4)))
+    elif way == 1:
+        given.datatype = rng.choice(["FP32", "FP64", "INT64", "BYTES", "BOOL"])
+    elif way == 2:
+        given.size += rng.choice([-4, -1, 1, 8, 2**40, -(2**40)])
+    elif way == 3:
+        given.pieces = [data := data[: rng.integers(len(data) + 1)] + rng.bytes(rng.integers(3))]
+        given.size = len(data)
+    elif way == 4:
+        given.shape, given.pieces, given.size = (given.shape[0], 0), [], 0
+    elif way == 5 and given.datatype == "BYTES":
+        alphabet = np.frombuffer(b"0123456789-:T.+Z |a\xc2\xa0\xe8\xf0\x80\xff", np.uint8)
+        texts = [
+            rng.choice(alphabet, rng.integers(30)).tobytes() for _ in range(np.prod(given.shape))
+        ]
+        given.pieces = [b"".join(len(text).to_bytes(4, "little") + text for text in texts)]
+        given.size = len(given.pieces[0])
+    else:
+        spoiled = np.frombuffer(data, np.uint8).copy()
+        spoiled[rng.integers(len(data), size=3)] = rng.integers(256, size=3)
+        given.pieces = [spoiled.tobytes()]
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_raw_columns_get_the_local_students_answers(backend, tmp_path, head):
+    student, rows, (lists, neighbors) = table_student(head), table_rows(60), typed_neighbors(60)
+    loaded(backend, tmp_path, student)
+    call = backend.execute(Call(inputs_of(column_tensors(rows) | neighbors), outputs_of(student)))
+    assert call.error is None
+    reference = student.network.activations(*student.parsed(rows, lists))[-1]
+    np.testing.assert_allclose(call.outputs["logits"], reference, atol=1e-3, rtol=1e-4)
+    answers = student.head.transform(call.outputs["logits"])
+    np.testing.assert_allclose(call.outputs[student.head.output], answers, atol=1e-5, rtol=0)
+    assert next(iter(call.outputs)) == student.head.output
+    assert set(call.outputs["student"].flat) == {Interface.of(student.network).tag}
+    if head == "multilabel":
+        assert student.named(call.outputs["label"]) == student.predict(rows, lists)
+    elif head != "regression":
+        labels = [label.decode() for label in call.outputs["label"].flat]
+        assert labels == student.predict(rows, lists).tolist()
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_odd_values_are_answered_or_refused_as_the_python_backend_does(backend, tmp_path, head):
+    student, rng = table_student(head), np.random.default_rng(len(head))
+    python, refused = loaded(backend, tmp_path, student), 0
+    for _ in range(200):
+        backend.api.guard_before, tensors = rng.random() < 0.3, good_request(student, rng)
+        for _ in range(rng.integers(3)):
+            spoil_values(tensors, rng)
+        wanted = list(rng.permutation(outputs_of(student))[: rng.integers(1, 5)])
+        inputs = inputs_of(tensors)
+        for given in inputs.values():  # as HTTP bodies arrive
+            cut = rng.integers(given.size + 1)
+            given.pieces = [given.pieces[0][:cut], given.pieces[0][cut:]]
+        call, encode = backend.execute(Call(inputs, wanted)), np.frompyfunc(str.encode, 1, 1)
+        tensors = {name: encode(t) if t.dtype == object else t for name, t in tensors.items()}
+        try:
+            expected = python.answer(tensors, wanted)
+        except RkdError as error:
+            assert call.error, error
+            refused += 1
+            continue
+        assert (call.error, list(call.outputs)) == (None, list(expected))
+        for name, output in expected.items():
+            assert (call.outputs[name].dtype, call.outputs[name].shape) == (
+                output.dtype,
+                output.shape,
+            )
+            if name == "label":
+                assert call.outputs[name].tolist() == output.tolist()
+            else:
+                scale = 1 + np.abs(output).max(axis=1, keepdims=True)
+                assert (np.abs(call.outputs[name] - output) < 1e-3 * scale).all()
+    assert 20 < refused < 120
+
+
+def test_no_shape_length_or_bytes_reach_a_guard_page_or_harm_the_next_request(backend, tmp_path):
+    student, rng, refused = table_student(), np.random.default_rng(0), 0
+    loaded(backend, tmp_path, student)
+    good, wanted = good_request(student, rng), outputs_of(student)
+    expected = backend.execute(Call(inputs_of(good), ["logits"])).outputs["logits"]
+    for _ in range(1500):
+        backend.api.guard_before = rng.random() < 0.3
+        inputs = inputs_of(good_request(student, rng))
+        for name in rng.permutation(list(inputs))[: rng.integers(1, 3)]:
+            spoil_framing(inputs[name], rng)
+        spoiled, after = Call(inputs, wanted), Call(inputs_of(good), ["logits"])
+        backend.execute(spoiled, after)
+        assert spoiled.responses == 1
+        assert spoiled.error or np.isfinite(spoiled.outputs["logits"]).all()
+        np.testing.assert_array_equal(after.outputs["logits"], expected)
+        refused += bool(spoiled.error)
+    assert 500 < refused < 1400
+
+
+def test_a_refusal_names_the_column(backend, tmp_path):
+    python, tensors = loaded(backend, tmp_path, table_student()), column_tensors(table_rows(1))
+    cases = {
+        "'when' must hold a date": tensors | {"when": np.array([["soon"]], object)},
+        "'spend' must hold a number": tensors | {"spend": np.array([[1e300]])},
+        "lacks the column 'card'": {name: t for name, t in tensors.items() if name != "card"},
+    }
+    for message, given in cases.items():
+        assert message in backend.execute(Call(inputs_of(given), ["logits"])).error
+        encode = np.frompyfunc(str.encode, 1, 1)
+        with pytest.raises(RkdError, match=message):
+            python.answer(
+                {n: encode(t) if t.dtype == object else t for n, t in given.items()}, ["logits"]
+            )
+
+
+def test_each_allocation_and_each_call_to_triton_may_fail(backend, tmp_path):
+    student, api = table_student(), backend.api
+    loaded(backend, tmp_path, student)
+    tensors = column_tensors(table_rows(70)) | typed_neighbors(70)[1]
+    expected = backend.execute(Call(inputs_of(tensors), outputs_of(student))).outputs
+    try:
+        for api.fail_at in itertools.count(1):
+            api.calls = 0
+            call = backend.execute(Call(inputs_of(tensors), outputs_of(student)))
+            if call.responses and not call.error:
+                np.testing.assert_equal(call.outputs, expected)
+            if api.calls < api.fail_at:
+                break
+        assert api.fail_at > 50
+        for api.fail_at in range(1, 7):
+            assert backend.load(tmp_path / "10") and not api.blocks
+    finally:
+        api.fail_at = None
+
+
+def test_a_damaged_or_foreign_plan_is_refused_at_load(backend, tmp_path):
+    student, rng = random_student([10, 8, 3], ids=[1, 2]), np.random.default_rng(0)
+    loaded(backend, tmp_path, student)
+    whole = (file := tmp_path / "10/plan.bin").read_bytes()
+    for place in [*range(160), *rng.integers(len(whole), size=100)]:
+        flipped = whole[:place] + bytes([whole[place] ^ 1 << rng.integers(8)]) + whole[place + 1 :]
+        for damaged in (flipped, whole[:place]):
+            file.write_bytes(damaged)
+            assert backend.load(file.parent) and not backend.api.blocks
+    write_plan(file.parent, student.network, "x86-64-v4", new_features=False)
+    assert "not written for this library" in backend.load(file.parent)
+    file.unlink()
+    assert "cannot be opened" in backend.load(file.parent)
+    backend.api.version = 2, 0
+    assert "another backend API" in backend.load(file.parent)
+    backend.api.version = 1, 19
+
+
+@pytest.mark.parametrize("register", cpu.Needs._fields)
+def test_a_cpu_that_lacks_a_feature_is_refused(backend, tmp_path, monkeypatch, register):
+    assert backend.enter("Initialize", 0) is None
+    every_bit = cpu.NEEDS[cpu.DEFAULT_CPU]._replace(**{register: 2**32 - 1})
+    monkeypatch.setitem(cpu.NEEDS, "future", every_bit)
+    check = ctypes.CDLL(shared_library(tmp_path / "check.so", cpu.check_in_ir("future")))
+    assert "built for future CPUs" in backend.enter("Initialize", 0, library=check)
+
+
+def test_the_library_needs_no_python_and_nothing_beyond_its_baseline(backend, tmp_path):
+    (file := tmp_path / "library.so").write_bytes(build.library(cpu.DEFAULT_CPU))
+    needed = subprocess.check_output(["nm", "-Duj", file], text=True).split()
+    libraries = [ctypes.CDLL(name) for name in ("libc.so.6", "libm.so.6")]
+    for name in needed:
+        assert name.startswith("TRITON") or any(hasattr(library, name) for library in libraries)
+    code = subprocess.check_output(["objdump", "-d", file], text=True)
+    assert "%ymm" in code and "%zmm" not in code
+
+
+def test_a_damaged_or_unwritable_cache_costs_only_a_build(tmp_path, monkeypatch):
+    builds = []
+    monkeypatch.setattr(build, "_build", lambda name: builds.append(name) or b"library")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert [build.library("x86-64-v2"), build.library("x86-64-v2")] == [b"library"] * 2
+    assert len(builds) == 1
+    (cached,) = tmp_path.glob("rkd/native/*")
+    cached.write_bytes(cached.read_bytes()[:-1])
+    assert build.library("x86-64-v2") == b"library"
+    monkeypatch.setenv("XDG_CACHE_HOME", str(cached))
+    assert (build.library("x86-64-v2"), len(builds)) == (b"library", 3)
