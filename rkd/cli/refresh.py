@@ -31,5 +31,6 @@ def refresh(
     print(*done["notes"], sep="\n", end="\n" * bool(done["notes"]))
     print(
         f"Wrote {out} in {done['seconds']:.1f} s. "
-        f"Its store knows {done['nodes']:,} rows and {done['labels']:,} labels."
+        f"Its store has {done['entries']:,} entries, "
+        f"from {done['nodes']:,} rows with {done['labels']:,} labels."
     )

@@ -63,6 +63,7 @@ def refresh(
     refreshed = Student(with_store_of(student.network, graph), student.profile)
     summary = {
         "source": source_of(data),
+        "entries": len(pool.store.merged().keys) if (pool := refreshed.network.pool) else 0,
         "nodes": graph.num_nodes,
         "labels": len(graph.train) + len(graph.val),
         "notes": list(graph.notes),

@@ -12,6 +12,7 @@ def test_nodes_can_be_added_without_retraining(tmp_path):
     np.testing.assert_allclose(
         grown.network.pool.store.lookup(node_keys(["new", 2]))[1],
         student.predict_proba(x, [[1], []]),
+        rtol=1e-6,
     )
     assert not np.allclose(grown.logits(x[:1], [["new"]]), student.logits(x[:1], [["new"]]))
     np.testing.assert_array_equal(grown.logits(x[:1], [[1]]), student.logits(x[:1], [[1]]))

@@ -1,5 +1,6 @@
 """What a user would ship instead: boosted trees on the student's inputs."""
 
+from collections.abc import Container
 from dataclasses import replace
 
 import numpy as np
@@ -21,22 +22,19 @@ from .visible import Visible
 
 
 def tree_baselines(
-    graph: Graph, settings: Settings, session: Session, context: bool = True
+    graph: Graph, settings: Settings, session: Session, but: Container[str] = ()
 ) -> dict[str, Answers]:
-    """`trees`, and for a plain student `trees_with_context`; less any that would take too long.
-
-    Without `context`, only those on a row's own columns are trained.
-    """
+    """`trees`, and for a plain student `trees_with_context`; less any that would take too long."""
     visible = Visible.of(graph, settings.refit and settings.recipe != "paper")
     seen, head = visible.graph, graph.head
     rng = np.random.default_rng(session.seed_of("trees"))
     labelled = np.r_[seen.val, rng.permutation(seen.train)[:MOST_ROWS]]
     code = LabelCode.fitted(head.targets(seen.y[seen.train]))
     reader = TreeInputs.fitted(Entities(seen, code))
-    names = {"trees": settings.context} | ({} if settings.context else {"trees_with_context": True})
-    names = {
-        n: hears for n, hears in names.items() if not hears or (context and visible.has_context)
-    }
+    names = {"trees": settings.context}
+    if visible.has_context and not settings.context:
+        names["trees_with_context"] = True
+    names = {name: hears for name, hears in names.items() if name not in but}
     rounds = {
         name: affordable_rounds(len(labelled), reader.width(hears), head.width, settings, folds=2)
         for name, hears in names.items()

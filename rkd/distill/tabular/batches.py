@@ -47,6 +47,14 @@ class Table:
         code = LabelCode.fitted(graph.head.targets(graph.y[graph.head.known(graph.y)]))
         return cls(graph, Inputs.fitted(graph), TreeInputs.fitted(Entities(graph, code)), device)
 
+    def without_features(self, unused: Array) -> "Table":
+        gain = self.inputs.gain.copy()
+        gain[unused] = 0
+        reader = self.tree_inputs
+        columns, pooled = (np.setdiff1d(c, unused) for c in (reader.columns, reader.pooled_columns))
+        reader = replace(reader, columns=columns, pooled_columns=pooled)
+        return replace(self, inputs=replace(self.inputs, gain=gain), tree_inputs=reader)
+
     def over(self, graph: Graph) -> "Table":
         """Another graph, read as this one is."""
         tree_inputs = replace(self.tree_inputs, entities=Entities(graph, self.code))

@@ -68,7 +68,7 @@ class Inputs:
             return np.zeros((x.shape[0], 0), np.float32)
         owner, lower, width, mean = self._spans
         share = (to_dense(x[:, self.bins.features]).take(owner, axis=1) - lower) / width
-        return np.asarray(share.clip(0, 1) - mean)
+        return np.asarray((share.clip(0, 1) - mean) * self.gain[self.bins.features[owner]])
 
     def by_knot(self, weight: Array) -> Array:
         """A weight for `filled` as the weight for `Bins` that gives the same product."""
@@ -76,7 +76,7 @@ class Inputs:
             return weight
         owners = np.repeat(np.arange(len(self.bins.features)), np.diff(self.bins.starts))
         owner, lower, _, mean = self._spans
-        same = owners[:, None] == owner
+        same = (owners[:, None] == owner) * self.gain[self.bins.features[owner]]
         return np.asarray(same * ((self.bins.knots[:, None] > lower) - mean) @ weight)
 
 

@@ -25,7 +25,7 @@ _WIDE = 1000
 _MOST_CLASSES_WHEN_LARGE = 8
 
 
-def few_labels(graph: Graph) -> bool:
+def _few_labels(graph: Graph) -> bool:
     return len(graph.train) + len(graph.val) < _FEW_LABELLED * graph.num_nodes
 
 
@@ -59,7 +59,12 @@ def suits(graph: Graph, settings: Settings, given_teacher: bool) -> bool:
     if graph.num_nodes > LARGE_NODES and graph.head.width > _MOST_CLASSES_WHEN_LARGE:
         return False
     fewest = _FEWEST_LABELS_FOR_WORDS if _wordy(graph) else _FEWEST_LABELS
-    return not few_labels(graph) and len(graph.train) + len(graph.val) >= fewest
+    return not _few_labels(graph) and len(graph.train) + len(graph.val) >= fewest
+
+
+def gnn_teaches(graph: Graph, settings: Settings) -> bool:
+    spreads = _few_labels(graph) and graph.adjacency.nnz > 0 and graph.times is None
+    return settings.teacher != "auto" or spreads
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,6 +114,9 @@ def plan_for(graph: Graph, settings: Settings) -> Plan:
             weight_decay=0.1,
         ),
         passes=min(settings.epochs(3), 2 if size == 1 and graph.times is None else 3),
-        copies=min(settings.epochs(4), round(between(4, 1))),
+        # A plain student would take a copy's changed columns beside its old neighbours for real.
+        copies=0
+        if gnn_teaches(graph, settings) and not settings.context
+        else min(settings.epochs(4), round(between(4, 1))),
         noise=0.2,
     )

@@ -23,8 +23,9 @@ from .batches import Batch, Table
 from .episodes import arrivals, before_tests
 from .gnn_teacher import gnn_logits
 from .objectives import TURNS, Learning, Lesson, logits_of, new_net
-from .plan import FOLDS, MOST_ROWS, Plan, few_labels, plan_for
+from .plan import FOLDS, MOST_ROWS, Plan, gnn_teaches, plan_for
 from .student import Distilling, Labelled, network_of
+from .time_features import misleading
 from .tree_inputs import affordable_rounds
 from .visible import Visible
 
@@ -101,7 +102,7 @@ def train(graph: Graph, settings: Settings, session: Session) -> Trained:
         teacher, baselines, val_logits = _answers(
             material, teachers, teaching.mixture, check, (check_mlp, mlp), session
         )
-        own = tree_baselines(graph, settings, session, not teachers.trees)
+        baselines |= tree_baselines(graph, settings, session, but=baselines)
     visible, rows = material.visible, teaching.soft.held_out
     stored = visible.graph.without(np.flatnonzero(~before_tests(graph)[visible.nodes]))[0]
     everyone_kept = np.zeros(graph.num_nodes, bool)
@@ -122,7 +123,7 @@ def train(graph: Graph, settings: Settings, session: Session) -> Trained:
             {"classes": getattr(graph.head, "names", []), "members": []},
             {"logits": teacher.nodes},
         ),
-        baselines=baselines | own,
+        baselines=baselines,
         refitted=settings.refit,
         kept=everyone_kept,
         details={
@@ -132,6 +133,7 @@ def train(graph: Graph, settings: Settings, session: Session) -> Trained:
                 "curves": {"loss": teachers.history.losses, "validation": teachers.history.scores},
             },
             "student": {
+                "selected_by": "validation_loss",
                 "design": asdict(material.plan.student),
                 "curves": {"loss": history.losses, "validation": []},
             },
@@ -140,13 +142,16 @@ def train(graph: Graph, settings: Settings, session: Session) -> Trained:
 
 
 def _material(graph: Graph, settings: Settings, session: Session) -> Material:
-    visible = Visible.of(graph, settings.refit)
+    # With plenty of labels, teachers that hear neighbours have nothing more for a plain student.
+    hears = settings.context or gnn_teaches(graph, settings)
+    visible = (Visible.of if hears else Visible.of_own_columns)(graph, settings.refit)
     seen, rng = visible.graph, np.random.default_rng(session.seed_of("episodes"))
     table, plan = Table.fitted(seen, session.device), plan_for(seen, settings)
+    folds = taught.folds_of(seen, rng)
+    table = table.without_features(misleading(table, folds, rng))
     rows = rng.permutation(seen.num_nodes)
     rows = rows[np.argsort(~seen.head.known(seen.y[rows]), kind="stable")][:MOST_ROWS]
     passes = [table.one_pass(rows, number, rng) for number in range(plan.passes)]
-    folds = taught.folds_of(seen, rng)
     return Material(
         visible, table, table.over(visible.whole), plan, passes, folds, settings.context
     )
@@ -165,8 +170,7 @@ def _teachers(material: Material, settings: Settings, session: Session) -> Teach
     ):
         with session.stage("boosting trees", 0.2):
             trees = taught.train_trees(table, first, folds, rounds, session.seed)
-    spreads = few_labels(graph) and graph.adjacency.nnz and graph.times is None
-    if settings.teacher != "auto" or spreads:
+    if gnn_teaches(graph, settings):
         with session.stage("training GNNs", 0.05, FOLDS):
             by_node = gnn_logits(material.visible, table, material.whole, folds, settings, session)
     return Teachers(net, history, trees, by_node)
@@ -296,8 +300,9 @@ def _answers(
         early["student"][rows] = logits_of(check, material.for_student(batch))[0]
     answers = {name: Answers(final[name], early[name][graph.val]) for name in names}
     baselines = {"mlp": answers["mlp"]}
-    if teachers.trees and material.visible.has_context:
+    if teachers.trees:
         trees, example = answers["trees"], material.passes[0][-1].for_trees
-        name = "trees" if material.context else "trees_with_context"
+        fair = material.context or not material.visible.has_context
+        name = "trees" if fair else "trees_with_context"
         baselines[name] = tree_answers(trees.nodes, trees.val, teachers.trees[0], example)
     return answers["teacher"], baselines, answers["student"].val

@@ -35,6 +35,11 @@ def folds_of(graph: Graph, rng: np.random.Generator) -> Array:
     return folds
 
 
+def splits_of(folds: Array) -> list[tuple[Array, Array]]:
+    """For each fold, the places that are learned and those that are held out."""
+    return [(np.flatnonzero(folds != n), np.flatnonzero(folds == n)) for n in np.unique(folds)]
+
+
 def held_out(logits: Array, folds: Array) -> Array:
     """Of `[..., folds, rows, width]`, each row's own fold's, or the mean for a row with none."""
     own = logits[..., folds, np.arange(len(folds)), :]
@@ -67,9 +72,9 @@ def train_trees(
 ) -> list[Trees]:
     rows = np.concatenate([batch.queries[folds[batch.queries] >= 0] for batch in batches])
     x = np.vstack([batch.for_trees[folds[batch.queries] >= 0] for batch in batches])
-    held = (folds[rows] == fold for fold in range(folds.max() + 1))
-    splits = [(np.flatnonzero(~one), np.flatnonzero(one)) for one in held]
-    return boost(x, table.targets[rows], table.graph.head.task, splits, rounds, seed)
+    return boost(
+        x, table.targets[rows], table.graph.head.task, splits_of(folds[rows]), rounds, seed
+    )
 
 
 @dataclass(frozen=True)

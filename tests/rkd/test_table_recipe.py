@@ -1,0 +1,292 @@
+"""The table recipe, on synthetic graphs with planted signals."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import rkd
+from rkd.data.load import load_graph
+from rkd.data.options import DataOptions
+from rkd.distill import distill
+from rkd.distill.entities import Entities
+from rkd.distill.refresh import with_store_of
+from rkd.distill.tabular.batches import Table
+from rkd.distill.tabular.episodes import _second_hop, episodes, hearing
+from rkd.distill.tabular.objectives import logits_of, new_net
+from rkd.distill.tabular.student import network_of
+from rkd.student import saved_network
+from rkd.student.node_encoder import with_nodes
+from rkd.teachers.tabular.net import Shape
+
+CPU, ROWS = torch.device("cpu"), 900
+QUICK = {"effort": 0.15, "progress": False, "student": "context", "device": "cpu"}
+MEANING = {"directed": True, "edge_type": "kind", "edge_weight": "amount"}
+
+
+def write(folder, nodes, edges=None):
+    folder.mkdir(exist_ok=True)
+    nodes.to_csv(folder / "nodes.csv", index=False)
+    if edges is None:
+        return folder / "nodes.csv"
+    edges.to_csv(folder / "edges.csv", index=False)
+    return folder
+
+
+def random_tables(seed=0, rows=ROWS, degree=3):
+    rng = np.random.default_rng(seed)
+    nodes = pd.DataFrame(
+        {"id": range(rows), "a": rng.normal(size=rows), "b": rng.normal(size=rows)}
+    )
+    ends = np.unique(rng.integers(rows, size=(degree * rows, 2)), axis=0)
+    edges = pd.DataFrame(ends[ends[:, 0] != ends[:, 1]], columns=["source", "target"])
+    count = len(edges)
+    return nodes, edges.assign(
+        kind=rng.choice(["pays", "knows"], count), amount=rng.choice([1, 30], count)
+    )
+
+
+def linked_table(rows=ROWS, seed=0):
+    """The label is the card's own effect, plus a bend in one column."""
+    rng = np.random.default_rng(seed)
+    card, a = rng.integers(60, size=rows), rng.normal(size=rows)
+    return pd.DataFrame(
+        {
+            "id": range(rows),
+            "card": 4_000_123_400_005_000 + card,
+            "shop": rng.choice([*"pqrstu", ""], rows),
+            "a": a,
+            "time": pd.Timestamp("2026-01-01") + pd.to_timedelta(np.arange(rows) // 2, "h"),
+            "label": 1000 + np.sin(card) + np.abs(a) + 0.1 * rng.normal(size=rows),
+        }
+    )
+
+
+def heard_mean(nodes, edges, listener, speaker, weights):
+    said = pd.DataFrame({"sum": nodes.a.to_numpy()[edges[speaker]] * weights, "weight": weights})
+    totals = said.groupby(edges[listener].to_numpy()).sum().reindex(nodes.id)
+    return (totals["sum"] / totals["weight"]).fillna(0).to_numpy()
+
+
+def both_ways(edges):
+    return pd.concat(
+        [edges, edges.rename(columns={"source": "target", "target": "source"})], ignore_index=True
+    )
+
+
+def planted(signal, nodes, edges):
+    """A label that only this part of the edges' meaning explains."""
+    if signal == "directed":
+        ends, ones = ("source", "target"), np.ones(len(edges))
+        return heard_mean(nodes, edges, *ends, ones) - heard_mean(nodes, edges, *ends[::-1], ones)
+    edges = both_ways(edges)
+    if signal == "count":
+        return np.log1p(np.bincount(edges.source, minlength=len(nodes)))
+    if signal == "edge_weight":
+        plain = heard_mean(nodes, edges, "source", "target", np.ones(len(edges)))
+        return heard_mean(nodes, edges, "source", "target", edges.amount.to_numpy()) - plain / 2
+    each = [part for _, part in edges.groupby("kind")]
+    means = [heard_mean(nodes, part, "source", "target", np.ones(len(part))) for part in each]
+    return means[0] - means[1]
+
+
+def unseen_r2(data, **settings):
+    return distill(data, task="regression", **QUICK | settings).report["student"]["unseen"]["r2"]
+
+
+@pytest.mark.parametrize("signal", ["directed", "edge_type", "edge_weight", "count"])
+def test_each_part_of_an_edges_meaning_is_used(tmp_path, signal):
+    nodes, edges = random_tables()
+    data = write(tmp_path, nodes.assign(label=planted(signal, nodes, edges)), edges)
+    with_it, without = (
+        ({}, {"student": "mlp"}) if signal == "count" else ({signal: MEANING[signal]}, {})
+    )
+    assert unseen_r2(data, effort=0.3, **with_it) > max(
+        0.6, unseen_r2(data, effort=0.3, **without) + 0.25
+    )
+
+
+def test_a_linked_table_is_answered_from_the_raw_row_and_holds_no_value(tmp_path):
+    table = linked_table()
+    settings = {"link": ["card", "shop"], "time_column": "time", "task": "regression"}
+    student = distill(write(tmp_path, table[:800]), tmp_path / "run", **QUICK | settings)
+    new = table[800:].drop(columns="label")
+    assert np.abs(rkd.load(tmp_path / "run").predict(new) - table.label[800:]).mean() < 0.3
+    assert np.abs(student.predict(new.assign(card=7)) - table.label[800:]).mean() > 0.45
+    assert len(student.network.pool.store.merged().keys) == 60 + 6
+    saved = b"".join(file.read_bytes() for file in (tmp_path / "run").rglob("*.*"))
+    assert b"400012340000" not in saved and np.int64(table.card[0]).tobytes() not in saved
+
+
+def graph_with_everything(tmp_path, change=lambda table: table, timed=False):
+    table, edges = change(linked_table(240)), random_tables(rows=240)[1]
+    table["split"] = np.where(table.id % 4, "train", "val")
+    options = {
+        "link": ("card", "shop"),
+        "task": "regression",
+        "time_column": "time" if timed else None,
+    }
+    return load_graph(write(tmp_path, table, edges), DataOptions(**options, **MEANING))
+
+
+def random_net(table, like):
+    torch.manual_seed(0)
+    net = new_net(table, Shape(hidden=16), 1, like)
+    for weight in net.parameters():
+        weight.data += 0.2 * torch.randn_like(weight)
+    return net
+
+
+@pytest.mark.parametrize("timed", [False, True])
+def test_a_row_hears_neither_its_own_label_nor_a_later_row(tmp_path, timed):
+    graph = graph_with_everything(tmp_path, timed=timed)
+    table, rows = Table.fitted(graph, CPU), np.arange(graph.num_nodes)
+
+    def heard_by(row, changed):
+        batches = table.over(changed).one_pass(rows, 0, np.random.default_rng(0))
+        batch = next(one for one in batches if row in one.queries)
+        place = batch.queries.tolist().index(row)
+        return np.r_[logits_of(random_net(table, batch), batch)[0, place], batch.for_trees[place]]
+
+    for row in (101, 150, 200):
+        others = (graph.times >= graph.times[row]) & (rows != row) if timed else rows < 0
+        y = np.where(others | (rows == row), graph.y + 50, graph.y)
+        changed = replace(graph, y=y, x=graph.x + np.float32(3 * others[:, None]))
+        np.testing.assert_array_equal(heard_by(row, changed), heard_by(row, graph))
+        earlier = replace(graph, y=np.where(rows < 90, graph.y + 50, graph.y))
+        assert heard_by(row, earlier)[0] != heard_by(row, graph)[0]
+
+
+def test_the_saved_network_answers_new_rows_as_training_did(tmp_path):
+    graph, rng = graph_with_everything(tmp_path), np.random.default_rng(0)
+    table, new = Table.fitted(graph, CPU), np.arange(200, 240)
+    batch = table.batch(next(hearing(table.entities, new, np.arange(240) < 200)), rng)
+    net = random_net(table, batch)
+    network = network_of(table, net, Entities(graph.without(new)[0], table.code))
+    expected = logits_of(net, batch)[0]
+    actual = network.activations(graph.x[new], graph.neighbors(new))[-1]
+    assert np.abs(actual - expected).max() < 0.03 * expected.std()  # weights are rounded to 8 bits
+
+
+def test_an_added_row_gets_the_vector_that_a_refresh_gives_it(tmp_path):
+    graph, last = graph_with_everything(tmp_path), np.array([239])
+    table = Table.fitted(graph, CPU)
+    batch = table.one_pass(np.arange(240), 0, np.random.default_rng(0))[0]
+    before = network_of(
+        table, random_net(table, batch), Entities(graph.without(last)[0], table.code)
+    )
+    request = graph.keys[last], graph.x[last], graph.neighbors(last)
+    added = with_nodes(before, *request, graph.y[last], np.zeros((1, 1)))
+    again = with_nodes(added, *request, None, np.zeros((1, 1)))
+    keys = np.r_[graph.keys[last], graph.links[0].keys[graph.links[0].values[last]]]
+    refreshed, messages = (
+        with_store_of(before, graph).pool.store.lookup(keys)[1],
+        before.pool.encoder.message_columns,
+    )
+    for network in (added, again):  # the second time it keeps its label, and is not counted twice
+        vectors = network.pool.store.lookup(keys)[1]
+        np.testing.assert_allclose(vectors[0, messages], refreshed[0, messages], atol=1e-4)
+        np.testing.assert_allclose(
+            vectors[:, messages.stop :], refreshed[:, messages.stop :], atol=1e-5
+        )
+    assert not np.allclose(before.pool.store.lookup(keys[1:])[1], vectors[1:])
+
+
+def test_a_large_second_hop_is_sampled_evenly(tmp_path, monkeypatch):
+    monkeypatch.setattr("rkd.distill.tabular.episodes._MOST_GATHERED", 800)
+    entities, rng = (
+        Table.fitted(graph_with_everything(tmp_path), CPU).entities,
+        np.random.default_rng(0),
+    )
+    episode, everyone = (
+        next(episodes(entities, np.arange(240), 0, rng)),
+        np.arange(len(entities.keys)),
+    )
+    sampled = _second_hop(entities, episode, everyone, rng)
+    np.testing.assert_array_equal(np.diff(sampled.indptr), episode.tallies[:, -1].clip(max=2))
+    assert episode.present[sampled.indices].all()
+
+
+@pytest.mark.parametrize("task", ["classification", "multilabel", "regression"])
+def test_test_labels_change_nothing_that_is_saved(tmp_path, task):
+    nodes, edges = random_tables(rows=300)
+    tags = np.char.add(np.where(nodes.a > 0, "up", "down"), np.where(nodes.b > 0, "|left", ""))
+    label = {
+        "classification": np.where(nodes.a > 0.8, "bad", "ok"),
+        "multilabel": tags,
+        "regression": nodes.a,
+    }
+    nodes = nodes.assign(label=label[task], split=np.resize(["train", "train", "val", "test"], 300))
+    shuffled, test = nodes.copy(), nodes.split == "test"
+    shuffled.loc[test, "label"] = nodes.label[test].to_numpy()[::-1]
+    first, second = (
+        distill(
+            write(tmp_path, table, edges), task=task, **QUICK | {"effort": 0.1, "directed": True}
+        )
+        for table in (nodes, shuffled)
+    )
+    np.testing.assert_equal(*(saved_network.described(one.network) for one in (first, second)))
+    assert first.profile == second.profile
+    assert len(first.network.pool.store.merged().keys) == 300  # the hidden nodes too
+    measure = first.report["measure"]
+    assert (
+        first.report["student"]["unseen"][measure]
+        > second.report["student"]["unseen"][measure] + 0.1
+    )
+
+
+@pytest.mark.parametrize("teacher", ["gcn", "sampled-sage", "cluster-gcn", "graphsaint"])
+def test_a_named_gnn_joins_the_teachers(tmp_path, teacher):
+    data = write(tmp_path, linked_table(300))
+    settings = {"link": ["card"], "task": "regression", "teacher": teacher, "effort": 0.1}
+    report = distill(data, **QUICK | settings).report
+    assert set(report["teacher"]["weights"]) == {"table network", "boosted trees", "GNN"}
+    assert report["teacher"]["unseen"]["r2"] > 0.3
+
+
+def test_refresh_brings_new_values_and_labels(tmp_path, cli):
+    table = linked_table()
+    old = table[table.card % 2 == 0]
+    distill(
+        write(tmp_path / "old", old), tmp_path / "run", link=["card"], task="regression", **QUICK
+    )
+    cli(
+        "refresh",
+        tmp_path / "run",
+        "--data",
+        write(tmp_path / "today", table[:800]),
+        "--out",
+        tmp_path / "next",
+    )
+    new = table[800:][table.card[800:] % 2 == 1]
+    stale, fresh = (
+        np.abs(rkd.load(tmp_path / run).predict(new.drop(columns="label")) - new.label).mean()
+        for run in ("run", "next")
+    )
+    assert fresh < 0.6 * stale
+    with pytest.raises(SystemExit, match="already holds a run"):
+        cli(
+            "refresh",
+            tmp_path / "run",
+            "--data",
+            tmp_path / "today/nodes.csv",
+            "--out",
+            tmp_path / "next",
+        )
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"init": "graphmae"}, "--init is for classes on a plain graph"),
+        ({"recipe": "paper"}, "--recipe paper is for classes"),
+        ({"teacher": "gcn", "time_column": "time"}, "would hear later rows"),
+    ],
+)
+def test_what_the_table_recipe_cannot_do_is_refused(tmp_path, settings, message):
+    with pytest.raises(rkd.RkdError, match=message):
+        distill(
+            write(tmp_path, linked_table(60)), link=["card"], task="regression", **QUICK | settings
+        )
