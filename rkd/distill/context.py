@@ -11,6 +11,7 @@ from rkd.teachers.supervised import Task
 from .ensemble import Ensemble, with_labels
 
 _HIDE_ALL, _KEEP_ONE = 0.35, 0.15
+"""The shares of training rows that hear no neighbour, and only one."""
 
 
 class Context:

@@ -29,7 +29,7 @@ class Fold:
     def probabilities(self) -> Array:
         if len(self.teachers) == 1:
             return np.ascontiguousarray(self.teachers[0])
-        return np.ascontiguousarray(sum(self.teachers)) / np.float32(len(self.teachers))
+        return np.ascontiguousarray(sum(self.teachers) / np.float32(len(self.teachers)))
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from .teacher_search import Teachers
 
 _CONTEXT_GAINS = 1.0, 1.25, 1.5, 2.0, 3.0
 _EVEN_SHARE_LABELS = 500
+"""With this many labels, a twin is calibrated on them and on the teachers' answers alike."""
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,7 @@ def train_mlp(observed: Observed, recipe: Recipe, session: Session) -> Finished:
         if recipe.refits:
             known = task.refitted().train
             trainer = replace(trainer, labels=replace(labels, train=known))
-            if not observed.size.large:  # where the validation labels change the student most
+            if not observed.size.large:  # with that many labels, the first one stands in
                 judged = np.random.default_rng(0).permutation(known)[::4]
                 twin = trainer.train(design, Rows.unscored(np.setdiff1d(known, judged)), "twin")
             saved = trainer.train(design, Rows.unscored(known), "final MLP")

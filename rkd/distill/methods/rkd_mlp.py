@@ -63,12 +63,11 @@ class Rkd(Method):
         head, y = self.labels.head, self.labels.y[self.meta]
         answers = [one[self.meta] for one in self.answers]
         if head.measure(y) == "accuracy":
-            return torch.from_numpy(
-                np.float32([np.where(head.wrong(a, y), -1, 1) for a in answers])
-            )
+            wrong = np.stack([head.wrong(one, y) for one in answers])
+            return torch.from_numpy(1 - 2 * wrong).float()
         constant = head.errors(np.broadcast_to(head.targets(y).mean(axis=0), answers[0].shape), y)
-        gains = [constant - head.errors(one, y) for one in answers]
-        return torch.from_numpy(np.float32(gains / max(constant.mean(), 1e-6)))
+        gains = np.stack([constant - head.errors(one, y) for one in answers])
+        return torch.from_numpy(gains / max(constant.mean(), 1e-6)).float()
 
     def state(self, nodes: Array, student: StudentOutputs) -> tuple[Tensor, Tensor]:
         """The clues to each teacher's answer, and the student's hidden vector.
