@@ -125,7 +125,7 @@ def _scored(student: Student, reader: Reader) -> Scored:
             known = head.known(chunk.y)
             logits.append(answers[known])
             labels.append(chunk.y[known])
-            maybe_stored += np.count_nonzero(known & _maybe_stored(reader, chunk))
+            maybe_stored += int((known & _maybe_stored(reader, chunk)).sum())
     if not rows:
         raise RkdError(f"{reader.source} has no rows to score.")
     y = np.concatenate(labels) if labels else np.empty(0)
