@@ -1,8 +1,8 @@
 """Raw rows that are not plain dicts, turned into what the kernel reads."""
 
 import datetime
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -45,28 +45,48 @@ def _converted(column: Column, decimal: str | None, cell: Any) -> Any:
         return NotImplemented
 
 
-def as_dicts(x: Any) -> Any:
-    """A row or a few rows, of any kind, as a dict or a list of dicts. None for a large frame."""
-    kind = type(x)
-    if hasattr(kind, "iloc"):  # pandas
-        if x.ndim == 1:
-            names, rows = x.index.tolist(), [x.tolist()]
-        elif len(x) <= _MOST_ROWS_AS_DICTS:
-            names, rows = x.columns.tolist(), x.to_numpy(object).tolist()
-        else:
-            return None
-        distinct = len(set(names)) == len(names)
-        return [dict(zip(names, row, strict=True)) for row in rows] if distinct else None
-    if hasattr(kind, "to_dicts"):  # Polars
-        return x.to_dicts() if len(x) <= _MOST_ROWS_AS_DICTS else None
-    if hasattr(kind, "column_names") and hasattr(kind, "to_pylist"):  # Arrow
-        few = len(x) <= _MOST_ROWS_AS_DICTS and len(set(x.column_names)) == x.num_columns
-        return x.to_pylist() if few else None
-    if isinstance(x, Mapping):
-        return dict(x)
-    if isinstance(x, list | tuple) and all(isinstance(row, Mapping) for row in x):
-        return [dict(row) for row in x]
-    return None
+@cache
+def dict_reader(kind: type, only_numbers: bool) -> Callable[[Any], Any]:
+    """What turns a row or a few rows of this type into a list of dicts, or else gives None."""
+    if hasattr(kind, "iloc"):
+        return partial(_of_pandas, only_numbers) if hasattr(kind, "columns") else _of_series
+    if hasattr(kind, "to_dicts"):
+        return _of_polars
+    if hasattr(kind, "column_names") and hasattr(kind, "to_pylist"):
+        return _of_arrow
+    return dict if issubclass(kind, Mapping) else _of_sequence
+
+
+def _named(names: list[Any], rows: Iterable[Iterable[Any]]) -> list[dict[Any, Any]] | None:
+    dicts = [dict(zip(names, row, strict=True)) for row in rows]
+    return dicts if dicts and len(dicts[0]) == len(names) else None
+
+
+def _of_pandas(only_numbers: bool, frame: Any) -> Any:
+    if (count := len(frame.index)) > _MOST_ROWS_AS_DICTS:
+        return None
+    # `iloc` may turn integers into floats, but the kernel takes no float that has lost digits.
+    quicker_by_row = count == 1 and not only_numbers
+    rows = [frame.iloc[0].tolist()] if quicker_by_row else frame.to_numpy(object).tolist()
+    return _named(frame.columns.tolist(), rows)
+
+
+def _of_series(row: Any) -> Any:
+    return _named(row.index.tolist(), [row.tolist()])
+
+
+def _of_polars(frame: Any) -> Any:
+    return _named(frame.columns, frame.rows()) if frame.height <= _MOST_ROWS_AS_DICTS else None
+
+
+def _of_arrow(table: Any) -> Any:
+    few = table.num_rows <= _MOST_ROWS_AS_DICTS
+    return table.to_pylist() if few and len(set(table.column_names)) == table.num_columns else None
+
+
+def _of_sequence(rows: Any) -> Any:
+    mappings = isinstance(rows, list | tuple) and all(isinstance(row, Mapping) for row in rows)
+    return list(map(dict, rows)) if mappings else None
 
 
 def table_readers(needed_for: str = "Reading a data frame") -> Any:

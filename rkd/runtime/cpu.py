@@ -78,12 +78,6 @@ class Native:
             raise RkdError("indices and values must have the same shape.")
         return self.checked(self.call(values, keys, wanted, indices, None))
 
-    logits = run  # superseded
-
-    def padded_logits(self, indices: Array, values: Array, links: Any) -> Array:  # superseded
-        keys = links and Keys.of(links.keys, None, None, links.offsets)
-        return self.checked(self.call(values, keys, 0, indices, None))
-
     def checked(self, answer: Array | int) -> Array:
         if isinstance(answer, int):
             raise RkdError(layout.FAILURES[answer].format(features=self._features))

@@ -17,6 +17,7 @@ CPU_FEATURES = os.environ.get(
 )
 LANES = 16 if "+avx512f" in CPU_FEATURES or CPU_NAME == "x86-64-v4" else 8
 """The floats in a vector. A plan runs only on kernels that were built for its own number."""
+LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
 def record(integers: str, reals: str = "") -> np.dtype[Any]:

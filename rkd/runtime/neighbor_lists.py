@@ -14,8 +14,9 @@ from rkd.student.keys import NO_NODE, node_key
 from rkd.student.neighbors import Neighbors, Relation
 from rkd.student.spelling import text_of
 
+from .layout import LARGEST_FLOAT
+
 _EACH_ROW = "neighbors must hold one list of ids for each row"
-_LARGEST_WEIGHT = float(np.finfo(np.float32).max)
 
 
 def parsed_neighbors(
@@ -127,7 +128,7 @@ def _weighted(item: Any) -> tuple[Any, float]:
             f"A neighbour must be an id, as text or a number, or an (id, weight) tuple; "
             f"not {item!r:.60}."
         )
-    if not isinstance(weight, Real) or weight < 0 or not weight <= _LARGEST_WEIGHT:
+    if not isinstance(weight, Real) or weight < 0 or not weight <= LARGEST_FLOAT:
         raise RkdError(
             f"A neighbour's weight must be a finite number from 0 up, not {weight!r:.60}."
         )

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rkd.base.arrays import Array, Matrix, is_sparse
+from rkd.base.arrays import Array, Matrix
 from rkd.base.errors import RkdError
 from rkd.base.files import atomic_folder, check_replaceable
 from rkd.student import saved_format, saved_network
@@ -18,7 +18,7 @@ from rkd.student.keys import node_keys
 from rkd.student.neighbors import Neighbors
 from rkd.student.network import Network
 
-from .cells import as_dicts, cells_of
+from .cells import cells_of, dict_reader
 from .checks import check_network
 from .cpu import Native
 from .given_labels import as_list, y_of
@@ -29,6 +29,7 @@ from .predictor import Predictor
 if TYPE_CHECKING:
     from rkd.student.explain import Explainer
 
+_CSR_TYPES = "csr_array", "csr_matrix"
 _NO_ID = "", "None", "nan", "<NA>"
 
 
@@ -60,6 +61,10 @@ class Student(Predictor):
             isinstance(self.head, Classes),
         )
 
+    @cached_property
+    def _only_numbers(self) -> bool:
+        return not self.encoding or all(column.kind == "number" for column in self.encoding.columns)
+
     def logits(self, x: Any, neighbors: Any = None) -> Array:
         answer: Array = self.runtime.call(x, neighbors, LOGITS)
         return answer if type(answer) is not int else self._helped(x, neighbors, LOGITS)
@@ -78,20 +83,20 @@ class Student(Predictor):
 
     def _helped(self, x: Any, neighbors: Any, wanted: int) -> Array:
         """For what the kernel did not take as it came. The reference says what is wrong, if any."""
-        call, answer = self.runtime.call, None
+        call, answer, kind = self.runtime.call, None, type(x)
         if neighbors is not None:
             neighbors = plain_lists(neighbors)
-        if is_sparse(x):
-            if x.format == "csr" and x.shape == (len(x.indptr) - 1, self.num_features):
-                answer = call(x.data, neighbors, wanted, x.indices, x.indptr)
-        elif type(x) is np.ndarray:
-            answer = call(x, neighbors, wanted) if neighbors is not None else None
+        if kind is np.ndarray or kind is dict:
+            answer = None if neighbors is None else call(x, neighbors, wanted)
+        elif kind.__name__ in _CSR_TYPES:
+            if x.shape == (len(indptr := x.indptr) - 1, self.num_features):
+                answer = call(x.data, neighbors, wanted, x.indices, indptr)
         elif self.encoding:
-            if (rows := as_dicts(x)) is not None:
+            if (rows := dict_reader(kind, self._only_numbers)(x)) is not None:
                 answer = call(rows, neighbors, wanted)
             elif cells := cells_of(x, self.encoding):
                 answer = call(cells[0], neighbors, wanted)
-        if isinstance(answer, np.ndarray):
+        if type(answer) is np.ndarray:
             return answer
         return self.runtime.run(*self.parsed(x, neighbors), wanted)
 

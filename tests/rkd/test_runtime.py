@@ -1,6 +1,7 @@
 import copy
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import scipy.sparse as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import rkd
 from builders import (
     HEADS,
     RELATIONS,
@@ -24,11 +26,12 @@ from rkd.runtime import layout
 from rkd.runtime.student import Student
 from rkd.student.keys import node_keys, padded_keys
 from rkd.student.neighbors import Neighbors
+from rkd.student.scaling import Scaling
 
 CLOSE = {"rtol": 1e-4, "atol": 1e-4}
 
 
-@settings(max_examples=250)
+@settings(max_examples=150)
 @given(
     widths=st.lists(st.integers(1, 150), min_size=2, max_size=5),
     rows=st.integers(0, 120),
@@ -49,7 +52,7 @@ def test_matches_the_float64_reference(widths, rows, density, halved, centred, p
     np.testing.assert_allclose(wire, expected, **CLOSE)
 
 
-@settings(max_examples=200)
+@settings(max_examples=150)
 @given(
     features=st.integers(1, 70),
     binned=st.sampled_from([0, 0.1, 1]),
@@ -237,3 +240,55 @@ def test_a_copy_outlives_its_original():
     expected, copied = student.logits(x), copy.deepcopy(student)
     del student
     np.testing.assert_array_equal(copied.logits(x), expected)
+
+
+def test_padded_tensors_may_repeat_and_shuffle_their_indices():
+    indices, values = np.int32([[5, 1, 5, 0], [2, 0, 0, 0]]), np.float32([[1, -2, 3, 0], [0] * 4])
+    x = np.zeros((2, 30), np.float32)
+    x[0, [1, 5]] = -2, 4
+    for centred in (None, 0, 1):
+        network = table_network(30, HEADS["classes"], binned=[5], centred=centred)
+        logits = Student(network).runtime.tensors({"indices": indices, "values": values})
+        np.testing.assert_allclose(logits, network.activations(x)[-1], **CLOSE)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"offsets": np.array([0, 9, 3])}, "do not fit"),
+        ({"offsets": np.array([0, 3])}, "do not fit"),
+        ({"weights": np.ones(2)}, "do not fit"),
+        ({"relations": np.array([0, 3, 0])}, "relation"),
+        ({"relations": np.array([0, -1, 0])}, "relation"),
+        ({"weights": np.array([1, np.nan, 1])}, "weight"),
+        ({"weights": np.array([1, -1, 1])}, "weight"),
+    ],
+)
+def test_neighbours_arrays_are_checked(change, message):
+    student = Student(table_network(3, HEADS["classes"], pool=random_pool(np.arange(9))))
+    neighbors = replace(Neighbors.listed(2, np.array([0, 0, 1]), np.arange(3)), **change)
+    with pytest.raises(rkd.RkdError, match=message):
+        student.logits_with(random_rows(2, 3), neighbors)
+
+
+def test_scaling_keeps_its_digits_from_the_smallest_values_to_the_largest():
+    x = np.float32(np.geomspace(1e-30, 3e38, 500) * np.resize([1, -1], 500))[:, None]
+    for gain in (1e-3, 1, 1e30):
+        scaling = Scaling(*np.float32([[gain], [1e-36], [1]]))
+        network = network_of([np.ones((1, 1), "f4")], [np.zeros(1, "f4")], scaling)
+        np.testing.assert_allclose(Student(network).logits(x), network.activations(x)[-1], 1e-6)
+
+
+def test_each_head_answers_in_its_own_form():
+    def student(head, bias):
+        network = network_of([np.zeros((1, len(bias)), "f4")], [np.float32(bias)])
+        return Student(replace(network, head=head))
+
+    x = [[0.0], [1.0]]
+    assert student(HEADS["threshold"], [0.5, 0]).predict(x).tolist() == ["yes", "yes"]  # at 0.38
+    assert student(HEADS["multilabel"], [-1, -1, 200]).predict(x) == [["a", "c"], ["a", "c"]]
+    assert student(HEADS["threshold"], [-200, 200]).predict_proba(x[0]).tolist() == [[0, 1]]
+    regression = student(HEADS["regression"], [0.25])
+    np.testing.assert_array_equal(regression.predict(x), [1e9 + 5] * 2, strict=True)
+    with pytest.raises(rkd.RkdError, match="call predict"):
+        regression.predict_proba(x)

@@ -115,6 +115,7 @@ def random_rows(rows, width, density=0.2, seed=1):
 
 
 def sample_of(x, neighbors=None):
+    neighbors = Neighbors.of_padded(neighbors) if isinstance(neighbors, np.ndarray) else neighbors
     return Sample(sp.csr_array(x), neighbors, np.arange(len(x)))
 
 

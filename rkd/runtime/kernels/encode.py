@@ -180,7 +180,11 @@ def encode(encoding_address: int, cells: int, rows: int, encoded: int) -> int:
             column = column_at(part(encoding, encoding.columns) + number * COLUMN_BYTES)
             cell = cell_at(cells + (row * encoding.count + number) * CELL_BYTES)
             indices, values = out.indices + 4 * used, out.values + 4 * used
-            if column.kind < layout.CATEGORY:
+            number_given = column.kind == layout.NUMERIC and cell.size == layout.NUMBER
+            if number_given and abs(cell.number - column.origin) <= layout.LARGEST_FLOAT:
+                ints_at(indices)[0], count = column.start, 1  # the commonest cell, without a call
+                floats_at(values)[0] = cell.number - column.origin
+            elif column.kind < layout.CATEGORY:
                 count = _numbers(column, cell, encoding.reads_text != 0, values)
                 for place in range(count):
                     ints_at(indices)[place] = column.start + place

@@ -37,6 +37,11 @@ def primitive(result: Any, *kinds: Any) -> Callable[[Callable[..., Any]], Any]:
     return decorate
 
 
+def call_llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
 def _pointer(kind: Any, target: Any) -> Any:
     def typer(context: Any, address: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -97,6 +102,17 @@ def call_at(builder: Any, address: Any, *arguments: Any) -> Any:
     """Call the C function at an address."""
     kind = ir.FunctionType(I64, [I64] * len(arguments))
     return builder.call(builder.inttoptr(address, kind.as_pointer()), arguments)
+
+
+@primitive(types.void)
+def prefetch(builder: Any, address: Any) -> None:
+    arguments = (
+        builder.inttoptr(address, I8.as_pointer()),
+        I32(0),
+        I32(3),
+        I32(1),
+    )  # read, keep, data
+    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), *arguments)
 
 
 @primitive(types.void)

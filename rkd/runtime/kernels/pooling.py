@@ -9,15 +9,17 @@ from rkd.base.jit import helper
 from .. import layout
 from ..layout import LANES
 from .build import separate
-from .memory import clear, doubles_at, floats_at, ints_at, longs_at, part, record_at
-from .vectors import first_lanes, load, load_some, log1p, maximum, store
+from .memory import clear, doubles_at, floats_at, ints_at, longs_at, part, prefetch, record_at
+from .vectors import filled, first_lanes, load, load_some, log1p, maximum, store
 
-_HEARD = np.dtype([("vector", "i8"), ("relation", "i4"), ("weight", "f4")], align=True)
+_HEARD = np.dtype(
+    [("count", "f4"), ("weight", "f4"), ("vector", "i8"), ("relation", "i8")], align=True
+)
+"""A known neighbour. It begins with what it adds to its relation's totals."""
 _table_at, _heard_at = record_at(layout.TABLE), record_at(_HEARD)
 _TABLE_BYTES, _HEARD_BYTES = layout.TABLE.itemsize, _HEARD.itemsize
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 """2**64 over the golden ratio, which spreads consecutive numbers over a hash table."""
-_LARGEST_FLOAT = float(np.finfo(np.float32).max)
 _COUNT, _WEIGHT, _LABELLED = range(3)
 """A relation's totals."""
 
@@ -68,57 +70,68 @@ def _list_known(work: Any, pool: Any, request: Any, row: int) -> int:
             return -layout.BAD_RELATION
         unit = doubles_at(part(pool, pool.units))[relation]
         weight = weight / unit if unit else 1.0
-        if not 0 <= weight <= _LARGEST_FLOAT:
+        if not 0 <= weight <= layout.LARGEST_FLOAT:
             return -layout.BAD_WEIGHT
         heard = _heard_at(work.heard + known * _HEARD_BYTES)
         heard.vector = _vector_of(request, key, pool.width)
-        heard.relation, heard.weight = relation, weight
+        heard.relation, heard.count, heard.weight = relation, 1, weight
+        prefetch(heard.vector)
+        prefetch(heard.vector + 4 * pool.width - 1)
         known += heard.vector != 0
     return known
 
 
 @helper
-def _add_up(work: Any, pool: Any, known: int, out: int) -> None:
-    size, width, maxed = 2, pool.width, pool.maxed
-    while size < 2 * known:
+def _drop_repeats(work: Any, pool: Any, known: int) -> None:
+    """A repeat keeps only its weight, and not even that in a relation without weights."""
+    size, table = 4, work.heard + known * _HEARD_BYTES
+    while size < 4 * known:
         size *= 2
-    seen = longs_at(work.heard + known * _HEARD_BYTES)
-    clear(work.heard + known * _HEARD_BYTES, 8 * size)
-    for number in range(known):
-        heard = _heard_at(work.heard + number * _HEARD_BYTES)
-        vector, weight = heard.vector, heard.weight
-        tag = vector // 4 * pool.relations + heard.relation
+    clear(table, 8 * size)
+    seen, relations, units = longs_at(table), pool.relations, doubles_at(part(pool, pool.units))
+    for address in range(work.heard, table, _HEARD_BYTES):
+        heard = _heard_at(address)
+        tag = (heard.vector >> 2) * relations + heard.relation
         slot = np.int64(np.uint64(tag) * _GOLDEN >> np.uint64(32)) & (size - 1)
         while seen[slot] and seen[slot] != tag:
             slot = (slot + 1) & (size - 1)
-        new, seen[slot] = not seen[slot], tag
-        if not new and not doubles_at(part(pool, pool.units))[heard.relation]:
-            continue
-        sums = out + 4 * pool.relation_width * heard.relation
-        maxima, totals = sums + 4 * pool.maxima_at, floats_at(sums + 4 * pool.totals_at)
-        for column in range(0, width, LANES):
-            value, at = load_some(vector + 4 * column, width - column, 0), 4 * column
-            store(sums + at, load(sums + at) + value * weight)
-            if column < maxed:
-                value = first_lanes(maxed - column, value, 0)
-                store(maxima + at, maximum(value, load(maxima + at)) if totals[_COUNT] else value)
-        totals[_COUNT] += np.float32(new)
-        totals[_WEIGHT] += weight
+        if seen[slot]:
+            heard.count, heard.weight = 0, heard.weight if units[heard.relation] else 0
+        seen[slot] = tag
+
+
+@helper
+def _add_up(pool: Any, first: int, end: int, sums: int) -> None:
+    """Add a run of neighbours of one relation, a vector of columns at a time, in registers."""
+    maxima, totals = sums + 4 * pool.maxima_at, sums + 4 * pool.totals_at
+    for column in range(0, pool.width, LANES):
+        at, left, maxed = 4 * column, pool.width - column, pool.maxed - column
+        summed, counted, top = load(sums + at), load(totals), filled(-np.inf)
+        if maxed > 0 and floats_at(totals)[_COUNT]:
+            top = load(maxima + at)
+        for address in range(first, end, _HEARD_BYTES):
+            heard = _heard_at(address)
+            value = load_some(heard.vector + at, left, 0)
+            summed, top = summed + value * heard.weight, maximum(value, top)
+            counted = counted + load_some(address, 2, 0)
+        store(sums + at, summed)
+        if maxed > 0:
+            store(maxima + at, first_lanes(maxed, top, 0))
+        if left <= LANES:
+            store(totals, counted)
 
 
 @helper
 def _summarise(pool: Any, sums: int) -> None:
     """Turn a relation's sums into means, and its totals into logarithms."""
     at_totals = sums + 4 * pool.totals_at
-    totals, labelled = floats_at(at_totals), np.float32(0)
-    if pool.labels:
-        labelled = totals[_LABELLED] = floats_at(sums)[pool.width - 1]
+    totals, labelled = floats_at(at_totals), floats_at(sums)[pool.width - 1] if pool.labels else 0
     weight, shrunk = totals[_WEIGHT] if totals[_WEIGHT] else 1, labelled + pool.shrinkage
     for column in range(0, pool.width, LANES):
         means = load(sums + 4 * column) / first_lanes(pool.plain - column, weight, shrunk)
         store(sums + 4 * column, first_lanes(pool.plain + pool.labels - column, means, 0))
-    # The second term keeps a sum that overflowed from passing as finite.
-    logs = log1p(load(at_totals)) + 0 * load(at_totals)
+    three = first_lanes(_LABELLED, load(at_totals), first_lanes(_LABELLED + 1, labelled, 0))
+    logs = log1p(three) + 0 * three  # so that a sum that overflowed does not pass as finite
     store(at_totals, first_lanes(LANES if pool.counts or pool.labels else 0, logs, 0))
 
 
@@ -128,12 +141,19 @@ def pool_rows(work: Any, pool: Any, request: Any, start: int, rows: int) -> int:
     size = 4 * pool.relation_width
     clear(work.pooled, rows * pool.relations * size)
     for row in range(rows):
-        known, out = _list_known(work, pool, request, start + row), work.pooled
+        known = _list_known(work, pool, request, start + row)
         if known < 0:
             return -known
-        out += row * pool.relations * size
-        _add_up(work, pool, known, out)
-        for relation in range(pool.relations):
-            if floats_at(out + relation * size)[pool.totals_at + _COUNT]:
-                _summarise(pool, out + relation * size)
+        if request.keys and known > 1:
+            _drop_repeats(work, pool, known)
+        first, last = work.heard, work.heard + known * _HEARD_BYTES
+        while first < last:
+            relation, end = _heard_at(first).relation, first + _HEARD_BYTES
+            while end < last and _heard_at(end).relation == relation:
+                end += _HEARD_BYTES
+            _add_up(pool, first, end, work.pooled + (row * pool.relations + relation) * size)
+            first = end
+    for group in range(rows * pool.relations):
+        if floats_at(work.pooled + group * size)[pool.totals_at + _COUNT]:
+            _summarise(pool, work.pooled + group * size)
     return layout.OK

@@ -57,17 +57,21 @@ def _make_room(state: Any, count: int) -> bool:
 
 
 @helper
+def _append_key(request: Any, key: int, relation: int, weight: float) -> None:
+    place, request.listed = request.listed, request.listed + 1
+    longs_at(request.keys)[place] = key
+    ints_at(request.relations)[place], floats_at(request.weights)[place] = relation, weight
+
+
+@helper
 def _append(state: Any, text: int, number: int, relation: int, weight: float) -> None:
     """An id that is `number` bytes of `text`, or without text the whole `number`."""
     handle, request = handle_at(state.handle), request_at(state.request)
-    place, request.listed = request.listed, request.listed + 1
-    ints_at(request.relations)[place], floats_at(request.weights)[place] = relation, weight
-    if not text and number >= handle.least_plain_id:
-        longs_at(request.keys)[place] = number
-        return
-    if not text:
-        text, number = written(number, state.digits)
-    queue_node_key(state.queue, text, number, handle.id_digits, request.keys + 8 * place)
+    target = request.keys + 8 * request.listed
+    _append_key(request, number, relation, weight)
+    if text or number < handle.least_plain_id:
+        text, size = (text, number) if text else written(number, state.digits)
+        queue_node_key(state.queue, text, size, handle.id_digits, target)
 
 
 @separate
@@ -127,8 +131,14 @@ def _read_items(state: Any, items: int, relation: int) -> bool:
     count = list_size(items)
     if (count and relation < 0) or not _make_room(state, count):
         return False
-    for place in range(count):  # noqa: SIM110
-        if not _read_item(state, list_item(items, place), relation):
+    request, int_type, least = request_at(state.request), handle.int_type, handle.least_plain_id
+    for place in range(count):
+        item = list_item(items, place)
+        number = as_integer(item) if type_of(item) == int_type else -1
+        if number >= least:  # the commonest item, without a call
+            _append_key(request, number, relation, 1.0)
+        elif error_is_set() or not _read_item(state, item, relation):
+            clear_error()
             return False
     return True
 

@@ -33,7 +33,7 @@ _CELL_BYTES = layout.CELL.itemsize
 _BRACKET = ord("[")
 
 
-@separate
+@helper
 def _read_scalar(state: Any, value: int, cell: Any) -> bool:
     handle, kind = handle_at(state.handle), type_of(value)
     if kind == handle.float_type or kind == handle.numpy_float:

@@ -12,8 +12,8 @@ from numba import config, types
 from numba.core import cgutils
 
 from ..layout import LANES
-from .memory import I8, I32, I64, WORD, primitive
-from .vectors import F32, FLOATS, VECTOR_BYTES, WORDS, call_llvm, spread
+from .memory import I8, I32, I64, WORD, call_llvm, primitive
+from .vectors import F32, FLOATS, VECTOR_BYTES, WORDS, spread
 
 PANEL = 2 * LANES
 """Outputs are padded to a multiple of this, and computed this many or more at a time."""

@@ -9,13 +9,12 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import lower_builtin, lower_cast, models, register_model, type_callable
 
 from rkd.base.jit import helper
 
 from ..layout import LANES
-from .memory import I32, I64, WORD, primitive
+from .memory import I32, I64, WORD, call_llvm, primitive
 
 F32 = ir.FloatType()
 FLOATS, WORDS = ir.VectorType(F32, LANES), ir.VectorType(I32, LANES)
@@ -45,11 +44,6 @@ def spread(builder: Any, value: Any) -> Any:
     """IR for a scalar in every lane."""
     empty = ir.VectorType(value.type, LANES)(ir.Undefined)
     return builder.shuffle_vector(builder.insert_element(empty, value, I32(0)), empty, WORDS(None))
-
-
-def call_llvm(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
-    kind = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
 @lower_cast(types.Number, _VectorType)  # type: ignore[untyped-decorator]

@@ -11,8 +11,8 @@ FEWEST_BATCH_ROWS = 4
 CHUNK_ROWS = 48
 MOST_ROWS = CHUNK_ROWS + FEWEST_BATCH_ROWS
 """The last chunk takes in a remainder that would be too short to be a batch."""
-HEARD_BYTES = 48
-"""For each neighbour of a row: 16 to list it, and up to four words of a hash table."""
+HEARD_BYTES = 88
+"""For each neighbour of a row: 24 to list it, and up to eight words of a hash table."""
 
 _WORKSPACE = layout.record(
     "memory set_bits indices values columns scaled places current spare stride raw inputs pooled"
