@@ -14,6 +14,7 @@ from .native.build import BACKEND
 from .own_schemas import inputs_of
 
 CONFIG_FILE, LABEL_FILE = "config.pbtxt", "labels.txt"
+CPU_PARAMETER = "rkd_cpu"
 
 
 def _protobuf() -> tuple[Any, Any]:
@@ -79,6 +80,8 @@ def model_config(student: Student, name: str, deployment: Deployment) -> Any:
     if backend == "onnxruntime":
         for pool in ("intra", "inter"):
             config.parameters[f"{pool}_op_thread_count"].string_value = "1"
+    if backend == "native":
+        config.parameters[CPU_PARAMETER].string_value = deployment.cpu
     if backend == "tensorrt":
         config.optimization.cuda.graphs = not contract.pad_to
     set_contract(config, contract)

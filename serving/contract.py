@@ -39,15 +39,14 @@ class Interface:
     num_features: int
     encoding: Encoding | None
     relations: tuple[Relation, ...]
+    tag: int = 0
+    """A digest of the rest, made once by the publisher."""
 
     @classmethod
     def of(cls, network: Network) -> "Interface":
         relations = network.pool.relations if network.pool else ()
-        return cls(network.head, network.num_features, network.encoding, relations)
-
-    @cached_property
-    def tag(self) -> int:
-        return _digest(self.to_json())
+        untagged = cls(network.head, network.num_features, network.encoding, relations)
+        return replace(untagged, tag=_digest(untagged.to_json()))
 
     @cached_property
     def layout(self) -> int:
@@ -66,12 +65,13 @@ class Interface:
         }
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> "Interface":
+    def from_json(cls, stored: Mapping[str, Any], tag: int) -> "Interface":
         return cls(
             HEADS[stored["task"]](**stored["head"]),
             stored["num_features"],
             stored["encoding"] and Encoding.from_json(stored["encoding"]),
             tuple(Relation(**relation) for relation in stored["relations"]),
+            tag,
         )
 
 
@@ -96,7 +96,7 @@ class Contract:
     """The tag in force from each of these versions on, in order."""
 
     def student(self, tag: int) -> Interface:
-        return Interface.from_json(self.students[str(tag)])
+        return Interface.from_json(self.students[str(tag)], tag)
 
     def newest(self, up_to: float = math.inf) -> Interface:
         """That of the newest version, or of the version `up_to`."""

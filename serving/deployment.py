@@ -9,7 +9,7 @@ from rkd.export.profiles import MAX_BATCH
 from rkd.runtime.schema import Schema, schema_of
 from rkd.student.network import Network
 
-from .native.cpu import DEFAULT_CPU, Cpu
+from .native.cpu import DEFAULT_CPU, NEEDS, Cpu
 from .own_schemas import own_schemas
 
 Backend = Literal["native", "python", "onnxruntime", "tensorrt"]
@@ -33,6 +33,8 @@ class Deployment:
             )
         if self.backend == "tensorrt" and self.inputs == "columns":
             raise RkdError("TensorRT takes no raw columns; choose --backend native or onnxruntime.")
+        if self.cpu not in NEEDS:
+            raise RkdError(f"--cpu must be one of {', '.join(NEEDS)}, not {self.cpu!r}.")
         if not 0 < self.max_batch < 1 << 31 or not 0 < self.instances <= 1024:
             raise RkdError("--max-batch must be 1 to 2,147,483,647, and --instances 1 to 1,024.")
 

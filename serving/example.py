@@ -10,7 +10,7 @@ from rkd.student.encoding import Column
 
 from . import config as configs
 
-_MOST_FEATURES = 32
+_MOST_FEATURES, _MOST_COLUMNS = 32, 300
 _MADE_UP_TEXT = {"time": "2025-01-31T12:00:00Z", "link": "example-1"}
 
 
@@ -23,8 +23,10 @@ def example_lines(model: Path, url: str) -> list[str]:
         return [f"curl {url}/v2/models/{model.name}"]
     student = contract.newest()
     tensors: dict[str, tuple[str, list[Any]]]
-    if student.encoding and "columns" in contract.forms:
-        tensors = {column.name: _made_up(column) for column in student.encoding.columns}
+    columns = student.encoding.columns if student.encoding and "columns" in contract.forms else []
+    raw = bool(columns) and (len(columns) <= _MOST_COLUMNS or "sparse" not in contract.forms)
+    if raw:
+        tensors = {column.name: _made_up(column) for column in columns}
     elif "sparse" in contract.forms:
         tensors = {"indices": ("INT32", [0]), "values": ("FP32", [1])}
     elif student.num_features <= _MOST_FEATURES:
@@ -34,7 +36,7 @@ def example_lines(model: Path, url: str) -> list[str]:
     lines = [f'rkd.connect("{url}", "{model.name}").predict(x)']
     if tensors:
         declared = {tensor.name for tensor in config.input} - tensors.keys()
-        tensors |= _neighbor(declared, as_text="columns" in contract.forms)
+        tensors |= _neighbor(declared, as_text=raw)
         inputs = [
             {"name": name, "datatype": datatype, "shape": [1, len(data)], "data": data}
             for name, (datatype, data) in tensors.items()

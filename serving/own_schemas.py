@@ -11,12 +11,12 @@ NEIGHBOR_TENSORS = {"neighbors", "neighbor_ids", "neighbor_relations", "neighbor
 
 
 def own_schemas(network: Network) -> list[Schema]:
-    """A column takes its name from the tensor of a dense or sparse row, and so that form."""
+    """A column that is named as a tensor displaces that form of row, if another is left."""
     names = {column.name for column in network.encoding.columns} if network.encoding else set()
-    forms: list[Inputs] = ["dense", "sparse"]
-    if names and not names & NEIGHBOR_TENSORS:
-        taken = {"dense": names & {"features"}, "sparse": names & {"indices", "values"}}
-        forms = [*(form for form in forms if not taken[form]), "columns"]
+    taken: dict[Inputs, set[str]] = {"dense": {"features"}, "sparse": {"indices", "values"}}
+    forms = [form for form, tensors in taken.items() if not names & tensors]
+    takes_columns = names and forms and not names & {"", *NEIGHBOR_TENSORS}
+    forms = [*forms, "columns"] if takes_columns else list(taken)
     head = network.head
     outputs = [TensorSpec("logits", "FP32", head.width)]
     if isinstance(head, Classes | Labels):

@@ -1,6 +1,7 @@
 """What Triton's Python backend does with a request's tensors. It answers as the native one does."""
 
-from collections.abc import Collection
+from collections.abc import Iterable
+from functools import lru_cache
 from itertools import accumulate
 from pathlib import Path
 
@@ -36,29 +37,41 @@ class PythonBackend:
         self._new_features = (folder / rules.NEW_FEATURES_FILE).exists()
         self._needs_relations = rules.needs_relations(student.relations)
         self._columns = student.encoding.columns if student.encoding else []
+        self._understood = lru_cache(self._understand)
 
-    def answer(self, tensors: Tensors, requested: Collection[str]) -> Tensors:
-        form, neighbors = self._form(tensors), self._neighbors(tensors)
+    def answer(self, tensors: Tensors, requested: Iterable[str]) -> Tensors:
+        form, with_neighbors, names = self._understood(tuple(tensors), tuple(requested))
+        runtime, count = self._student.runtime, len(next(iter(tensors.values())))
+        neighbors = self._neighbors(tensors) if with_neighbors else {}
+        cells, _kept = self._cells(tensors) if form == "columns" else (None, None)
+        outputs = {}
+        for name in ["logits", *names] if names == [TAG_OUTPUT] else names:  # to refuse bad rows
+            wanted = self._wanted.get(name, layout.LABELS)
+            if name == TAG_OUTPUT:
+                answer = np.full(count, self._tag, np.int32)
+            elif cells is None:
+                answer = runtime.tensors(tensors | neighbors, wanted)
+            else:
+                answer = self._from_cells(cells, neighbors, wanted)
+            if name == "label" and isinstance(self._student.head, Classes):
+                answer = self._class_names[answer]
+            if name in names:
+                outputs[name] = answer.reshape(count, -1)
+        return outputs
+
+    def _understand(
+        self, inputs: tuple[str, ...], requested: tuple[str, ...]
+    ) -> tuple[str, bool, list[str]]:
+        """The form of the rows, whether they have neighbours, and the outputs in order."""
+        form = self._form(frozenset(inputs) - NEIGHBOR_TENSORS)
         names = [name for name in self._outputs if name in requested]
         if form == "columns":
             names.sort(key=lambda name: name in {"logits", TAG_OUTPUT})
         elif self._new_features and not (TAG_OUTPUT in names and names != self._outputs):
             raise RkdError(rules.NEW_FEATURES)
-        cells, _kept = self._cells(tensors) if form == "columns" else (None, None)
-        count = len(next(iter(tensors.values())))
-        outputs = {TAG_OUTPUT: np.full((count, 1), self._tag, np.int32)}
-        for name in set(names) - {TAG_OUTPUT} or {"logits"}:  # bad rows are refused in any case
-            wanted = self._wanted.get(name, layout.LABELS)
-            if cells is None:
-                answer = self._student.runtime.tensors(tensors | neighbors, wanted)
-            else:
-                answer = self._from_cells(cells, neighbors, wanted)
-            by_name = name == "label" and isinstance(self._student.head, Classes)
-            outputs[name] = (self._class_names[answer] if by_name else answer).reshape(count, -1)
-        return {name: outputs[name] for name in names}
+        return form, not NEIGHBOR_TENSORS.isdisjoint(inputs), names
 
-    def _form(self, tensors: Tensors) -> str:
-        names = frozenset(tensors) - NEIGHBOR_TENSORS
+    def _form(self, names: frozenset[str]) -> str:
         if form := self._forms.get(names):
             return form
         missing = [column.name for column in self._columns if column.name not in names]
@@ -68,7 +81,7 @@ class PythonBackend:
 
     def _neighbors(self, tensors: Tensors) -> Tensors:
         given = {name: tensors[name] for name in NEIGHBOR_TENSORS & tensors.keys()}
-        if given and (
+        if (
             ("neighbors" in given) == ("neighbor_ids" in given)
             or len({tensor.shape for tensor in given.values()}) > 1
             or (self._needs_relations and "neighbor_relations" not in given)

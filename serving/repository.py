@@ -114,13 +114,16 @@ def _flags_of(served: Any, model: Path, flags: dict[str, Any]) -> dict[str, Any]
     backend = configs.backend_of(served)
     if flags.get("backend", backend) != backend:
         raise _differs(model, "backend")
-    return {
+    kept = {
         "backend": backend,
         "inputs": configs.contract_in(served).forms[0],
         "max_batch": served.max_batch_size,
-        "gpu": served.backend == "onnxruntime"
-        and any(group.kind == group.KIND_GPU for group in served.instance_group),
-    } | flags
+    }
+    if backend == "onnxruntime":  # for TensorRT the flag says where to build, not where to run
+        kept["gpu"] = any(group.kind == group.KIND_GPU for group in served.instance_group)
+    if configs.CPU_PARAMETER in served.parameters:
+        kept["cpu"] = served.parameters[configs.CPU_PARAMETER].string_value
+    return kept | flags
 
 
 def _differs(model: Path, what: str, advice: str = "") -> RkdError:
@@ -141,6 +144,8 @@ def _next_config(
         advice = " A model with --backend native or --inputs columns lets its features change."
         raise _differs(model, what, advice * (what == "features" and bool(fresh.newest().encoding)))
     config.max_batch_size = deployment.max_batch
+    if deployment.backend == "native":
+        config.parameters[configs.CPU_PARAMETER].string_value = deployment.cpu
     if "instances" in flags or "gpu" in flags:
         for group in config.instance_group or [config.instance_group.add()]:
             group.count = flags.get("instances", group.count)

@@ -9,7 +9,6 @@ import numpy as np
 from rkd.base.arrays import Array, Matrix, is_sparse
 from rkd.base.errors import RkdError
 from rkd.runtime import layout
-from rkd.runtime.example_rows import FIRST_HASHED_KEY
 from rkd.runtime.feature_rows import BAD_INDEX, NOT_FINITE
 from rkd.runtime.neighbor_lists import parsed_neighbors
 from rkd.runtime.predictor import Predictor, is_table
@@ -94,6 +93,8 @@ class ServedStudent(Predictor):
             listed = Neighbors.listed(count, np.empty(0, np.int64), np.empty(0, np.int64))
         cells = {"neighbors": listed.keys}
         if self._forms == ["columns"]:  # a graph can hash no text, so it knows only whole numbers
+            from rkd.runtime.example_rows import FIRST_HASHED_KEY
+
             ids = [str(key) if 0 <= key < FIRST_HASHED_KEY else "" for key in listed.keys.tolist()]
             cells = {"neighbor_ids": np.array(ids, object)}
         cells |= {"neighbor_relations": listed.relations, "neighbor_weights": listed.weights}

@@ -18,7 +18,7 @@ from .native.build import LIBRARY, library
 from .request_rules import NEW_FEATURES_FILE
 
 PENDING, BUILD_SCRIPT = "pending", "build_plan.sh"
-_RUNTIME_PACKAGES = "numba", "numpy", "safetensors", "scipy"
+_RUNTIME_PACKAGES = "numba", "numpy", "safetensors"
 
 
 def write_version(

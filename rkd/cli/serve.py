@@ -19,11 +19,11 @@ def repo(
     max_batch: int | None = None,
     gpu: bool | None = None,
     instances: int | None = None,
-    cpu: Literal["x86-64-v2", "x86-64-v3", "x86-64-v4"] = "x86-64-v3",
+    cpu: Literal["x86-64-v2", "x86-64-v3", "x86-64-v4"] | None = None,
 ) -> None:
     """Publish the student as the next version of a model in a Triton repository.
 
-    A model keeps its backend, inputs, batch size, device and instances unless a flag is given.
+    A model keeps its backend, inputs, batch size, device, instances and CPU unless given anew.
 
     Args:
         run: A run folder.
@@ -37,7 +37,7 @@ def repo(
         max_batch: The most rows in a request or a merged batch; at first 1024.
         gpu: Run onnxruntime on the GPU; with tensorrt, build and check the plan on this one now.
         instances: Copies of the model, each on one thread; at first 1.
-        cpu: The oldest CPU that the native backend must run on: v3 has AVX2, and v4 AVX-512.
+        cpu: The oldest CPU that the native backend must run on; at first x86-64-v3, which has AVX2.
     """
     from rkd.serving.repository import default_name, publish
     from rkd.serving.version_files import BUILD_SCRIPT, PENDING

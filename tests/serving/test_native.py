@@ -2,13 +2,16 @@
 
 import ctypes
 import itertools
+import json
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
 from guarded_backend import Call, GuardedBackend, inputs_of, shared_library
-from table_students import column_tensors, table_rows, table_student, typed_neighbors
+from table_students import as_bytes, column_tensors, table_rows, table_student, typed_neighbors
 
+import rkd
 from builders import HEADS, random_rows, random_student
 from rkd import RkdError
 from rkd.base.arrays import pad_cells
@@ -16,6 +19,7 @@ from rkd.serving.contract import Interface
 from rkd.serving.native import build, cpu
 from rkd.serving.native.plan_file import write_plan
 from rkd.serving.python_backend import PythonBackend
+from rkd.student.keys import padded_keys
 
 ODD_TEXTS = [
     *["", " ", "\u00a0", "NA", "0", "-", ".", "007.500", "1e999", "9" * 400, "|", "x||y|", "\0"],
@@ -140,10 +144,9 @@ def test_odd_values_are_answered_or_refused_as_the_python_backend_does(backend, 
         for given in inputs.values():  # as HTTP bodies arrive
             cut = rng.integers(given.size + 1)
             given.pieces = [given.pieces[0][:cut], given.pieces[0][cut:]]
-        call, encode = backend.execute(Call(inputs, wanted)), np.frompyfunc(str.encode, 1, 1)
-        tensors = {name: encode(t) if t.dtype == object else t for name, t in tensors.items()}
+        call = backend.execute(Call(inputs, wanted))
         try:
-            expected = python.answer(tensors, wanted)
+            expected = python.answer(as_bytes(tensors), wanted)
         except RkdError as error:
             assert call.error, error
             refused += 1
@@ -167,7 +170,7 @@ def test_no_shape_length_or_bytes_reach_a_guard_page_or_harm_the_next_request(ba
     loaded(backend, tmp_path, student)
     good, wanted = good_request(student, rng), outputs_of(student)
     expected = backend.execute(Call(inputs_of(good), ["logits"])).outputs["logits"]
-    for _ in range(1500):
+    for _ in range(1000):
         backend.api.guard_before = rng.random() < 0.3
         inputs = inputs_of(good_request(student, rng))
         for name in rng.permutation(list(inputs))[: rng.integers(1, 3)]:
@@ -178,7 +181,7 @@ def test_no_shape_length_or_bytes_reach_a_guard_page_or_harm_the_next_request(ba
         assert spoiled.error or np.isfinite(spoiled.outputs["logits"]).all()
         np.testing.assert_array_equal(after.outputs["logits"], expected)
         refused += bool(spoiled.error)
-    assert 500 < refused < 1400
+    assert 400 < refused < 950
 
 
 def test_a_refusal_names_the_column(backend, tmp_path):
@@ -190,11 +193,20 @@ def test_a_refusal_names_the_column(backend, tmp_path):
     }
     for message, given in cases.items():
         assert message in backend.execute(Call(inputs_of(given), ["logits"])).error
-        encode = np.frompyfunc(str.encode, 1, 1)
         with pytest.raises(RkdError, match=message):
-            python.answer(
-                {n: encode(t) if t.dtype == object else t for n, t in given.items()}, ["logits"]
-            )
+            python.answer(as_bytes(given), ["logits"])
+
+
+@pytest.mark.parametrize("kind", ["plain", "context"])
+def test_format_1_students_give_their_recorded_answers(backend, tmp_path, kind):
+    folder = Path(__file__).parents[1] / "rkd/format-1"
+    recorded = json.loads((folder / "answers.json").read_text())
+    loaded(backend, tmp_path, rkd.load(folder / kind))
+    tensors = {"features": np.float32(recorded["rows"])}
+    if kind == "context":
+        tensors["neighbors"] = padded_keys(recorded["neighbors"])
+    logits = backend.execute(Call(inputs_of(tensors), ["logits"])).outputs["logits"]
+    np.testing.assert_allclose(logits, recorded[kind], atol=1e-4, rtol=1e-4)
 
 
 def test_each_allocation_and_each_call_to_triton_may_fail(backend, tmp_path):

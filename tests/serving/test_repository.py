@@ -1,16 +1,29 @@
 import json
 import os
+import pickle
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from table_students import CARDS, SIMPLE, in_onnx, saved, table_student, with_cities
+from table_students import (
+    CARDS,
+    SIMPLE,
+    as_bytes,
+    column_tensors,
+    in_onnx,
+    saved,
+    table_rows,
+    table_student,
+    typed_neighbors,
+    with_cities,
+)
 
 import rkd
-from builders import HEADS, random_student, renamed, save_run
+from builders import HEADS, python, random_student, renamed, save_run
 from rkd import RkdError
 from rkd.runtime.student import Student
 from rkd.serving import config as configs
@@ -105,6 +118,32 @@ def test_publishing_again_applies_the_flags_given_and_keeps_the_rest(run, models
     assert published("--no-gpu") == (64, 3, False)
     assert configs.read(models / "m").response_cache.enable
     assert (versions(models / "m"), file.stat().st_mode & 0o777) == ([1, 2, 3, 4, 5], 0o640)
+
+
+def test_a_native_model_keeps_its_cpu(run, models, monkeypatch):
+    monkeypatch.setattr("rkd.serving.version_files.library", str.encode)
+    for given, built in [("v2", "v2"), (None, "v2"), ("v4", "v4"), (None, "v4")]:
+        version = publish(run, models, "m", backend="native", cpu=given and f"x86-64-{given}")
+        assert (version / "libtriton_rkd.so").read_text() == f"x86-64-{built}"
+
+
+def test_the_python_backend_compiles_and_imports_nothing_once_it_is_ready(tmp_path):
+    columns = as_bytes(column_tensors(table_rows(3)) | typed_neighbors(3)[1])
+    sparse = {"indices": np.int32([[2, 1]]), "values": np.float32([[1, 2]])}
+    dense = {"features": np.ones((900, table_student().num_features), np.float32)}
+    (tmp_path / "requests").write_bytes(pickle.dumps([columns, sparse, dense]))
+    script = """
+import pathlib, pickle, sys
+from rkd.runtime import native
+from rkd.serving.python_backend import PythonBackend
+requests = pickle.loads(pathlib.Path("requests").read_bytes())
+backend, ready, native._object_code = PythonBackend(pathlib.Path("student")), set(sys.modules), None
+for tensors in requests:
+    backend.answer(tensors, ["logits", "probabilities", "label", "student"])
+assert set(sys.modules) == ready
+assert not ready & {"torch", "pyarrow", "onnx", "platformdirs", "scipy.sparse"}
+"""
+    python("-c", script, cwd=saved(tmp_path, table_student()))
 
 
 def test_a_tensorrt_version_and_its_config_appear_only_with_its_plan(tmp_path, run, models):

@@ -72,6 +72,12 @@ def column_tensors(rows, columns=COLUMNS):
     return tensors
 
 
+def as_bytes(tensors):
+    """As Triton hands text to a Python model."""
+    encode = np.frompyfunc(str.encode, 1, 1)
+    return {name: encode(t) if t.dtype == object else t for name, t in tensors.items()}
+
+
 def typed_neighbors(count, seed=0, ids=IDS):
     """As Python takes them, and as tensors."""
     rng = np.random.default_rng(seed)
