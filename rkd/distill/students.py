@@ -23,7 +23,7 @@ from .student_search import Trainer, Trial, choose_student, scored_rows
 from .teacher_search import Teachers
 
 _CONTEXT_GAINS = 1.0, 1.25, 1.5, 2.0, 3.0
-_EVEN_SHARE_LABELS = 500
+_EVEN_SHARE_LABELS = 200
 """With this many labels, a twin is calibrated on them and on the teachers' answers alike."""
 
 
