@@ -4,6 +4,7 @@ import importlib.util
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -18,7 +19,7 @@ from rkd.export.parity import FP32_TOLERANCE
 from rkd.export.profiles import shape_profile
 from rkd.export.tensorrt_engine import TensorRtRunner, build_plan, within_profile
 from rkd.runtime.cuda import on_device
-from rkd.runtime.example_rows import Sample, user_method
+from rkd.runtime.example_rows import Sample, knowing, user_method
 from rkd.runtime.runner import Runner, tensors_of
 from rkd.runtime.schema import DEGREE, Schema, Tensors
 from rkd.runtime.student import Student
@@ -74,16 +75,19 @@ def _user(student: Student, sample: Sample) -> Timed:
     return Timed(user_method(student, sample), Sample.user_call, student.head.output)
 
 
-def _native(student: Student, form: Callable[[Csr], Any]) -> Timed:
-    """Like its peers, it is handed the neighbours' keys."""
-    if student.network.pool:
+def _native(student: Student, sample: Sample, form: Callable[[Csr], Any]) -> Timed:
+    if student.network.pool is None:
+        return Timed(student.logits, lambda rows: (form(rows.x),))
+    if any(relation.link for relation in sample.relations):  # features carry no linked values
         return Timed(student.logits_with, lambda rows: (form(rows.x), rows.neighbors))
-    return Timed(student.logits, lambda rows: (form(rows.x),))
+    return Timed(
+        knowing(student, sample).logits, lambda rows: (form(rows.x), rows.neighbor_lists())
+    )
 
 
 def _native_on_gpu(student: Student, sample: Sample) -> Timed:
     """Host rows, as for its peers. It answers small batches on the CPU."""
-    return _native(on_device(student, "cuda"), to_dense)
+    return _native(on_device(student, "cuda"), sample, to_dense)
 
 
 def _onnx(student: Student, inputs: Inputs, cuda: bool = False) -> Timed:
@@ -189,11 +193,11 @@ RUNNERS = {
     "onnxruntime-columns": Entry(
         lambda s, _: _onnx(s, "columns"), "user", "onnxruntime", lambda n: n.encoding is not None
     ),
-    "rkd": Entry(lambda s, _: _native(s, to_dense)),
+    "rkd": Entry(partial(_native, form=to_dense)),
     "onnxruntime": Entry(lambda s, _: _onnx(s, "dense"), needs="onnxruntime"),
     "openvino": Entry(_openvino, needs="openvino", takes=_no_pool),
     "torch": Entry(_torch, takes=_no_pool),
-    "rkd-sparse": Entry(lambda s, _: _native(s, lambda x: x), "sparse"),
+    "rkd-sparse": Entry(partial(_native, form=lambda x: x), "sparse"),
     "onnxruntime-sparse": Entry(lambda s, _: _onnx(s, "sparse"), "sparse", "onnxruntime"),
     "scipy": Entry(_scipy, "sparse"),
     "torch-embeddingbag": Entry(_embedding_bag, "sparse", takes=_features_alone),

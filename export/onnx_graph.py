@@ -137,7 +137,3 @@ def _model(graph: Builder, network: Network, schema: Schema) -> onnx.ModelProto:
         properties["relations"] = [relation.name for relation in network.pool.relations]
     helper.set_model_props(model, {name: json.dumps(one) for name, one in properties.items()})
     return model
-
-
-def input_specs(network: Network, inputs: Any) -> Any:  # TEMPORARY
-    return {one.name: (one.dtype.type, one.width) for one in schema_of(network, inputs).inputs}

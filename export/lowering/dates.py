@@ -11,7 +11,7 @@ from .categories import literal, matches
 _HOUR, _SIXTY = "(?:[01][0-9]|2[0-3])", "[0-5][0-9]"
 _ISO_TIME = (
     "[0-9]{4}-(?:0[1-9]|1[0-2])-(?:0[1-9]|[12][0-9]|3[01])"
-    rf"(?:[T ]{_HOUR}:{_SIXTY}(?::{_SIXTY}(?:\.[0-9]+)?)?(?:Z|[+-]{_HOUR}(?::?{_SIXTY})?)?)?"
+    rf"(?:[T ]{_HOUR}:{_SIXTY}(?::{_SIXTY}(?:\.[0-9]{{1,99}})?)?(?:Z|[+-]{_HOUR}(?::?{_SIXTY})?)?)?"
 )
 _CYCLE_MONTHS, _CYCLE_DAYS = 400 * 12, 146_097
 """The calendar repeats every 400 years."""
@@ -58,7 +58,9 @@ def seconds(cells: Value) -> Value:
     zone = hours.op("StringConcat", minutes)
     zone = zone.op("RegexFullMatch", pattern="..").where(zone.op("StringConcat", "00"), zone)
     zone = number(zone, np.int64)  # as hhmm
-    ahead = (zone - zone / 100 * 40) * east.op("RegexFullMatch", pattern=".+").where(1, -1)
+    ahead = (zone / 100 * 60 + zone - zone / 100 * 100) * east.op(
+        "RegexFullMatch", pattern=".+"
+    ).where(1, -1)
     clock = (number(hour, np.int64) * 60 + number(minute, np.int64) - ahead) * 60
     whole = (days * int(DAY) + clock).cast(np.float64)
     return valid.where(whole + number(second), np.float64("nan"))

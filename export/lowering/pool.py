@@ -9,7 +9,7 @@ from rkd.student.operations import Pool
 from .builder import Value
 from .rows import Request
 
-_LOWEST = float(np.finfo(np.float32).min)
+_LARGEST = float(np.finfo(np.float32).max)
 _ROOT_OF_A_LARGE_KEY = 2**30
 
 
@@ -61,14 +61,10 @@ def _summary(pool: Pool, vectors: Value, weights: Value, once: Value) -> Value:
         parts.append(labelled.log1p())
     if pool.maxed:
         # One relation at a time, so that memory does not grow with their number.
-        candidates, heard = (
-            vectors.slice(0, pool.maxed, axis=2),
-            once.op("Transpose", perm=[0, 2, 1]),
-        )
-        maxima = [
-            (heard.slice(n, n + 1, axis=2) > 0.0).where(candidates, _LOWEST).max(1)
-            for n in range(len(pool.relations))
-        ]
+        candidates = vectors.slice(0, pool.maxed, axis=2)
+        sunk = ((once - 1.0) * _LARGEST).op("Transpose", perm=[0, 2, 1])  # 0 for a neighbour
+        relations = range(len(pool.relations))
+        maxima = [(candidates + sunk.slice(n, n + 1, axis=2)).max(1) for n in relations]
         parts.append((once.sum(2) > 0.0).where(graph.concat(maxima), 0.0))
     if pool.counts:
         parts += [once.sum(2).log1p(), total.log1p()]
@@ -79,9 +75,8 @@ def _rows_in(table: HashTable, keys: Value) -> Value:
     """Each key's row as int32, or -1 for an unknown key or padding."""
     graph, key = keys.graph, keys.op("Max", 0)
     bucket = key - key / table.buckets * table.buckets
-    places = graph.gather(table.starts, bucket).unsqueeze(2) + np.arange(
-        table.window, dtype=np.int32
-    )
+    window = np.arange(table.window, dtype=np.int32)
+    places = graph.gather(table.starts, bucket).unsqueeze(2) + window
     places = places.op("Min", np.int32(len(table.keys) - 1))
     matches = graph.gather(table.keys, places).equals(keys.unsqueeze(2))
     return matches.where(places, np.int32(-1)).max(2).op("Squeeze", [2])

@@ -51,10 +51,6 @@ class Sample:
     """A table's raw rows, without their link columns."""
     relations: tuple[Relation, ...] = (Relation(),)
 
-    def __post_init__(self) -> None:  # TEMPORARY
-        if isinstance(self.neighbors, np.ndarray):
-            object.__setattr__(self, "neighbors", Neighbors.of_padded(self.neighbors))
-
     @property
     def real(self) -> bool:
         return self.nodes is not None
@@ -264,10 +260,16 @@ def synthetic_sample(student: Student) -> Sample:
     return Sample(x, neighbors, None, cells, network.pool.relations)
 
 
+def knowing(student: Student, sample: Sample) -> Student:
+    """`student`, or if the sample has stand-ins, a copy that knows them."""
+    if (network := sample.known_to(student.network)) is student.network:
+        return student
+    return Student(network, student.profile, threads=student.threads)
+
+
 def user_method(student: Student, sample: Sample) -> Callable[..., Array]:
-    """What this student's users call, on a copy that knows the sample's stand-ins."""
-    if (network := sample.known_to(student.network)) is not student.network:
-        student = Student(network, student.profile, threads=student.threads)
+    """What this student's users call."""
+    student = knowing(student, sample)
     return student.predict if student.head.output == "prediction" else student.predict_proba
 
 

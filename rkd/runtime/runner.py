@@ -5,7 +5,6 @@ from typing import Any, Self
 import numpy as np
 
 from rkd.base.arrays import Array, padded, to_dense
-from rkd.base.kinds import Inputs  # noqa: F401  # TEMPORARY
 from rkd.student.head import Head
 
 from .example_rows import Sample
