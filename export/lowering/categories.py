@@ -17,8 +17,14 @@ from rkd.student.spelling import GAPS, SPACES, ascii_lower, folded
 
 from .builder import Value
 
-_MOST_CHARACTERS = 200_000
-"""Of one column's spellings. ONNX Runtime's expressions have a limit of 8 MB when compiled."""
+_MOST_CHARACTERS = 2_000_000
+"""Of all of one column's spellings."""
+_LONGEST_EXPRESSION = 100_000
+"""ONNX Runtime matches much longer ones slowly, and logs an error each time."""
+_EITHER_CASE = {letter: f"[{letter}{letter.upper()}]" for letter in string.ascii_lowercase}
+# RE2 may widen [kK] to the Kelvin sign and [sS] to the long s. A third member, which no UTF-8 text
+# holds, keeps it from doing so.
+_EITHER_CASE |= {"k": r"[kK\x{d800}]", "s": r"[sS\x{d800}]"}
 _NUMERAL = re.compile(r"(-?)([0-9]+)(\.[0-9]+)?")
 _MOMENT = re.compile(r"(\d{4}-\d\d-\d\d)(?: (\d\d:\d\d:\d\d))?", re.ASCII)
 
@@ -43,19 +49,18 @@ def _spellings(form: str) -> str:
         return f"{sign}0*{whole}" + (f"{literal(fraction)}0*" if fraction else r"(?:\.0*)?")
     if moment := _MOMENT.fullmatch(form):
         return rf"{form}|{moment[1]}[T ]{moment[2] or '00:00:00'}(?:\.0+)?(?:Z|\+00:00)?"
-    return "".join(
-        f"[{char}{char.upper()}]" if char in string.ascii_lowercase else literal(char)
-        for char in form
-    )
+    return "".join(_EITHER_CASE.get(char) or literal(char) for char in form)
 
 
 def _numbers(cells: Value, numbered: Mapping[str, int]) -> Value:
     """float32: the number of the one expression that each cell matches, or 0."""
-    bits = [1 << n for n in range(max(numbered.values()).bit_length())]
-    groups = {bit: [one for one, number in numbered.items() if number & bit] for bit in bits}
-    found = {bit: matches(cells, group) for bit, group in groups.items() if group}
-    powers = np.array(list(found), np.float32)[:, None]
-    return cells.graph.concat(found.values()).cast(np.float32) @ powers
+    found, bits = [], []
+    for bit in (1 << n for n in range(max(numbered.values()).bit_length())):
+        group = [expression for expression, number in numbered.items() if number & bit]
+        parts = min(len(group), 1 + sum(map(len, group)) // _LONGEST_EXPRESSION)
+        found += [matches(cells, group[part::parts]) for part in range(parts)]
+        bits += [[bit]] * parts
+    return cells.graph.concat(found).cast(np.float32) @ np.array(bits, np.float32)
 
 
 def one_hot(column: Column, cells: Value) -> Value:

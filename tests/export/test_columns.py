@@ -70,11 +70,17 @@ def test_every_spelling_of_a_category_is_read_as_python_reads_it(values):
     assert_encodes(Column("c", "category", len(values), values=values), cells)
 
 
-def test_thousands_of_categories():
+def test_only_ascii_letters_are_folded():
+    for value, lookalike in [("k", "\u212a"), ("s", "\u017f")]:
+        assert_encodes(Column("c", "category", 1, values=[value]), [value.upper(), lookalike])
+
+
+def test_thousands_of_categories(capfd):
     values = [f"Merchant {n * 7919}" for n in range(3000)]
     assert_encodes(
         Column("c", "category", 3000, values=values), [values[-1].upper(), "x", values[5]]
     )
+    assert not capfd.readouterr().err
 
 
 @st.composite
