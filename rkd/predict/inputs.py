@@ -17,13 +17,14 @@ from rkd.data.matrix_files import features_in, open_npz, read_matrix
 from rkd.data.options import DataOptions
 from rkd.data.tables.cells import as_ids, keys_of
 from rkd.data.tables.edges import trained_options
-from rkd.data.tables.encode import encode
+from rkd.data.tables.encode import Encoded, encode
 from rkd.data.tables.file import TableFile
 from rkd.data.tables.labels import read_labels
 from rkd.data.tables.rows import check_no_totals
 from rkd.data.tables.storage import find_table, is_graph_folder, tables_named
 from rkd.data.tables.table import Cells, Conventions, Table
 from rkd.data.tables.tokens import TOKENS_COLUMN, TOKENS_FILE, TokenFile
+from rkd.runtime.encoder import Encoder
 from rkd.student.neighbors import Neighbors
 from rkd.student.network import Network
 
@@ -31,6 +32,8 @@ from .neighbors import EdgeIndex, joined
 
 _CHUNK_CELLS = 1 << 20
 """A chunk has at most so many outputs, or features of an array."""
+_FEWEST_COMPILED_ROWS = 2_000
+"""Fewer are encoded sooner than SciPy, which holds the compiled encoder's rows, is imported."""
 
 
 @dataclass
@@ -145,7 +148,7 @@ class Reader:
         )
         if is_table:
             label = self.options.label_column
-            encoded = encode(
+            encoded = self._compiled(rows) or encode(
                 self._with_tokens(rows), network.encoding, network.num_features, (name, label)
             )
             x, link_keys, tally.unseen = encoded.x, encoded.link_keys, encoded.unseen
@@ -162,6 +165,23 @@ class Reader:
             neighbors, counts = joined(network.pool, heard, link_keys)
             tally.counts.update(counts)
         return Chunk(ids, x, neighbors, y, tally)
+
+    def _compiled(self, table: Table) -> Encoded | None:
+        """Text and links, unlike the other columns, cannot be encoded quickly by Arrow."""
+        encoding, kinds = self.network.encoding, {column.kind for column in self.columns.values()}
+        if not encoding or table.rows < _FEWEST_COMPILED_ROWS or not kinds & {"text", "link"}:
+            return None
+        if (found := self._encoder.encode(table)) is None:
+            return None
+        given = np.bincount(found[0].indices, minlength=encoding.width)
+        names = [name for name, column in self.columns.items() if column.kind == "category"]
+        unseen = {name: table.rows - int(given[encoding.slices[name]].sum()) for name in names}
+        return Encoded(*found, Counter(unseen))
+
+    @cached_property
+    def _encoder(self) -> Encoder:
+        assert self.network.encoding is not None
+        return Encoder(self.network.encoding)
 
     @cached_property
     def _array_labels(self) -> Array | None:

@@ -38,7 +38,7 @@ class EdgeIndex:
                 raise RkdError(f"This student was trained {how} {flag}; predict {how} it too.")
 
         def are_nodes(ids: list[str]) -> bool:
-            return bool(are_stored(pool, node_keys(ids)).any())
+            return bool(are_stored(pool, node_keys(ids, digits)).any())
 
         found = read_edges(path, options, digits, are_nodes)
         keys, ends = np.unique(np.concatenate(list(map(keys_of, found.ends))), return_inverse=True)

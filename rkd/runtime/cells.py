@@ -1,9 +1,10 @@
 """Raw rows that are not plain dicts, turned into what the kernel reads."""
 
 import datetime
+import importlib
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from rkd.student.encoding import Column, Encoding
 from rkd.student.plain_cells import UnusualCell
 
 from . import layout
+
+if TYPE_CHECKING:
+    from rkd.data.tables.table import Table
 
 LISTED_KINDS = "vector", "tokens"
 _EPOCH = datetime.datetime(1970, 1, 1)
@@ -89,33 +93,40 @@ def _of_sequence(rows: Any) -> Any:
     return list(map(dict, rows)) if mappings else None
 
 
-def table_readers(needed_for: str = "Reading a data frame") -> Any:
-    """PyArrow, which an install for dicts and arrays alone leaves out."""
+def require_table_readers(needed_for: str = "Reading a data frame") -> None:
+    """An install for dicts and arrays alone leaves them out."""
     try:
-        import pyarrow
+        importlib.import_module("pyarrow")
     except ImportError as error:
-        raise RkdError(f"{needed_for} needs pyarrow: pip install pyarrow") from error
-    return pyarrow
+        raise RkdError(
+            f"{needed_for} needs pyarrow and SciPy: pip install pyarrow scipy"
+        ) from error
 
 
 def cells_of(x: Any, encoding: Encoding) -> tuple[Array, list[Any]] | None:
-    """A frame as `layout.CELL` `[rows, columns]`, and the buffers that those point into.
+    """`cells_of_table` for a pandas, Polars or Arrow frame, and None for anything else."""
+    if not hasattr(type(x), "columns") and not hasattr(type(x), "column_names"):
+        return None
+    require_table_readers()
+    from rkd.data.tables.frames import table_of
+
+    return cells_of_table(table_of(x), encoding)
+
+
+def cells_of_table(table: "Table", encoding: Encoding) -> tuple[Array, list[Any]] | None:
+    """`layout.CELL` `[rows, columns]`, and the buffers that those point into.
 
     Numbers, times and vectors come from the table readers, which take every spelling. Tokens are
     left to those altogether.
     """
-    frame = hasattr(type(x), "columns") or hasattr(type(x), "column_names")
-    if not frame or any(column.kind == "tokens" for column in encoding.columns):
-        return None
-    pa = table_readers()
+    import pyarrow as pa
+
     from rkd.data.tables.cells import as_text
     from rkd.data.tables.encode import typed_values
-    from rkd.data.tables.frames import table_of
 
-    vectors = [column.name for column in encoding.columns if column.kind == "vector"]
-    table = table_of(x, vectors).trained_with(encoding.decimal)
-    if not table.rows:
+    if not table.rows or any(column.kind == "tokens" for column in encoding.columns):
         return None
+    table = table.trained_with(encoding.decimal)
     # Filled column by column, and turned once.
     sizes, values = np.empty((2, len(encoding.columns), table.rows), np.int64)
     kept = []

@@ -22,7 +22,6 @@ from .plan import packed
 _THREAD_SECONDS = 150e-6
 """The least work that pays for waking a thread."""
 _SERIAL_ROWS, _FEWEST_PART_ROWS = 64, 24
-_KERNEL = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)
 
 
 class Native:
@@ -46,7 +45,7 @@ class Native:
         """`call(x, neighbors, wanted)` gives an array, or a status where it needs Python's help."""
         name = "answer.answer_rows" if self._network.encoding else "forward.forward"
         kernel, plan = native.address_of(name), self._plan
-        splitter = _Splitter(_KERNEL(kernel), plan.ctypes.data, self._threads)
+        splitter = _Splitter(native.FOUR_WORDS(kernel), plan.ctypes.data, self._threads)
         serial_rows = _SERIAL_ROWS if self._threads > 1 else 1 << 62
         return native.method_of(handle_of(self._network, plan, kernel, splitter, serial_rows))
 

@@ -22,6 +22,8 @@ from rkd.base.arrays import Array
 
 from . import layout
 
+FOUR_WORDS = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)
+"""Makes a kernel of four arguments callable, without the GIL, from its address."""
 _HERE = Path(__file__).parent
 _DIGEST_BYTES = 32
 _METH_FASTCALL = 0x80

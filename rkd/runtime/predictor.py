@@ -13,7 +13,7 @@ from rkd.base.errors import RkdError
 from rkd.student.head import Head, Labels, Regression
 from rkd.student.plain_cells import UnusualCell
 
-from .cells import only_lists, table_readers
+from .cells import only_lists, require_table_readers
 from .feature_rows import as_rows
 from .neighbor_lists import parsed_neighbors, with_links
 
@@ -97,7 +97,7 @@ class Predictor:
                 return self.encoding.encode(rows)
             except (UnusualCell, OverflowError) as error:
                 why = f"{error} Reading other spellings"
-        table_readers(why)
+        require_table_readers(why)
         from rkd.data.tables.encode import encode_rows
 
         return encode_rows(x, self.encoding, self.num_features)

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from rkd.base.arrays import Array
-from rkd.base.errors import RkdError
 
 from .spelling import canonical_id, text_of
 
-_TEXT_KEYS, _KEYS = 1 << 62, 1 << 63
+FIRST_HASHED_KEY, _KEYS = 1 << 62, 1 << 63
 NO_NODE = -1
 
 
@@ -42,13 +41,13 @@ def link_keys(column: str, values: Iterable[bytes]) -> Array:
     """`link_key` of many values, as UTF-8."""
     start, blake2b = f"{column}\x1f".encode(), hashlib.blake2b
     digests = b"".join([blake2b(start + value, digest_size=8).digest() for value in values])
-    keys: Array = _TEXT_KEYS + np.frombuffer(digests, "<i8") % _TEXT_KEYS
+    keys: Array = FIRST_HASHED_KEY + np.frombuffer(digests, "<i8") % FIRST_HASHED_KEY
     return keys
 
 
 def _hashed(text: str) -> int:
     digest = hashlib.blake2b(text.encode(), digest_size=8).digest()
-    return _TEXT_KEYS + int.from_bytes(digest, "little") % _TEXT_KEYS
+    return FIRST_HASHED_KEY + int.from_bytes(digest, "little") % FIRST_HASHED_KEY
 
 
 def node_keys(ids: Any, digits: int = 0) -> Array:
@@ -62,28 +61,3 @@ def node_keys(ids: Any, digits: int = 0) -> Array:
     if hasattr(ids, "to_pylist"):
         ids = ids.to_pylist()
     return np.array([node_key(node_id, digits) for node_id in ids], np.int64)
-
-
-def neighbor_lists(neighbors: Any, rows: int) -> list[list[Any]]:
-    """Any sequence of sequences of ids, as plain lists."""
-    if isinstance(neighbors, str) or not isinstance(neighbors, Iterable):
-        raise RkdError("neighbors must hold one list of ids for each row.")
-    lists = []
-    for ids in neighbors.tolist() if hasattr(neighbors, "tolist") else neighbors:
-        if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
-            raise RkdError(f"neighbors must hold one list of ids for each row, not {ids!r}.")
-        lists.append(ids.tolist() if hasattr(ids, "tolist") else list(ids))
-        for node_id in lists[-1]:
-            if not isinstance(node_id, str | int | float | np.number | None):
-                raise RkdError(f"A neighbour's id must be text or a number, not {node_id!r}.")
-    if len(lists) != rows:
-        raise RkdError(f"Got {len(lists)} lists of neighbours for {rows} rows.")
-    return lists
-
-
-def padded_keys(lists: list[list[Any]], width: int = 1, digits: int = 0) -> Array:
-    """`[rows, K]` keys with K >= `width`, padded with `NO_NODE`."""
-    keys = np.full((len(lists), max([width, *map(len, lists)])), NO_NODE, np.int64)
-    for row, ids in zip(keys, lists, strict=True):
-        row[: len(ids)] = node_keys(ids, digits)
-    return keys

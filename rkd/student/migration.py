@@ -1,16 +1,19 @@
 """Format 1 to the current format, at load. Nothing past this module knows of old formats."""
 
+from dataclasses import replace
 from typing import Any
 
 from rkd.base.arrays import Array
 
 from .encoding import Encoding
 from .head import Classes
+from .keys import FIRST_HASHED_KEY
 from .network import Network
 from .node_store import NodeStore
 from .operations import Features, Linear, Operation, Pool
 from .saved_network import described
 from .scaling import Scaling
+from .spelling import VERBATIM
 
 Saved = tuple[dict[str, Any], dict[str, Array]]
 
@@ -27,10 +30,14 @@ def _student(old: dict[str, Any], left: dict[str, Array]) -> Saved:
     if "scaling.scale" in left:
         scaling = Scaling(*(left.pop(f"scaling.{name}") for name in ("gain", "center", "scale")))
     operations: list[Operation] = [Features(old["layers"][0], scaling)]
+    encoding = old["encoding"] and Encoding.from_json(old["encoding"])
     if "context.keys" in left:
-        operations.append(Pool(NodeStore.of(left.pop("context.keys"), left.pop("context.vectors"))))
+        keys = left.pop("context.keys")
+        operations.append(Pool(NodeStore.of(keys, left.pop("context.vectors"))))
+        # Format 1 hashed an id such as `52.0` as it stood, so only that spelling finds it.
+        if encoding and keys.max(initial=0) >= FIRST_HASHED_KEY:
+            encoding = replace(encoding, id_digits=VERBATIM)
     for n in range(len(old["layers"]) - 1):
         operations.append(Linear(left.pop(f"weight.{n}"), left.pop(f"bias.{n}")))
-    encoding = old["encoding"] and Encoding.from_json(old["encoding"])
     description, tensors = described(Network(tuple(operations), Classes(old["classes"]), encoding))
     return description | {"profile": old["profile"]}, tensors | left

@@ -38,6 +38,8 @@ GAPS = frozenset(
 """How R, pandas, spreadsheets and databases write a missing value."""
 WORD = "[0-9a-z\u00c0-\u1fff\uac00-\ud7af]+|[\u3040-\u9fff]"
 """A run of digits and letters, or one Chinese or Japanese character."""
+VERBATIM = -1
+"""In place of a number of digits: ids are taken exactly as they are written."""
 
 _WORD = re.compile(WORD)
 _WHOLE = re.compile(r"(-?[0-9]+)\.0+")
@@ -81,6 +83,8 @@ def _float_text(number: float | np.floating) -> str:
 
 def canonical_id(text: str, digits: int = 0) -> str:
     """`52.0` is `52`. With `digits`, a whole number is padded with zeros to that many."""
+    if digits == VERBATIM:
+        return text
     if whole := _WHOLE.fullmatch(text):
         text = whole[1]
     if digits and text.isascii() and text.isdigit():

@@ -1,8 +1,10 @@
 """The compiled encoder and readers against the reference, and every container against a dict."""
 
 import datetime
+import hashlib
 import sys
 from collections import OrderedDict
+from dataclasses import asdict
 from decimal import Decimal
 
 import numpy as np
@@ -10,20 +12,24 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import scipy.sparse as sp
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from builders import HEADS, RELATIONS, random_pool, table_network
 from rkd import RkdError
+from rkd.predict.inputs import Reader
 from rkd.runtime.layout import LOGITS
 from rkd.runtime.student import Student
 from rkd.student.encoding import DAY, WEEK, Column, Encoding
 from rkd.student.head import Labels
 from rkd.student.keys import link_key, node_keys
+from rkd.student.migration import from_format_1
 from rkd.student.neighbors import Relation
 from rkd.student.network import Network
 from rkd.student.operations import Features, Linear
-from rkd.student.spelling import GAPS, folded
+from rkd.student.saved_network import rebuilt
+from rkd.student.spelling import GAPS, VERBATIM, folded
 
 CLOSE = {"rtol": 1e-5, "atol": 1e-5}
 CITIES = ["Oslo", "são paulo", "10", "-0", "7.5", "", "true", "2024-01-02", "2024-01-02 03:04:05"]
@@ -129,8 +135,9 @@ IDS = st.one_of(
 
 
 @settings(max_examples=120)
-@given(ids=st.lists(IDS, min_size=1, max_size=70), digits=st.sampled_from([0, 1, 3, 25]))
+@given(ids=st.lists(IDS, min_size=1, max_size=70), digits=st.sampled_from([VERBATIM, 0, 1, 3, 25]))
 @example(ids=["x" * 128, "x" * 129, "x" * 256, "a", "52.00", "-3.0", "007", 0], digits=0)
+@example(ids=["52.0", "52", "007"], digits=VERBATIM)
 def test_ids_and_links_get_the_reference_keys(ids, digits):
     links = [link_key("card", folded(str(one).strip(" \t\xa0"))) for one in ids]
     relations = Relation(), Relation("card", link=True)
@@ -267,3 +274,35 @@ def test_calls_leave_every_reference_count_as_it_was(payments):
     answer = student.logits(row)
     assert sys.getrefcount(answer) == 2
     assert answer.flags.owndata
+
+
+def test_a_large_file_is_encoded_as_a_small_one(payments, tmp_path):
+    student, rows, expected = payments
+    tallies = []
+    for copies in (1, 5):
+        pd.DataFrame(rows * copies).to_parquet(tmp_path / "rows.parquet")
+        (chunk,) = reader = Reader(student.network, tmp_path / "rows.parquet")
+        logits = student.logits_with(chunk.x, chunk.neighbors)
+        np.testing.assert_allclose(logits, np.tile(expected, (copies, 1)), **CLOSE)
+        tallies.append(reader.shares() | {"rows": None})
+    assert sp.issparse(chunk.x)  # as only the compiled encoder makes these
+    assert tallies[0] == tallies[1] and tallies[0]["unseen_categories"] > 0
+
+
+def test_a_format_1_store_finds_ids_as_they_were_written(tmp_path):
+    old = {"activation": "relu", "layers": [1, 1], "classes": [0], "profile": {}}
+    old["encoding"] = {"id_column": "id", "columns": [asdict(Column("n", "number", 1, [0.0]))]}
+    digest = hashlib.blake2b(b"52.0", digest_size=8).digest()
+    tensors = {
+        "context.keys": np.array([2**62 + int.from_bytes(digest, "little") % 2**62, 52]),
+        "context.vectors": np.float32([[3], [4]]),
+        "weight.0": np.float32([[0], [1]]),
+        "bias.0": np.float32([0]),
+    }
+    student = Student(rebuilt(*from_format_1("student", old, tensors)))
+    for neighbors in ([["52.0"], [52]], [("52.0",), (52.0,)]):
+        assert student.logits([{"n": 0}] * 2, neighbors).tolist() == [[3], [4]]
+    (tmp_path / "nodes.csv").write_text("id,n\na,0\nb,0\n")
+    (tmp_path / "edges.csv").write_text("source,target\na,52.0\nb,52\n")
+    (chunk,) = Reader(student.network, tmp_path)
+    assert student.logits_with(chunk.x, chunk.neighbors).tolist() == [[3], [4]]

@@ -24,7 +24,7 @@ from builders import (
 from rkd.base.arrays import padded
 from rkd.runtime import layout
 from rkd.runtime.student import Student
-from rkd.student.keys import node_keys, padded_keys
+from rkd.student.keys import node_keys
 from rkd.student.neighbors import Neighbors
 from rkd.student.scaling import Scaling
 
@@ -177,7 +177,7 @@ def test_threads_share_a_student_and_large_batches_split():
     ids = list(range(50))
     student, x = random_student([64, 128, 128, 4], threads=4, ids=ids), random_rows(5003, 64, 1)
     lists = [[n % 70, n % 11] for n in range(len(x))]
-    expected = student.network.activations(x, Neighbors.of_padded(padded_keys(lists)))[-1]
+    expected = student.network.activations(x, Neighbors.of_padded(np.array(lists)))[-1]
     with ThreadPoolExecutor(6) as pool:
         for logits in pool.map(lambda form: student.logits(form, lists), [x, sp.csr_array(x)] * 6):
             np.testing.assert_allclose(logits, expected, **CLOSE)

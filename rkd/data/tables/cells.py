@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
 from rkd.student.keys import node_keys
-from rkd.student.spelling import GAPS, SPACES, text_of
+from rkd.student.spelling import GAPS, SPACES, VERBATIM, text_of
 
 from .table import Cells, Table
 
@@ -72,6 +72,8 @@ def as_ids(table: Table, name: str, digits: int = 0) -> Cells:
 
 
 def canonical_ids(text: Cells, digits: int) -> Cells:
+    if digits == VERBATIM:
+        return text
     if pc.any(pc.ends_with(text, "0")).as_py() and pc.any(pc.match_substring(text, ".")).as_py():
         text = pc.replace_substring_regex(text, r"^(-?[0-9]+)\.0+$", r"\1")
     if digits:
@@ -93,7 +95,7 @@ def keys_of(ids: Cells) -> Array:
     """`keys.node_keys` of canonical ids, with the plain whole numbers taken in bulk."""
     coded = pc.dictionary_encode(ids)
     keys = whole_numbers(coded.dictionary).copy()
-    keys[keys < 0] = node_keys(coded.dictionary.filter(keys < 0))
+    keys[keys < 0] = node_keys(coded.dictionary.filter(keys < 0), VERBATIM)
     return np.take(keys, to_numpy(coded.indices))
 
 

@@ -44,3 +44,8 @@ def answer_rows(plan_address: int, request_address: int, start: int, stop: int) 
 @helper
 def answer(plan: int, request: int) -> int:
     return answer_rows(plan, request, 0, request_at(request).rows)
+
+
+@helper
+def encode_only(encoding: int, cells: int, rows: int, encoded: int) -> int:
+    return encode(encoding, cells, rows, encoded)

@@ -7,7 +7,8 @@ zeroed words. A key reaches its `target` address no later than the next `flush`.
 import numpy as np
 
 from rkd.base.jit import helper
-from rkd.student.keys import NO_NODE
+from rkd.student.keys import FIRST_HASHED_KEY, NO_NODE
+from rkd.student.spelling import VERBATIM
 
 from .blake2b import BLOCK_BYTES, MESSAGES, ROW_BYTES, compress_all, compress_one
 from .build import separate
@@ -17,7 +18,6 @@ from .spelling import MINUS, POINT, ZERO, past_digits, past_zeros, trimmed
 # A queue is a block, and then a row of sizes, a row of targets, the state, and the number waiting.
 _SIZES, _TARGETS, _STATE, _WAITING = (row * ROW_BYTES for row in (16, 17, 18, 26))
 QUEUE_WORDS = _WAITING // 8 + 1
-_TEXT_KEYS = 1 << 62
 _MOST_DIGITS = 19
 
 
@@ -30,7 +30,7 @@ def _compress_one(queue: int, first: bool, last: bool) -> None:
 def _deliver(queue: int) -> None:
     for lane in range(longs_at(queue + _WAITING)[0]):
         digest = longs_at(queue + _STATE)[lane]
-        longs_at(longs_at(queue + _TARGETS)[lane])[0] = _TEXT_KEYS | digest & (_TEXT_KEYS - 1)
+        longs_at(longs_at(queue + _TARGETS)[lane])[0] = FIRST_HASHED_KEY + digest % FIRST_HASHED_KEY
     longs_at(queue + _WAITING)[0] = 0
     clear(queue, _SIZES)
 
@@ -79,10 +79,10 @@ def queue_node_key(queue: int, text: int, size: int, digits: int, target: int) -
         return
     sign = int(here[0] == MINUS)
     point = past_digits(text, sign, size)
-    if sign < point < size - 1 and here[point] == POINT:
+    if sign < point < size - 1 and here[point] == POINT and digits != VERBATIM:
         size = point if past_zeros(text, point + 1, size) == size else size
     if point == size and not sign:
-        if digits:
+        if digits > 0:
             skipped = past_zeros(text, 0, size - 1)
             text, size, zeros = text + skipped, size - skipped, max(digits - size + skipped, 0)
         if not zeros and size <= _MOST_DIGITS and (size == 1 or bytes_at(text)[0] != ZERO):
