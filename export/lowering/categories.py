@@ -19,8 +19,8 @@ from .builder import Value
 
 _MOST_CHARACTERS = 2_000_000
 """Of all of one column's spellings."""
-_LONGEST_EXPRESSION = 100_000
-"""ONNX Runtime matches much longer ones slowly, and logs an error each time."""
+_LONGEST_EXPRESSION = 10_000
+"""ONNX Runtime matches longer ones slowly, and logs an error each time."""
 _EITHER_CASE = {letter: f"[{letter}{letter.upper()}]" for letter in string.ascii_lowercase}
 # RE2 may widen [kK] to the Kelvin sign and [sS] to the long s. A third member, which no UTF-8 text
 # holds, keeps it from doing so.
