@@ -37,8 +37,6 @@ class Architecture:
     """Scale each sparse feature row to unit length."""
     unit_sums: bool = False
     """Scale each sparse feature row so that its sizes add up to 1."""
-    gcn_hops: int = 1
-    """How many times each GCN layer propagates."""
     activate_embeddings: bool = True
     """Whether an encoder without classes ends with a norm and an activation."""
 
@@ -69,7 +67,7 @@ def _grand(shape: Architecture, inputs: int, outputs: int, last: bool) -> layers
 
 
 KINDS = {
-    "gcn": Kind(lambda a, i, o, last: layers.Gcn(i, o, a.gcn_hops), operators.normalised),
+    "gcn": Kind(lambda _, i, o, last: layers.Gcn(i, o), operators.normalised),
     "sage": Kind(lambda _, i, o, last: layers.Sage(i, o), operators.averaging),
     "gat": Kind(_gat, operators.with_loops),
     "gin": Kind(lambda _, i, o, last: layers.Gin(i, o), operators.with_loops),

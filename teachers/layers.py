@@ -43,11 +43,10 @@ class Layer(nn.Module):
 
 
 class Gcn(Layer):
-    """H = A_hat X W + b (Kipf and Welling 2017, eq. 2), with A_hat applied `hops` times."""
+    """H = A_hat X W + b (Kipf and Welling 2017, eq. 2)."""
 
-    def __init__(self, in_channels: int, out_channels: int, hops: int = 1) -> None:
+    def __init__(self, in_channels: int, out_channels: int) -> None:
         super().__init__()
-        self.num_hops = hops
         self.conv = GCNConv(in_channels, out_channels)
 
     def messages(self, x: Features) -> Tensor:

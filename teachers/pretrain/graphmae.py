@@ -87,6 +87,7 @@ class GraphMae(Pretraining):
     """Reconstruct the features of masked nodes from codes that are masked again.
 
     The share `replaced` of the masked nodes get another node's features in place of the token.
+    `gain` scales the first weights of the encoder and the decoder.
     """
 
     def __init__(
@@ -97,12 +98,15 @@ class GraphMae(Pretraining):
         gamma: float,
         mask_rate: float = 0.5,
         replaced: float = 0.0,
+        gain: float = 1.0,
     ) -> None:
         super().__init__(encoder, corpus)
         self.gamma, self.mask_rate, self.replaced = gamma, mask_rate, replaced
         self.token = nn.Parameter(torch.zeros(encoder.in_channels))
         self.to_decoder = nn.Linear(self.width, self.width, bias=False)
         self.decoder = Decoder(self.width, encoder.in_channels)
+        for weight in (*encoder.convs.parameters(), *self.decoder.parameters()):
+            weight.data.mul_(gain)
 
     def remasked(self, codes: Tensor, masked: Tensor) -> list[Tensor]:
         return [codes * (1 - masked)[:, None]]
@@ -143,8 +147,9 @@ class GraphMae2(GraphMae):
         momentum: float,
         latent_width: int,
         remask_rate: float = 0.5,
+        gain: float = 1.0,
     ) -> None:
-        super().__init__(encoder, corpus, gamma=gamma)
+        super().__init__(encoder, corpus, gamma=gamma, gain=gain)
         self.random_views, self.remask_rate = random_views, remask_rate
         self.latent_weight, self.momentum = latent_weight, momentum
         self.code_token = nn.Parameter(torch.zeros(self.width))

@@ -15,6 +15,8 @@ from .s2gae import S2gae
 @dataclass(frozen=True, kw_only=True)
 class Initialiser:
     objective: Callable[[Encoder, Corpus], Pretraining]
+    objective_on_clusters: Callable[[Encoder, Corpus], Pretraining] | None = None
+    """In its place, on a graph too large to be one batch."""
     architecture: Architecture
     batches: int = 0
     passes: int = 0
@@ -41,6 +43,11 @@ def _with_baselines(
     }
 
 
+_GRAPHMAE2_ON_CLUSTERS = partial(
+    GraphMae2, gamma=3, random_views=3, latent_weight=0.15, momentum=0.99
+)
+"""Its authors re-mask at random on large graphs, and on small ones as GraphMAE does."""
+_RELU_GAIN = 2**0.5
 _GAT = Architecture(
     kind="gat",
     hidden_channels=512,
@@ -61,15 +68,22 @@ _GIN = Architecture(kind="gin", hidden_channels=128, num_layers=3, norm="batch",
 PAPER = {
     "graphmae2": Initialiser(
         objective=partial(
-            GraphMae2, gamma=3, random_views=0, latent_weight=0.15, momentum=0, latent_width=1024
+            GraphMae2,
+            gamma=3,
+            random_views=0,
+            latent_weight=0.15,
+            momentum=0,
+            latent_width=1024,
+            gain=_RELU_GAIN,
         ),
+        objective_on_clusters=partial(_GRAPHMAE2_ON_CLUSTERS, latent_width=1024),
         architecture=replace(_GAT, hidden_channels=1024, heads=8),
-        batches=2000,
+        batches=1000,
         learning_rate=1e-3,
         weight_decay=2e-4,
     ),
     "graphmae": Initialiser(
-        objective=partial(GraphMae, gamma=3, replaced=0.05),
+        objective=partial(GraphMae, gamma=3, replaced=0.05, gain=_RELU_GAIN),
         architecture=_GAT,
         batches=1500,
         learning_rate=1e-3,
@@ -110,17 +124,25 @@ PAPER = {
 }
 """The authors' settings for Cora."""
 
+# Weight decay sets the rank of a masked autoencoder's embeddings, and a probe does best near 25.
+# With the authors' decay and small inputs, a few hundred batches reach a rank of only 4 or so.
+_SHORT_GRAPHMAE = Initialiser(
+    objective=partial(GraphMae, gamma=3, replaced=0.05),
+    architecture=replace(_GAT, hidden_channels=256, unit_sums=False, unit_rows=True),
+    batches=300,
+    learning_rate=3e-3,
+    weight_decay=5e-5,
+)
+
 DEFAULT = {
-    "graphmae2": Initialiser(
+    "graphmae2": replace(
+        _SHORT_GRAPHMAE,
         objective=partial(
-            GraphMae2, gamma=3, random_views=0, latent_weight=0.15, momentum=0.9, latent_width=128
+            GraphMae2, gamma=3, random_views=0, latent_weight=0.15, momentum=0.9, latent_width=64
         ),
-        architecture=_GAT,
-        batches=400,
-        learning_rate=3e-3,
-        weight_decay=2e-4,
+        objective_on_clusters=partial(_GRAPHMAE2_ON_CLUSTERS, latent_width=64),
     ),
-    "graphmae": replace(PAPER["graphmae"], batches=400, learning_rate=3e-3),
+    "graphmae": _SHORT_GRAPHMAE,
     "s2gae": Initialiser(
         objective=partial(S2gae, mask_rate=0.7, directed=True, edges_scored=4096),
         architecture=_SMALL_GCN,
@@ -128,27 +150,33 @@ DEFAULT = {
         learning_rate=3e-3,
         all_layers=True,
     ),
-    "perturbgcl": replace(
-        PAPER["perturbgcl"],
+    "perturbgcl": Initialiser(
         objective=partial(
             PerturbGcl,
-            pruned=0.9,
+            pruned=0.5,
             temperature=0.5,
             most_steps=2,
-            masked_columns=0.5,
+            masked_columns=0.3,
             masked_edges=0.4,
         ),
+        architecture=Architecture(
+            kind="gcn", hidden_channels=512, activation="prelu", dropout=0.0, unit_rows=True
+        ),
+        batches=100,
+        learning_rate=5e-4,
+        weight_decay=1e-5,
+        anneal=False,
     ),
     **_with_baselines(
         Initialiser(objective=Pretraining, architecture=_SMALL_GCN, batches=60, learning_rate=5e-4),
         temperature=0.2,
-        selector_steps=10,
+        selector_steps=5,
         selector_batch=16,
     ),
 }
 
 _ON_SETS = Initialiser(
-    objective=Pretraining, architecture=_GIN, batches=200, learning_rate=1e-3, all_layers=True
+    objective=Pretraining, architecture=_GIN, batches=100, learning_rate=1e-3, all_layers=True
 )
 
 PAPER_ON_SETS = {
@@ -177,7 +205,7 @@ DEFAULT_ON_SETS = {
         _ON_SETS, objective=partial(S2gae, mask_rate=0.5, directed=False, edges_scored=2048)
     ),
     "perturbgcl": replace(
-        _ON_SETS, objective=partial(PerturbGcl, pruned=0.7, temperature=0.2, most_steps=3)
+        _ON_SETS, objective=partial(PerturbGcl, pruned=0.5, temperature=0.05, most_steps=2)
     ),
-    **_with_baselines(_ON_SETS, temperature=0.2, selector_steps=10, selector_batch=16),
+    **_with_baselines(_ON_SETS, temperature=0.2, selector_steps=5, selector_batch=16),
 }

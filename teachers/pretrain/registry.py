@@ -12,7 +12,13 @@ from ..encoder import Encoder
 from ..inference import infer
 from ..loop import Schedule, Session, fit
 from . import presets
-from .corpus import BATCHES_IN_AN_EPOCH, GRAPHS_IN_A_BATCH, Corpus, Pretraining
+from .corpus import (
+    BATCHES_IN_AN_EPOCH,
+    GRAPHS_IN_A_BATCH,
+    MOST_NODES_IN_ONE_BATCH,
+    Corpus,
+    Pretraining,
+)
 from .presets import Initialiser
 
 INITIALISERS = tuple(presets.DEFAULT)
@@ -33,8 +39,9 @@ def initialiser_for(
         method = (presets.PAPER_ON_SETS if corpus.is_set else presets.PAPER).get(name, method)
     shape = replace(method.architecture, kind=kind or method.architecture.kind)
     if corpus.num_nodes > _LARGE_NODES and not corpus.is_set:
-        width = min(_WIDEST_ON_LARGE, shape.hidden_channels)
-        shape = replace(shape, hidden_channels=width, gcn_hops=1)
+        shape = replace(shape, hidden_channels=min(_WIDEST_ON_LARGE, shape.hidden_channels))
+    if not corpus.is_set and corpus.num_nodes > MOST_NODES_IN_ONE_BATCH:
+        method = replace(method, objective=method.objective_on_clusters or method.objective)
     batches = method.passes * -(-corpus.num_graphs // GRAPHS_IN_A_BATCH) or method.batches
     return replace(method, architecture=shape, batches=round(effort * batches), passes=0)
 
