@@ -9,16 +9,13 @@ import pyarrow as pa
 from pyarrow import csv, parquet
 
 from rkd.base.files import atomic_file
-from rkd.data.datasets.payments import payments
 from rkd.data.datasets.synthetic import dense_arrays
 
 from ..tables import format_table
-from .workbench import Workbench, timed_process
+from .workbench import PAYMENTS_DAYS, Workbench, timed_process
 
 _COLUMNS = 20
 _PREDICT_ROWS = {"parquet": (1000, 5_000_000), "csv": (1000, 1_000_000)}
-_PAYMENTS_DAYS = 60
-_PAYMENTS_FLAGS = "--label-column fraud --time-column time --link card --link merchant"
 _FIRST_ANSWER = "import sys, rkd; s = rkd.load(sys.argv[1]); s.predict([0] * s.num_features)"
 _SHORT_SECONDS = 3.0
 """A command that takes less is run three times, and the best counts."""
@@ -37,17 +34,6 @@ def _numbers(bench: Workbench) -> Path:
     csv.write_csv(pa.table(_columns(arrays["x"]) | {"label": arrays["y"]}), folder / "nodes.csv")
     csv.write_csv(pa.table(list(arrays["edge_index"]), ["source", "target"]), folder / "edges.csv")
     return folder
-
-
-def _payments(bench: Workbench, name: str, **options: int) -> Path:
-    bench.folder.mkdir(parents=True, exist_ok=True)
-    parquet.write_table(payments(**options), bench.folder / f"{name}.parquet")
-    return bench.folder / f"{name}.parquet"
-
-
-def _distil_payments(bench: Workbench) -> dict[str, Any]:
-    table = _payments(bench, "payments", days=_PAYMENTS_DAYS)
-    return bench.distil("payments", table, *_PAYMENTS_FLAGS.split())
 
 
 def _best(*arguments: object) -> dict[str, Any]:
@@ -74,18 +60,17 @@ def distilling(bench: Workbench) -> str:
             "distill, Cora, paper recipe": bench.distil("cora-paper", "cora", "--recipe", "paper"),
             "distill, Computers": bench.distil("computers", "computers"),
             "distill, 10,000 synthetic nodes in tables": bench.distil("numbers", _numbers(bench)),
-            "distill, 15,000 synthetic payments, two links": _distil_payments(bench),
+            "distill, 15,000 synthetic payments, two links": bench.distil_payments(),
         }
     )
 
 
 def whole_commands(bench: Workbench) -> str:
     """What is done with a run once it is trained."""
-    _distil_payments(bench)
-    cora, run, folder = bench.run("cora", "cora"), bench.folder / "payments", bench.folder
-    today = _payments(bench, "today", days=_PAYMENTS_DAYS + 10)
-    few = _payments(bench, "few", first_day=_PAYMENTS_DAYS, days=4)
-    many = _payments(bench, "many", first_day=_PAYMENTS_DAYS, days=20, per_day=10_000)
+    cora, run, folder = bench.run("cora", "cora"), bench.payments_run(), bench.folder
+    today = bench.payments("today", days=PAYMENTS_DAYS + 10)
+    few = bench.payments("few", first_day=PAYMENTS_DAYS, days=4)
+    many = bench.payments("many", first_day=PAYMENTS_DAYS, days=20, per_day=10_000)
     onnx, scored = ("--out", folder / "student.onnx"), ("--out", folder / "predictions.csv")
     refreshed = "--data", today, "--out", folder / "refreshed", "--overwrite"
     costs = {"new process to first answer": bench.once("first", _best, "-c", _FIRST_ANSWER, cora)}

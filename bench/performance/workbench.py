@@ -13,12 +13,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pyarrow import parquet
 
 from rkd.base.errors import RkdError
 from rkd.base.files import atomic_file
+from rkd.data.datasets.payments import payments
 from rkd.data.datasets.synthetic import dense_arrays
 
 from ..tables import Results
+
+PAYMENTS_DAYS = 60
+_PAYMENTS_FLAGS = "--label-column fraud --time-column time --link card --link merchant"
 
 
 def timed_process(*arguments: object, env: Mapping[str, str] | None = None) -> dict[str, float]:
@@ -69,6 +74,13 @@ class Workbench:
                 np.savez(partial, **arrays)
         return path
 
+    def payments(self, name: str, **options: int) -> Path:
+        """A table of synthetic payments."""
+        path = self.folder / f"{name}.parquet"
+        with atomic_file(path) as partial:
+            parquet.write_table(payments(**options), partial)
+        return path
+
     def distil(self, name: str, data: object, *flags: object) -> dict[str, Any]:
         """Make the run `folder / name` unless it is there, and return what it cost."""
         command = "distill", "--data", data, "--out", self.folder / name, "--overwrite", *flags
@@ -80,3 +92,11 @@ class Workbench:
     def run(self, name: str, data: object, *flags: object) -> Path:
         self.distil(name, data, *flags)
         return self.folder / name
+
+    def distil_payments(self) -> dict[str, Any]:
+        table = self.payments("payments", days=PAYMENTS_DAYS)
+        return self.distil("payments", table, *_PAYMENTS_FLAGS.split())
+
+    def payments_run(self) -> Path:
+        self.distil_payments()
+        return self.folder / "payments"

@@ -1,6 +1,7 @@
 """The GPU kernel without a GPU: in Triton's interpreter, and through its compiler."""
 
 import multiprocessing
+import re
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 
@@ -99,10 +100,11 @@ def compiled(launch, tile, capability):
 
 @pytest.mark.parametrize(
     ("capability", "name", "tile", "instruction"),
-    [(80, "table with context", 0, "mma.sync"), (90, "default", -1, "wgmma")],
+    [(80, "default", 0, "mma.sync"), (90, "table with context", -1, "wgmma")],
 )
 def test_it_compiles_for_tensor_cores(capability, name, tile, instruction):
     (launch,) = packed(NETWORKS[name](), capability).launches
     binary = compiled(launch, layers.TILES[tile], capability)
     assert instruction in binary.asm["ptx"]
+    assert not re.search(r"wgmma.*\.m64n(8|16|32)k", binary.asm["ptx"])
     assert binary.metadata.shared <= SHARED_BYTES[capability]

@@ -15,7 +15,7 @@ from rkd.base.errors import RkdError
 from rkd.student.network import Network
 
 from .kernel import Tile, fused_layers
-from .packing import Launch, Packed
+from .packing import NARROWEST, Launch, Packed
 
 TILES = (
     Tile(rows=16, warps=8, stages=2, inputs=128, streamed=128),
@@ -149,8 +149,8 @@ class Layers:
 
 def smaller(tile: Tile) -> Tile:
     """The next tile to try where one needs more shared memory than the card has."""
-    if max(tile.inputs, tile.streamed) > 32:
-        return replace(tile, inputs=max(32, tile.inputs // 2), streamed=max(32, tile.streamed // 2))
+    if max(tile.inputs, tile.streamed) > NARROWEST:
+        return replace(tile, inputs=NARROWEST, streamed=NARROWEST)
     if tile.stages > 1:
         return replace(tile, stages=1)
     if tile.rows > 16:

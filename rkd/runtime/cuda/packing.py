@@ -16,8 +16,9 @@ from rkd.student.operations import Bins, Pool
 WIDEST_HELD = 256
 """The most columns of a layer that a tile of rows holds in registers."""
 _WIDEST_AFTER_STREAM = 128
-_NARROWEST = 16
-"""The least that a tensor core takes, and the alignment of each block of constants."""
+NARROWEST = 64
+"""Layers are padded to this. On Hopper, Triton 3.6 and 3.7 have made kernels with narrower chained
+products that read outside shared memory (triton-lang/triton#11366)."""
 _INPUT_UNIT = 16.0
 """Multiplies scaled features, which are then exact to 2e-9 and in range up to 4,094."""
 _USUAL_ACTIVATION = 32.0
@@ -73,7 +74,7 @@ class Launch:
 def _padded(width: int) -> int:
     if width > WIDEST_HELD:
         return -(-width // WIDEST_HELD) * WIDEST_HELD
-    return max(_NARROWEST, 1 << (width - 1).bit_length())
+    return max(NARROWEST, 1 << (width - 1).bit_length())
 
 
 def _power_of_two(largest: float, target: float) -> float:
