@@ -10,7 +10,7 @@ from rkd.base.arrays import Array
 from rkd.runtime.example_rows import Sample, user_method
 from rkd.runtime.student import Student
 from rkd.student.head import Regression
-from rkd.student.operations import Features, Linear
+from rkd.student.operations import Features, Input, Linear
 
 
 def look_ups(student: Student, sample: Sample) -> Callable[..., Array]:
@@ -20,10 +20,11 @@ def look_ups(student: Student, sample: Sample) -> Callable[..., Array]:
     made ahead of time, by code that is far slower.
     """
     network = student.network
-    inputs = [Features(network.num_features), *([network.pool] if network.pool else [])]
+    inputs: list[Input] = [Features(network.num_features)]
+    inputs += [network.pool] if network.pool else []
     weight = np.ones((sum(operation.width for operation in inputs), 1), np.float32)
-    operations = *inputs, Linear(weight, np.zeros(1, np.float32))
-    reader = replace(network, operations=operations, head=Regression())
+    layer = Linear(weight, np.zeros(1, np.float32))
+    reader = replace(network, operations=(*inputs, layer), head=Regression())
     return user_method(Student(reader, student.profile, threads=1), sample)
 
 
