@@ -61,6 +61,7 @@ def bench(
         print(format_latency(report))
         return
     from rkd.bench import load
+    from rkd.bench.stand_ins import run_knowing_its_rows
     from rkd.serving import install, repository, server
     from rkd.serving.serve import serving
 
@@ -69,10 +70,8 @@ def bench(
     name = name or repository.default_name(run)
     with ExitStack() as stack:
         if not url:
-            address, triton = (
-                server.Address.unused(),
-                install.find_triton(),
-            )
+            run = stack.enter_context(run_knowing_its_rows(run))
+            address, triton = server.Address.unused(), install.find_triton()
             stack.enter_context(serving(run, name, address, triton))
             url = address.url()
         report = load.measure_load(

@@ -8,6 +8,7 @@ from safetensors import numpy as safetensors
 from builders import write_rows
 from networks import HEADS, any_pool, network_on
 from rkd.base.errors import RkdError
+from rkd.bench.stand_ins import run_knowing_its_rows
 from rkd.data.load import load_graph
 from rkd.data.options import DataOptions
 from rkd.runtime.example_rows import SAMPLE_FILE, sample_for, sample_of_graph, user_calls
@@ -53,6 +54,12 @@ def test_stand_ins_get_the_real_rows_answers_and_nothing_is_saved_in_the_clear(t
         call, arguments = user_calls(Student(network), sample, batch)
         answers = np.vstack([call(*one) for one in arguments])
         np.testing.assert_allclose(answers, network.head.transform(logits), atol=1e-5)
+    Student(network).save(tmp_path / "student")
+    with run_knowing_its_rows(tmp_path) as run:
+        served = Student.load(run)
+        np.testing.assert_allclose(
+            served.logits(*sample_for(run, served).user_call()), logits, atol=1e-4
+        )
 
 
 @pytest.mark.parametrize("form", ["dense", "sparse", "columns"])
