@@ -1,5 +1,6 @@
 """Each initialiser's settings: the defaults and its authors', for one graph and for a set."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,6 +24,8 @@ class Initialiser:
     """Over a set of graphs, in place of `batches`."""
     learning_rate: float
     weight_decay: float = 0.0
+    decayed_features: float = math.inf
+    """With more features than this, `weight_decay` shrinks in proportion."""
     anneal: bool = True
     all_layers: bool = False
     """Embed a node by every layer's output, not the last one's."""
@@ -132,6 +135,7 @@ _SHORT_GRAPHMAE = Initialiser(
     batches=300,
     learning_rate=3e-3,
     weight_decay=5e-5,
+    decayed_features=1500,
 )
 
 DEFAULT = {

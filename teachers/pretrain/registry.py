@@ -43,7 +43,8 @@ def initialiser_for(
     if not corpus.is_set and corpus.num_nodes > MOST_NODES_IN_ONE_BATCH:
         method = replace(method, objective=method.objective_on_clusters or method.objective)
     batches = method.passes * -(-corpus.num_graphs // GRAPHS_IN_A_BATCH) or method.batches
-    return replace(method, architecture=shape, batches=round(effort * batches), passes=0)
+    decay = method.weight_decay * min(1.0, method.decayed_features / corpus.x.shape[1])
+    return replace(method, architecture=shape, batches=round(effort * batches), weight_decay=decay)
 
 
 def schedule_of(method: Initialiser) -> Schedule:
