@@ -1,0 +1,180 @@
+"""The calls that users make on raw rows: against the trees, and against the bare network."""
+
+from collections.abc import Callable, Mapping, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import rkd
+from rkd.base.errors import require
+from rkd.report.timing import time_calls
+from rkd.runtime.example_rows import sample_for, user_method
+from rkd.runtime.student import Student
+from rkd.training.saved_trees import SavedTrees
+
+from ..compiled_trees import COMPILERS, compiled
+from ..tables import format_table
+from ..trees import after, look_ups
+from .workbench import Workbench
+
+Case = tuple[Callable[..., Any], Sequence[tuple[Any, ...]]]
+_BATCH, _TURNS, _SECONDS = 10_000, 7, 0.02
+_NODES, _NEIGHBORS, _CALLS = 2_000, 10, 200
+_FEW, _MANY = 13, 64
+_OWN_RUNS = "table-runs"
+
+
+def _medians(cases: Mapping[str, Case]) -> dict[str, float]:
+    """The p50 of each, in microseconds. They take turns, and the first turn only warms them up."""
+    turns = [
+        [np.median(time_calls(*case, _SECONDS, least=1)) for case in cases.values()]
+        for _ in range(1 + _TURNS)
+    ]
+    return dict(zip(cases, np.median(turns[1:], axis=0).tolist(), strict=True))
+
+
+def _against_trees(run: Path) -> dict[str, Any]:
+    student, trees = rkd.load(run, threads=1), SavedTrees.load(run)
+    assert trees is not None
+    sample = sample_for(run, student)
+    student = Student(sample.known_to(student.network), threads=1)
+    ours, read = user_method(student, sample), look_ups(student, sample)
+    peers = {
+        name: compiled(name, trees.boosters, trees.rows, 1) for name in filter(find_spec, COMPILERS)
+    }
+    found: dict[str, Any] = {"trees": sum(booster.num_trees() for booster in trees.boosters)}
+    for batch in (1, _BATCH):
+        raw = [rows.user_call() for rows in sample.batches(batch)]
+        lightgbm, ready = trees.calls(batch)
+        both = [(*one, *other) for one, other in zip(raw, ready, strict=False)]
+        cases = {"rkd": (ours, raw[: len(both)]), "lightgbm": (lightgbm, ready)}
+        times = _medians(cases | {name: (after(read, call), both) for name, call in peers.items()})
+        fastest = min((times.pop(name) for name in peers), default=np.nan)
+        found[str(batch)] = times | {"compiled": fastest}
+    named = 0 if sample.neighbors is None else len(sample.neighbors.keys)
+    return found | {"neighbors": named / len(sample)}
+
+
+def _runs_with_trees(bench: Workbench) -> list[Path]:
+    """The runs that were put in `table-runs/`, or else a synthetic one."""
+    own = sorted(file.parents[1] for file in bench.folder.glob(f"{_OWN_RUNS}/*/trees/trees.json"))
+    return own or [_mixed_run(bench, _FEW)]
+
+
+def against_trees(bench: Workbench) -> str:
+    found = {
+        run.name: bench.once(f"raw rows {run.name}", _against_trees, run)
+        for run in _runs_with_trees(bench)
+    }
+    tables = []
+    for batch, title in (1, "one dict"), (_BATCH, f"{_BATCH:,} dicts"):
+        rows = []
+        for name, result in found.items():
+            own, *others = (result[str(batch)][key] for key in ("rkd", "lightgbm", "compiled"))
+            times = (f"{time / batch:.2f}" for time in (own, *others))
+            ratios = (f"{time / own:.1f}x" for time in others)
+            rows.append([name, result["trees"], f"{result['neighbors']:.0f}", *times, *ratios])
+        header = [title, "trees", "neighbours", "rkd, µs a row", "LightGBM, features ready"]
+        header += ["compiled trees with look-ups", "over LightGBM", "over compiled"]
+        tables.append(format_table(header, rows))
+    return "\n\n".join(tables)
+
+
+def _mixed_run(bench: Workbench, columns: int) -> Path:
+    """A context student of floats, integers, categories, truth values and a date, with text ids."""
+    rng, folder = np.random.default_rng(0), bench.folder / f"mixed-{columns}"
+    y, ids = rng.integers(2, size=_NODES), np.array([f"user-{n:08x}" for n in range(_NODES)])
+    kinds = (
+        lambda: rng.normal(y / 2),
+        lambda: rng.poisson(40 + y),
+        lambda: np.char.add("kind ", rng.integers(8 + y).astype(str)),
+        lambda: rng.random(_NODES) < 0.4 + y / 10,
+    )
+    days = np.datetime64("2024-01-01") + rng.integers(700, size=_NODES)
+    nodes = {"id": ids, "label": np.array(["no", "yes"])[y], "joined": days.astype(str)}
+    nodes |= {f"column {n}": kinds[n % len(kinds)]() for n in range(1, columns)}
+    ends = ids[rng.integers(_NODES, size=(2, _NODES * _NEIGHBORS // 2))]
+    folder.mkdir(parents=True, exist_ok=True)
+    pq.write_table(pa.table(nodes), folder / "nodes.parquet")
+    pq.write_table(pa.table({"source": ends[0], "target": ends[1]}), folder / "edges.parquet")
+    return bench.run(
+        f"synthetic-{columns}-columns", folder, "--student", "context", "--effort", 0.1
+    )
+
+
+def _dicts_and_arrays(run: Path) -> tuple[Student, list[dict[str, Any]], list[tuple[Any, ...]]]:
+    student = rkd.load(run, threads=1)
+    rows = sample_for(run, student).raw_rows()[:_CALLS]
+    return student, rows, [(student.parsed(row)[0],) for row in rows]
+
+
+def _forms(few: Path, many: Path) -> dict[str, float]:
+    pandas, polars = require("pandas", "dev"), require("polars", "dev")
+    student, rows, arrays = _dicts_and_arrays(few)
+    wide, wide_rows, _ = _dicts_and_arrays(many)
+    numbers = np.random.default_rng(0).integers(_NODES, size=(_CALLS, 1, _NEIGHBORS))
+    ids = np.char.mod("user-%08x", numbers)
+    numbered = student.add_nodes(np.arange(_NODES), rows[:1] * _NODES)
+    frames = {kind: [(kind.DataFrame([row]),) for row in rows] for kind in (pandas, polars)}
+    return _medians(
+        {
+            "array": (student.logits, arrays),
+            "dict": (student.predict_proba, [(row,) for row in rows]),
+            "wide dict": (wide.predict_proba, [(row,) for row in wide_rows]),
+            "pandas": (student.predict_proba, frames[pandas]),
+            "read pandas": (lambda frame: frame.iloc[0].to_dict(), frames[pandas]),
+            "polars": (student.predict_proba, frames[polars]),
+            "read polars": (lambda frame: frame.row(0, named=True), frames[polars]),
+            "probabilities": (student.predict_proba, arrays),
+            "float64": (student.logits, [(x.astype(np.float64),) for (x,) in arrays]),
+            "1-D": (student.logits, [(x[0],) for (x,) in arrays]),
+            "text ids": (
+                student.logits,
+                [(*x, one.tolist()) for x, one in zip(arrays, ids, strict=True)],
+            ),
+            "text array": (student.logits, [(*x, one) for x, one in zip(arrays, ids, strict=True)]),
+            "id array": (
+                numbered.logits,
+                [(*x, one) for x, one in zip(arrays, numbers, strict=True)],
+            ),
+        }
+    )
+
+
+_COMPARISONS = {
+    "dict": (f"a dict of {_FEW} mixed columns to probabilities", "array"),
+    "probabilities": ("`predict_proba`", "array"),
+    "float64": ("a float64 row", "array"),
+    "1-D": ("a 1-D row", "array"),
+    "text ids": (f"{_NEIGHBORS} neighbours as text ids, each hashed anew", "array"),
+    "text array": (f"{_NEIGHBORS} neighbours as an array of text", "array"),
+    "id array": (f"{_NEIGHBORS} neighbours as an array of integers", "array"),
+    "pandas": ("a one-row pandas frame", "read pandas"),
+    "polars": ("a one-row Polars frame", "read polars"),
+}
+_BASES = {
+    "array": "`logits` on a float32 row",
+    "read pandas": "`iloc[0].to_dict()`",
+    "read polars": "`row(0, named=True)`",
+}
+
+
+def forms_of_a_row(bench: Workbench) -> str:
+    times = bench.once("forms of a row", _forms, _mixed_run(bench, _FEW), _mixed_run(bench, _MANY))
+    rows = [
+        [
+            title,
+            f"{times[name]:.2f}",
+            _BASES[base],
+            f"{times[base]:.2f}",
+            f"{times[name] / times[base]:.1f}x",
+        ]
+        for name, (title, base) in _COMPARISONS.items()
+    ]
+    further = (times["wide dict"] - times["dict"]) / (_MANY - _FEW)
+    rows.insert(1, [f"each further column, up to {_MANY}", f"{further:.3f}", "", "", ""])
+    return format_table(["one synthetic row", "µs", "compared with", "its µs", "ratio"], rows)
