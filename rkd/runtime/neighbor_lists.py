@@ -45,7 +45,7 @@ def parsed_neighbors(
 
 
 def plain_lists(given: Any) -> Any:
-    """The same neighbours, with any arrays of text as lists, which the kernel reads."""
+    """The same neighbours, with lists in place of the arrays that the kernel may not read."""
 
     def plain(ids: Any) -> Any:
         return ids.tolist() if type(ids) is np.ndarray and ids.dtype.kind in "UTu" else ids

@@ -18,6 +18,9 @@ _MOST_DENSE_INPUTS = 16_384
 _LISTING_AN_INPUT, _PANEL_IN_BATCH = 4.0, 1.0
 _PANEL_IN_ROW = {True: 2.0, False: 2.8}
 """With halved weights or not."""
+_SPAN_BYTES, _SHORTEST_SPAN = 32_768, 32
+_DENSE_SHARE = {True: 0.7, False: 0.5}
+"""The share of active units from which a dense product beats spans, as measured with AVX-512."""
 _WHOLE_ROWS_FROM = 0.25
 """The share of features that count even when 0, from which scaling whole rows is quicker."""
 
@@ -31,6 +34,8 @@ def packed(network: Network, lanes: int = layout.LANES) -> Array:
     first = layers[0].weight[: network.num_features]
     for record, layer in zip(records, layers, strict=True):
         _layer(record, first if record is records[0] else layer.weight, layer.bias, lanes)
+    for record in records[1:] if lanes == 16 else ():
+        _in_spans(record, lanes)
     widest = max(record["outputs"] for record in records)
     lists = [network.num_features, widest]
     if network.scaling or network.bins:
@@ -62,7 +67,13 @@ def _layer(record: Record, weight: Array, bias: Array | None, lanes: int) -> Rec
     padded[:inputs, :outputs] = weight
     bits = padded.view(np.uint32).reshape(len(padded), -1, 2, lanes)
     halved = not (bits & 0xFFFF).any()
-    record.set(inputs=inputs, outputs=padded.shape[1], halved=halved, dense_from=inputs + 1)
+    record.set(
+        inputs=inputs,
+        outputs=padded.shape[1],
+        halved=halved,
+        dense_from=inputs + 1,
+        span=len(padded),
+    )
     record.set(rows=bits[:, :, 0] >> 16 | bits[:, :, 1] if halved else bits)
     if bias is not None:
         record.set(bias=np.pad(bias.astype(np.float32), (0, -outputs % panel)))
@@ -78,6 +89,15 @@ def _layer(record: Record, weight: Array, bias: Array | None, lanes: int) -> Rec
             dense_from=int(used.sum() * _PANEL_IN_BATCH / per_input),
         )
     return record
+
+
+def _in_spans(hidden: Record, lanes: int) -> None:
+    """Let a batch skip idle units, with as many weights at a time as the first cache holds."""
+    row_bytes = hidden["outputs"] * (2 if hidden["halved"] else 4)
+    if (span := _SPAN_BYTES // row_bytes & -lanes) >= _SHORTEST_SPAN:
+        passes = -(-hidden["inputs"] // span)
+        hidden.set(span=_rounded_up(-(-hidden["inputs"] // passes), lanes))
+        hidden.set(dense_from=int(_DENSE_SHARE[bool(hidden["halved"])] * hidden["inputs"]))
 
 
 def _preparation(plan: Record, network: Network, bin_weight: Array | None, lanes: int) -> None:

@@ -156,6 +156,11 @@ def test_typed_neighbours_in_every_form():
     summed = {"out": np.array([2, -1]), "in": (("1", np.float32(0.5)), ("a", 3)), "pays": []}
     for form in (given, summed, [OrderedDict(given)], iter([given])):
         np.testing.assert_allclose(student.logits(row, form), expected, **CLOSE)
+    named = np.array(["a", "1", "", "2.0"])
+    listed = student.runtime.call(row, {"out": named.tolist()}, LOGITS)
+    np.testing.assert_array_equal(student.runtime.call(row, {"out": named}, LOGITS), listed)
+    for array in (np.r_[named, ["š"]], named.astype(">U9"), named.astype("U99"), named.astype("O")):
+        np.testing.assert_allclose(student.logits(row, {"out": array}), listed, **CLOSE)
     for other in ({"in": given["in"]}, {"out": given["in"], "in": given["out"]}):
         assert not np.allclose(student.logits(row, other), expected, **CLOSE)
 

@@ -292,3 +292,12 @@ def test_each_head_answers_in_its_own_form():
     np.testing.assert_array_equal(regression.predict(x), [1e9 + 5] * 2, strict=True)
     with pytest.raises(rkd.RkdError, match="call predict"):
         regression.predict_proba(x)
+
+
+@pytest.mark.parametrize("halved", [True, False])
+@pytest.mark.parametrize("shift", [-1, 0, 2])
+def test_wide_hidden_layers_with_few_or_most_units_active(halved, shift):
+    network, x = random_network([9, 300, 270, 600, 3], halved=halved), random_rows(53, 9, 1)
+    for layer in network.layers:
+        layer.bias[:] += shift
+    np.testing.assert_allclose(Student(network).logits(x), network.activations(x)[-1], **CLOSE)

@@ -23,11 +23,22 @@ _ARRAY = np.dtype(
     align=True,
 )
 """The start of `PyArrayObject`, which NumPy keeps the same throughout a major version."""
+_DTYPE = np.dtype(
+    {
+        "names": ["kind", "order", "item_bytes"],
+        "formats": ["u1", "u1", "i8"],
+        "offsets": [_HEADER + offset for offset in (8, 10, 24)],
+    },
+    align=True,
+)
+"""The same for `PyArray_Descr`."""
+_UNICODE, _NATIVE, _LITTLE_ENDIAN = b"U=<"
 _CALL = layout.record("handle request memory kept kept_count kept_room room queue digits")
 """The state of one call. `memory` chains its allocations, and `kept` keeps objects alive.
 The last three serve the reading of neighbours."""
 CALL_WORDS = _CALL.itemsize // 8
 array_at, call_state_at, handle_at = map(record_at, (_ARRAY, _CALL, layout.HANDLE))
+_dtype_at = record_at(_DTYPE)
 
 new_integer, as_integer = c_function("PyLong_FromLongLong", 1), c_function("PyLong_AsLongLong", 1)
 as_double = types.ExternalFunction("PyFloat_AsDouble", types.float64(WORD))
@@ -50,6 +61,14 @@ _LEAST_KEPT = 64
 @helper
 def type_of(value: int) -> int:
     return int(longs_at(value + _HEADER)[-1])
+
+
+@helper
+def characters_of(array: Any) -> int:
+    """The 32-bit characters in each item of an array of text, and 0 for other arrays."""
+    dtype = _dtype_at(array.dtype)
+    text = dtype.kind == _UNICODE and (dtype.order == _NATIVE or dtype.order == _LITTLE_ENDIAN)
+    return int(dtype.item_bytes // 4) if text else 0
 
 
 @helper

@@ -7,7 +7,7 @@ from .heads import write_answers
 from .inputs import first_layer
 from .memory import free, layer_at, part, plan_at, request_at, stack_words
 from .pooling import most_neighbors, pool_rows
-from .products import apply_layer
+from .products import hidden_layer, input_layer
 from .vectors import all_finite
 from .workspace import CHUNK_ROWS, MOST_ROWS, WORKSPACE_WORDS, allocate, pool_at, workspace_at
 
@@ -33,13 +33,13 @@ def forward(plan_address: int, request_address: int, start: int, stop: int) -> i
             status = pool_rows(work, pool, request, start, rows)
         if pooled and not status:
             layer = layer_at(part(pool, pool.layer))
-            if not apply_layer(work, layer, work.pooled, 4 * layer.inputs, rows, False):
+            if not input_layer(work, layer, work.pooled, rows):
                 status = layout.OVERFLOW
         if status:
             break
         for number in range(1, plan.layer_count):
             layer = layer_at(part(plan, plan.layers) + number * _LAYER_BYTES)
-            apply_layer(work, layer, work.current, work.stride, rows, True)
+            hidden_layer(work, layer, rows)
         for row in range(rows):
             if all_finite(work.current + row * work.stride, plan.width):
                 write_answers(plan, request, start + row, work.current + row * work.stride)

@@ -11,7 +11,7 @@ from .. import layout
 from ..layout import LANES
 from .build import separate
 from .memory import clear, floats_at, ints_at, layer_at, part, record_at
-from .products import apply_layer, list_active, row_product
+from .products import input_layer, list_nonzero, row_product
 from .vectors import all_finite, count_at_most, load, load_some, log1p, maximum, store, where_less
 
 _scaling_at, _bins_at = record_at(layout.SCALING), record_at(layout.BINS)
@@ -110,7 +110,7 @@ def first_layer(work: Any, plan: Any, request: Any, start: int, rows: int) -> in
         out, begun = work.current + row * work.stride, part(layer, layer.bias)
         if request.features:
             indices, values = work.indices, work.values
-            count = list_active(work, x + row * stride, features, False)
+            count = list_nonzero(work, x + row * stride, features)
         else:
             status, indices, values, count = _sparse_row(request, features, start + row)
             if status:
@@ -141,7 +141,7 @@ def first_layer(work: Any, plan: Any, request: Any, start: int, rows: int) -> in
             return layout.NOT_FINITE
         for row in range(rows):
             _scale_row(scaling, features, x + row * stride, work.inputs + row * stride)
-    if not apply_layer(work, layer, work.inputs if whole else x, stride, rows, False):
+    if not input_layer(work, layer, work.inputs if whole else x, rows):
         return layout.NOT_FINITE
     for row in range(rows if plan.bins else 0):
         _list_bins(work, bins, x + row * stride)

@@ -16,6 +16,7 @@ from .cpython import (
     array_at,
     as_double,
     as_integer,
+    characters_of,
     clear_error,
     dict_item,
     dict_next,
@@ -30,11 +31,11 @@ from .cpython import (
     utf8_of,
 )
 from .keys import QUEUE_WORDS, flush, queue_node_key
-from .memory import copy, floats_at, ints_at, longs_at, request_at, stack_words
+from .memory import bytes_at, copy, floats_at, ints_at, longs_at, request_at, stack_words
 from .spelling import WHOLE_BYTES, written
 
 _WHOLE_WORDS = WHOLE_BYTES // 8
-_LEAST_ROOM = 48
+_LEAST_ROOM, _ITEM_WORDS = 48, 8
 
 
 @separate
@@ -100,6 +101,21 @@ def _read_item(state: Any, item: int, relation: int) -> bool:
     return True
 
 
+@helper
+def _read_ascii(state: Any, item: int, size: int, relation: int) -> bool:
+    """An item of an array of text, which is padded with zeros."""
+    text, characters, bits = stack_words(_ITEM_WORDS), ints_at(item), 0
+    if not 0 < size <= 8 * _ITEM_WORDS:
+        return False
+    while size and not characters[size - 1]:
+        size -= 1
+    for place in range(size):
+        bytes_at(text)[place] = characters[place]
+        bits |= characters[place]
+    _append(state, text, size, relation, 1.0)
+    return 0 <= bits < 0x80
+
+
 @separate
 def _read_array(state: Any, array: Any, start: int, relation: int) -> bool:
     """The ids along an array's last axis, from the address `start`. -1 is padding."""
@@ -116,7 +132,7 @@ def _read_array(state: Any, array: Any, start: int, relation: int) -> bool:
             number = longs_at(here)[0] if array.dtype == handle.int64 else ints_at(here)[0]
             if number != NO_NODE:
                 _append(state, 0, number, relation, 1.0)
-        else:
+        elif not _read_ascii(state, here, characters_of(array), relation):
             return False
     return True
 

@@ -19,6 +19,8 @@ PANEL = 2 * LANES
 """Outputs are padded to a multiple of this, and computed this many or more at a time."""
 MOST_PANELS = 8 if LANES == 16 else 6
 """As many as 32 or 16 registers can hold the sums of."""
+COMPRESSES = LANES == 16 and bool(config.ENABLE_AVX)
+"""AVX-512 can move a vector's chosen lanes to its front."""
 _INDEPENDENT_SUMS = 8
 """Enough to hide the latency of a multiply-add."""
 
@@ -143,25 +145,28 @@ def dense_tile(rows: int) -> Any:
     return primitive(types.void)(emit)
 
 
-def scan(comparison: str) -> Any:
+def scan(comparison: str, with_values: bool) -> Any:
     """List the positions where `x comparison 0`, or x is NaN, without a branch; return how many.
 
     `count` is a multiple of `LANES`. `set_bits[m]` lists the set bits of the byte m.
+    Where the CPU `COMPRESSES`, it can list the values too.
     """
-    lanes = LANES if config.ENABLE_AVX else 8
+    lanes = 16 if COMPRESSES else 8
     floats, words = ir.VectorType(F32, lanes), ir.VectorType(I32, lanes)
 
-    def emit(builder: Any, x: Any, count: Any, set_bits: Any, out: Any) -> Any:
+    def emit(builder: Any, x: Any, count: Any, set_bits: Any, out: Any, values: Any) -> Any:
         code = _Emitter(builder)
         found, base = code.variables([I64(0), words(None)])
         with code.loop(I64(0), count, lanes) as start:
             group = code.load(floats, code.offset(x, start, 4))
             hits = builder.fcmp_unordered(comparison, group, floats(None))
             mask = builder.zext(builder.bitcast(hits, ir.IntType(lanes)), I64)
-            if lanes == 16:
-                each = words(list(range(lanes)))
-                name = "llvm.x86.avx512.mask.compress.v16i32"
-                local = call_llvm(builder, name, words, each, each, hits)
+            if COMPRESSES:
+                each, name = words(list(range(lanes))), "llvm.x86.avx512.mask.compress.v16"
+                local = call_llvm(builder, f"{name}i32", words, each, each, hits)
+                if with_values:
+                    kept = call_llvm(builder, f"{name}f32", floats, group, group, hits)
+                    code.store(kept, code.offset(values, builder.load(found), 4))
             else:
                 local = code.load(ir.VectorType(I8, 8), code.offset(set_bits, mask, 8))
                 local = builder.zext(local, words)
