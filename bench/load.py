@@ -38,7 +38,7 @@ _COLUMNS = {
 
 def request_for(served: ServedStudent, x: Any, neighbors: Any) -> Request | None:
     """What `rkd.connect` sends for a call, if that is one request."""
-    if type(x) is dict and (request := served.plain_row(x, neighbors)):
+    if request := served.plain_row(x, neighbors):
         return request
     parts = list(served.rows(x, neighbors).requests(served.max_batch, served.pad_to, served.most))
     return request_of(parts[0][1]) if len(parts) == 1 else None

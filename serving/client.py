@@ -131,8 +131,8 @@ class RemoteStudent(Predictor):
         )
 
     def _logits(self, student: ServedStudent, x: Any, neighbors: Any) -> Array:
-        if type(x) is dict and (request := student.plain_row(x, neighbors)):
-            with suppress(Refused):  # a spelling that only the table readers know, perhaps
+        if request := student.plain_row(x, neighbors):
+            with suppress(Refused):  # the long way knows more spellings, and says what is wrong
                 return self._ask(student, request)["logits"].copy()
         rows = student.rows(x, neighbors)
         try:

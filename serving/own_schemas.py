@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 from rkd.base.kinds import Inputs
-from rkd.runtime.schema import TAG, Schema, TensorSpec, schema_of
+from rkd.runtime.schema import DEGREE, TAG, Schema, TensorSpec, schema_of
 from rkd.student.head import Classes, Labels
 from rkd.student.network import Network
 
+_IDS = TensorSpec("neighbor_ids", "BYTES", DEGREE, "")
 NEIGHBOR_TENSORS = {"neighbors", "neighbor_ids", "neighbor_relations", "neighbor_weights"}
 
 
@@ -24,7 +25,10 @@ def own_schemas(network: Network) -> list[Schema]:
         outputs += [TensorSpec(head.output, "FP32", head.width), TensorSpec("label", *label)]
     else:
         outputs.append(TensorSpec(head.output, "FP64"))
-    return [replace(schema_of(network, form), outputs=(*outputs, TAG)) for form in forms]
+    schemas = [replace(schema_of(network, form), outputs=(*outputs, TAG)) for form in forms]
+    if network.pool and not network.encoding:  # which has no columns for these to come with
+        schemas[0] = replace(schemas[0], inputs=(*schemas[0].inputs, _IDS))
+    return schemas
 
 
 def inputs_of(schemas: list[Schema]) -> dict[str, TensorSpec]:

@@ -46,7 +46,8 @@ def request_of(tensors: Tensors) -> Request:
 
 def raw_texts(texts: Iterable[str]) -> bytes:
     """As a BYTES tensor holds them: each after its length in 4 bytes."""
-    return b"".join([len(text).to_bytes(4, "little") + text for text in map(str.encode, texts)])
+    encoded = (text.encode(errors="replace") for text in texts)
+    return b"".join([len(text).to_bytes(4, "little") + text for text in encoded])
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
 from rkd.runtime import layout
-from rkd.runtime.cpu import Keys
+from rkd.runtime.handle import Keys
 from rkd.runtime.schema import Tensors
 from rkd.runtime.student import Student
 from rkd.student.head import Classes
@@ -18,15 +18,15 @@ from rkd.student.keys import NO_NODE, node_key
 from rkd.student.spelling import SPACES
 
 from . import request_rules as rules
-from .contract import TAG_OUTPUT, Interface
+from .contract import TAG_OUTPUT
 from .own_schemas import NEIGHBOR_TENSORS, own_schemas
 
 
 class PythonBackend:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, tag: int, new_features: bool = False) -> None:
         self._student = student = Student.load(folder, threads=1)
         student.warm_up()
-        schemas, self._tag = own_schemas(student.network), Interface.of(student.network).tag
+        schemas, self._tag, self._new_features = own_schemas(student.network), tag, new_features
         self._forms = {
             frozenset(spec.name for spec in schema.inputs) - NEIGHBOR_TENSORS: schema.form
             for schema in schemas
@@ -34,7 +34,6 @@ class PythonBackend:
         self._outputs = [spec.name for spec in schemas[0].outputs]
         self._wanted = {"logits": layout.LOGITS, student.head.output: layout.OUTPUTS}
         self._class_names = np.array([str(name).encode() for name in student.classes], object)
-        self._new_features = (folder / rules.NEW_FEATURES_FILE).exists()
         self._needs_relations = rules.needs_relations(student.relations)
         self._columns = student.encoding.columns if student.encoding else []
         self._understood = lru_cache(self._understand)

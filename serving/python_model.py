@@ -1,5 +1,6 @@
 """An rkd student on Triton's Python backend. `rkd repo` copies this file as model.py."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +9,13 @@ import triton_python_backend_utils as triton
 from rkd.base.errors import RkdError
 from rkd.serving.python_backend import PythonBackend
 from rkd.serving.python_tensors import output_tensor
+from rkd.serving.request_rules import VERSION_FILE
 
 
 class TritonPythonModel:
     def initialize(self, arguments: dict[str, str]) -> None:
-        self.backend = PythonBackend(
-            Path(arguments["model_repository"], arguments["model_version"])
-        )
+        folder = Path(arguments["model_repository"], arguments["model_version"])
+        self.backend = PythonBackend(folder, **json.loads((folder / VERSION_FILE).read_bytes()))
 
     def execute(self, requests: list[Any]) -> list[Any]:
         """Requests cross from Triton together, and are answered in turn so that one fails alone."""

@@ -30,7 +30,7 @@ def _mend_inputs() -> Any:
     opened = ctypes.PYFUNCTYPE(_POINTER, ctypes.py_object, _POINTER)
     wrapped = ctypes.PYFUNCTYPE(ctypes.py_object, _POINTER, _POINTER, _POINTER)
     address = opened(("PyCapsule_GetPointer", ctypes.pythonapi))(legacy._ARRAY_API, None)
-    table = (_POINTER * _API_SLOTS)(*(_POINTER * _API_SLOTS).from_address(address))
+    table: Any = (_POINTER * _API_SLOTS)(*(_POINTER * _API_SLOTS).from_address(address))
     original = _NewArray(table[_NEW_FROM_DESCR])
     mended = _NewArray(lambda *given: original(*given[:4], None, *given[5:]))
     table[_NEW_FROM_DESCR] = ctypes.cast(mended, _POINTER)

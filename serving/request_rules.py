@@ -6,8 +6,8 @@ from rkd.student.neighbors import Relation
 
 from .contract import TAG_OUTPUT
 
-NEW_FEATURES_FILE = "new-features"
-"""Marks a Python backend's version whose features differ from those of the model's first."""
+VERSION_FILE = "serving.json"
+"""For the Python backend: the student's tag, and whether its features differ from version 1's."""
 ONE_FORM = "Send either features, or indices with values of the same shape, or a table's columns."
 NEIGHBORS = (
     "Send neighbors or neighbor_ids, not both. neighbor_relations and neighbor_weights must have "

@@ -16,7 +16,7 @@ from rkd.student.neighbors import Neighbors
 
 from .batches import Lists, Rows, nonzeros
 from .contract import Contract, Interface
-from .protocol import Request, ServedModel, raw_texts
+from .protocol import Request, ServedModel, raw_texts, request_of
 from .request_rules import needs_relations
 
 _SMALL_BYTES, _SPARSE_BELOW = 1 << 14, 0.1
@@ -39,31 +39,51 @@ class ServedStudent(Predictor):
             (name, "FP64" if kind == "number" else "BYTES", (1, 1))
             for name, kind in self._plain_columns
         )
+        small = (
+            not self.is_graph and "dense" in self._forms and 4 * self.num_features <= _SMALL_BYTES
+        )
+        self._plain_array = ((1, self.num_features), np.dtype(np.float32)) if small else None
         self._plain_ids = "neighbor_ids" in self._inputs and not needs_relations(self.relations)
 
-    def plain_row(self, row: dict[str, Any], neighbors: Any) -> Request | None:
-        """A row of Python's own numbers and texts as raw columns, sooner sent than encoded."""
-        data, inputs = [], self._plain_inputs
+    def plain_row(self, x: Any, neighbors: Any) -> Request | None:
+        """The short way for one row, where each microsecond shows; or None, and see `rows`."""
+        if type(x) is dict:
+            row = self._plain_cells(x)
+        elif type(x) is np.ndarray and (x.shape, x.dtype) == self._plain_array:
+            row = Request((("features", "FP32", x.shape),), [x.tobytes()])
+        else:
+            return None
+        if row is None or neighbors is None:
+            return row
+        if self._plain_ids and _is_one_list_of_ids(neighbors):
+            ids = neighbors[0] or [""]
+            listed = Request(
+                (("neighbor_ids", "BYTES", (1, len(ids))),), [raw_texts(map(str, ids))]
+            )
+        else:
+            lists = self._neighbors(self._parsed_neighbors(neighbors, 1), 1)
+            listed = request_of(Rows(1, {}, lists).alone({}) or {})
+        return Request(row.inputs + listed.inputs, row.data + listed.data)
+
+    def _plain_cells(self, row: dict[str, Any]) -> Request | None:
+        """Python's own numbers and texts are sooner sent as raw columns than encoded here."""
+        data = []
         try:
             for name, kind in self._plain_columns:
                 cell = row[name]
-                if kind == "number" and (type(cell) is float or type(cell) is int or cell is None):
-                    data.append(_DOUBLE(math.nan if cell is None else cell))
-                elif kind != "number" and (type(cell) is str or cell is None):
-                    text = (cell or "").encode()
-                    data.append(_LENGTH(len(text)) + text)
+                if kind == "number" and isinstance(cell, (float, int)):
+                    data.append(_DOUBLE(cell))
+                elif kind != "number" and type(cell) is str:
+                    data.append(_LENGTH(len(text := cell.encode())) + text)
                 elif kind in {"category", "link"} and type(cell) is int:
                     data.append(raw_texts([str(cell)]))
+                elif cell is None:
+                    data.append(_DOUBLE(math.nan) if kind == "number" else _LENGTH(0))
                 else:
                     return None
-            if neighbors is not None:
-                if not (self._plain_ids and _is_one_list_of_ids(neighbors)):
-                    return None
-                data.append(raw_texts(map(str, neighbors[0] or [""])))
-                inputs += (("neighbor_ids", "BYTES", (1, len(neighbors[0]) or 1)),)
-        except (KeyError, ValueError, struct.error):  # the general path says what is wrong
+        except (KeyError, ValueError, struct.error):  # `rows` says what is wrong
             return None
-        return Request(inputs, data) if self._plain_columns else None
+        return Request(self._plain_inputs, data) if data else None
 
     def rows(self, x: Any, neighbors: Any) -> Rows:
         if self._forms == ["columns"]:
@@ -108,11 +128,13 @@ class ServedStudent(Predictor):
             raise RkdError("This model takes raw columns: pass a dict, dicts or a data frame.")
         columns = column_tensors(x, self.encoding)
         count = len(next(iter(columns.values())))
-        if neighbors is not None:
-            if not self.relations:
-                raise self._takes_no_neighbors()
-            neighbors = parsed_neighbors(neighbors, count, self.relations, self.encoding)
-        return Rows(count, columns, self._neighbors(neighbors, count))
+        listed = None if neighbors is None else self._parsed_neighbors(neighbors, count)
+        return Rows(count, columns, self._neighbors(listed, count))
+
+    def _parsed_neighbors(self, neighbors: Any, count: int) -> Neighbors:
+        if not self.relations:
+            raise self._takes_no_neighbors()
+        return parsed_neighbors(neighbors, count, self.relations, self.encoding)
 
 
 def _is_one_list_of_ids(neighbors: Any) -> bool:

@@ -15,7 +15,7 @@ from .config import CONFIG_FILE
 from .contract import Contract, Interface
 from .deployment import Deployment
 from .native.build import LIBRARY, library
-from .request_rules import NEW_FEATURES_FILE
+from .request_rules import VERSION_FILE
 
 PENDING, BUILD_SCRIPT = "pending", "build_plan.sh"
 _RUNTIME_PACKAGES = "numba", "numpy", "safetensors"
@@ -41,8 +41,7 @@ def write_version(
         student.save(folder)
         model = resources.files("rkd.serving").joinpath("python_model.py")
         (folder / "model.py").write_bytes(model.read_bytes())
-        if new_features:
-            (folder / NEW_FEATURES_FILE).touch()
+        write_json(folder / VERSION_FILE, {"tag": interface.tag, "new_features": new_features})
     else:
         _write_graph(folder, run, student, deployment, number)
 
@@ -53,8 +52,9 @@ def _write_graph(
     arguments = student, sample_for(run, student), deployment.inputs, deployment.precision
     tag = Interface.of(student.network).tag
     in_onnxruntime = deployment.backend == "onnxruntime"
-    options = {"doubles": in_onnxruntime, "cuda": in_onnxruntime and deployment.gpu}
-    (folder / "model.onnx").write_bytes(checked_onnx(*arguments, tag=tag, **options)[0])
+    cuda = in_onnxruntime and deployment.gpu
+    graph = checked_onnx(*arguments, tag=tag, doubles=in_onnxruntime, cuda=cuda)[0]
+    (folder / "model.onnx").write_bytes(graph)
     if in_onnxruntime:
         return
     (folder / BUILD_SCRIPT).write_text(_build_script(student, deployment, number), encoding="utf-8")

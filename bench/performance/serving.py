@@ -4,7 +4,6 @@ import re
 import shutil
 import socket
 import subprocess
-import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -51,13 +50,6 @@ def memory_mb(server: Server) -> float:
     return float(sum(one.memory_info().rss for one in (process, *process.children())) / 1e6)
 
 
-def payments_run(bench: Workbench) -> Path:
-    if not (table := bench.folder / "payments.csv").exists():
-        subprocess.run([sys.executable, "-m", "rkd.data.datasets.payments", table], check=True)
-    flags = "--label-column fraud --time-column time --link card --link merchant"
-    return bench.run("payments", table, *flags.split())
-
-
 def _bare(connection: socket.socket) -> Callable[[bytes], None]:
     def exchange(request: bytes) -> None:
         connection.sendall(request)
@@ -90,9 +82,11 @@ def _one_row(run: Path) -> dict[str, Any]:
     if not shutil.which("wrk"):
         raise RkdError("This part needs the load generator wrk on PATH.")
     student = Student.load(run)
-    calls = [sample_for(run, student).take(n, 1).user_call() for n in range(_ROWS)]
+    sample = sample_for(run, student)
+    calls = [sample.take(n, 1).user_call() for n in range(_ROWS)]
     with ExitStack() as stack:
-        scratch, cases, loads = Path(stack.enter_context(tempfile.TemporaryDirectory())), {}, {}
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        cases, loads = dict[tuple[str, str], Case](), {}
         for label, backend in _BACKENDS.items():
             version = publish(run, scratch / label, _NAME, backend=backend)
             if label == _NOTHING:
@@ -144,7 +138,7 @@ def on_triton(bench: Workbench) -> str:
 
 
 def raw_rows_on_triton(bench: Workbench) -> str:
-    found = bench.once("triton columns", _one_row, payments_run(bench))
+    found = bench.once("triton columns", _one_row, bench.payments_run())
     return _formatted("one raw row of synthetic payments", found)
 
 

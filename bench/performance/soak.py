@@ -25,7 +25,7 @@ from rkd.serving.server import Address, Server, running
 
 from ..senders import on_sockets
 from ..tables import format_table
-from .serving import memory_mb, payments_run
+from .serving import memory_mb
 from .workbench import Workbench
 
 _REQUESTS, _CONNECTIONS, _KINDS, _BAD_EVERY = 1_000_000, 16, 600, 50
@@ -69,7 +69,7 @@ def soak(server: Server, run: Path, model: Path, count: int) -> dict[str, Any]:
         Http(Endpoint.parse(server.address.url()), model.name, 30),
         _requests(run, student),
     )
-    *earlier, last = student.network.operations
+    earlier, last = student.network.operations[:-1], student.network.layers[-1]
     shifted = replace(student.network, operations=(*earlier, replace(last, bias=last.bias + 1)))
     answering = 1
 
@@ -125,7 +125,7 @@ def _measure(run: Path) -> dict[str, Any]:
 
 
 def soaked(bench: Workbench) -> str:
-    found = bench.once("soak", _measure, payments_run(bench))
+    found = bench.once("soak", _measure, bench.payments_run())
     rows = [[what, f"{count:,}"] for what, count in sorted(found["outcomes"].items())]
     memory = ", ".join(f"{value:.1f}" for value in found["memory_mb"])
     table = format_table(["outcome", "requests"], rows)

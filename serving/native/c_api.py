@@ -74,7 +74,7 @@ def nanoseconds() -> int:
     """On the clock of Triton's statistics."""
     time = stack_words(2)
     _clock_gettime(_MONOTONIC_CLOCK, time)
-    return longs_at(time)[0] * 1_000_000_000 + longs_at(time)[1]
+    return int(longs_at(time)[0] * 1_000_000_000 + longs_at(time)[1])
 
 
 @helper
@@ -93,12 +93,12 @@ def log(error: int) -> None:
 
 @helper
 def out_of_memory() -> int:
-    return error_new(INTERNAL, c_string("The rkd backend is out of memory."))
+    return int(error_new(INTERNAL, c_string("The rkd backend is out of memory.")))
 
 
 @helper
 def refusal(text: int) -> int:
-    return error_new(INVALID_ARGUMENT, text)
+    return int(error_new(INVALID_ARGUMENT, text))
 
 
 @helper

@@ -4,6 +4,7 @@ They are for the CPU in `NUMBA_CPU_NAME`, which Numba reads once, so this is a p
 """
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from llvmlite import binding
@@ -14,7 +15,7 @@ from rkd.runtime.layout import CPU_NAME
 from . import execution, loading
 from .cpu import check_in_ir
 
-ENTRY_POINTS = {
+ENTRY_POINTS: dict[str, Callable[..., int]] = {
     "TRITONBACKEND_ModelInitialize": loading.initialize,
     "TRITONBACKEND_ModelFinalize": loading.finalize,
     "TRITONBACKEND_ModelInstanceExecute": execution.execute,

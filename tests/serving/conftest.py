@@ -4,7 +4,7 @@ import importlib.util
 from types import SimpleNamespace
 
 import pytest
-from table_students import CITIES, SIMPLE, in_onnx, saved, table_student, with_cities
+from table_students import CITIES, EDGES, SIMPLE, in_onnx, saved, table_student, with_cities
 
 from builders import HEADS, random_student, renamed, save_run
 from rkd.serving import config as configs
@@ -37,7 +37,7 @@ def _server(folder, models):
         pytest.skip("needs the nvidia-pytriton wheel")
     repository, runs = folder / "models", {}
     for name, (student, flags) in models.items():
-        runs[name] = (saved if student.encoding else save_run)(folder / name, student)
+        runs[name] = (saved if student.relations else save_run)(folder / name, student)
         version = publish(
             runs[name], repository, name, **{"backend": "native", "max_batch": 64} | flags
         )
@@ -59,6 +59,8 @@ def triton(tmp_path_factory):
     python, graph = {"backend": "python"}, {"backend": "onnxruntime"}
     models = {head: (table_student(head), {}) for head in HEADS} | {
         "python": (table_student(), python),
+        "context": (random_student([20, 8, 3], ids=[1, 2, "ann"]), {}),
+        "one-relation": (table_student(columns=SIMPLE, edges=EDGES[1:]), {}),
         "wide": (random_student([500, 16, 3]), {}),
         "sparse-graph": (table_student("regression"), graph | {"inputs": "sparse"}),
         "columns-graph": (in_onnx(), graph | {"inputs": "columns"}),

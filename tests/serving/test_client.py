@@ -16,7 +16,15 @@ import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
 from proxy import loopback_certificate, proxy_to
-from table_students import CITIES, saved, table_rows, table_student, typed_neighbors, with_cities
+from table_students import (
+    CITIES,
+    SIMPLE,
+    saved,
+    table_rows,
+    table_student,
+    typed_neighbors,
+    with_cities,
+)
 
 import rkd
 from builders import HEADS, random_rows
@@ -88,6 +96,20 @@ def test_one_plain_row_travels_as_raw_columns(triton):
                 same(remote, student, x)
         with pytest.raises(RkdError, match="card"):
             remote.predict({name: cell for name, cell in row.items() if name != "card"})
+
+
+def test_one_rows_neighbors_in_every_form(triton):
+    row, x = table_rows(1, SIMPLE)[0], random_rows(1, 20)
+    lists = [[[]], [["ann", 1, 7, "nobody"]], [2, 12], np.array([[1, 7, -1]]), [["bo", None, 2.0]]]
+    cases = {"context": (x, lists), "one-relation": (row, lists)}
+    cases["simple"] = row, [[{"in": [("ann", 2.0), 7], "out": ["bo"]}], {"out": [12]}, [{}]]
+    for name, (x, forms) in cases.items():
+        with connect(triton, name) as remote:
+            for neighbors in forms:
+                same(remote, triton.students[name], x, neighbors)
+            assert np.ptp([remote.logits(x, neighbors) for neighbors in forms], axis=0).max() > 0.01
+    with connect(triton, "wide") as remote, pytest.raises(RkdError, match="takes no neighbours"):
+        remote.logits(random_rows(1, 500), [[1]])
 
 
 def _own_answers(remote, student, seed):

@@ -46,7 +46,7 @@ def loaded(backend, folder, student):
     student.save(folder / "10")
     write_plan(folder / "10", student.network, cpu.DEFAULT_CPU, new_features=False)
     assert backend.load(folder / "10") is None
-    return PythonBackend(folder / "10")
+    return PythonBackend(folder / "10", Interface.of(student.network).tag)
 
 
 def outputs_of(student):
@@ -202,7 +202,10 @@ def test_format_1_students_give_their_recorded_answers(backend, tmp_path, kind):
     folder = Path(__file__).parents[1] / "rkd/format-1"
     recorded = json.loads((folder / "answers.json").read_text())
     loaded(backend, tmp_path, rkd.load(folder / kind))
-    tensors = {"features": np.float32(recorded["rows"])}
+    tensors = {
+        name: np.array(cells, object if name == "city" else float)[:, None]
+        for name, cells in recorded["rows"].items()
+    }
     if kind == "context":
         tensors["neighbors"] = padded_keys(recorded["neighbors"])
     logits = backend.execute(Call(inputs_of(tensors), ["logits"])).outputs["logits"]

@@ -137,7 +137,8 @@ import pathlib, pickle, sys
 from rkd.runtime import native
 from rkd.serving.python_backend import PythonBackend
 requests = pickle.loads(pathlib.Path("requests").read_bytes())
-backend, ready, native._object_code = PythonBackend(pathlib.Path("student")), set(sys.modules), None
+backend = PythonBackend(pathlib.Path("student"), 1)
+ready, native._object_code = set(sys.modules), None
 for tensors in requests:
     backend.answer(tensors, ["logits", "probabilities", "label", "student"])
 assert set(sys.modules) == ready
