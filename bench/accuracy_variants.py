@@ -66,7 +66,7 @@ VARIANTS = {
     },
     **{
         f"{name or 'none'}-{labels}": Variant(
-            {"init": name, "refit": False}, ("rkd",), labels_per_class=labels
+            {"init": name, "refit": False}, ("rkd", "context"), labels_per_class=labels
         )
         for name in (None, *INITIALISERS)
         for labels in (20, 5)

@@ -68,6 +68,15 @@ def test_the_policy_chooses_the_teacher_that_is_right_on_each_node():
     assert (method.choices()[kept[PLACE[kept] < 0.5]] == 0).all()
 
 
+def test_the_policy_does_not_leave_the_mixture_for_a_lucky_teacher():
+    """The other is right on two more labelled nodes, and wrong on a tenth of the rest."""
+    nodes = np.arange(NODES)
+    mixed = answers(nodes < 10)
+    other = answers((nodes < 4) | ((nodes >= len(LABELLED)) & (nodes % 10 == 0)))
+    other[10:14] = answers(True)[10:14]
+    assert (trained("rkd", soft_labels(mixed, other)).choices() == -1).all()
+
+
 def test_each_ablation_removes_its_part():
     wrong = PLACE < 0.25
     labels = soft_labels(answers(wrong))

@@ -18,6 +18,19 @@ says little about them."""
 _CLUES = 5
 
 
+def _with_switching_costs(rewards: Tensor) -> Tensor:
+    """Charge each other teacher two standard errors of its mean gain over the first one.
+
+    Teachers differ on only a handful of labelled nodes. Uncharged, the policy takes their luck for
+    skill, and leaves the mixture for a weaker teacher.
+    """
+    gains = rewards[1:] - rewards[0]
+    squares = gains.square().sum(1, keepdim=True)
+    differing = gains.abs().sum(1, keepdim=True).square() / squares  # in effect, so many nodes
+    costs = (2 * squares.sqrt() / differing).nan_to_num(1.0)
+    return torch.cat([rewards[:1], rewards[1:] - costs])
+
+
 class Rkd(Method):
     """Algorithm 4: after a warm-up on all nodes, the policy and the student take turns.
 
@@ -93,7 +106,7 @@ class Rkd(Method):
         if not epoch:
             self.learns_label[self.meta] = False
         if turns := self.turns.count(epoch):
-            rewards = self.rewards().to(self.weights)
+            rewards = _with_switching_costs(self.rewards()).to(self.weights)
             self.policy.improve(*self.state(self.meta, student), rewards, turns * _STEPS_A_TURN)
             self.actions.copy_(self.decide(student))
             self.weights.copy_(self.actions < len(self.answers))
