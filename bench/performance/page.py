@@ -11,6 +11,10 @@ from .workbench import Workbench
 PARTS = {
     "headline": ("headline", "accuracy_against_latency"),
     "runtime": ("runtime", "against_peers"),
+    "runtime-dense": ("runtime", "dense_against_peers"),
+    "raw-rows": ("raw_rows", "against_trees"),
+    "row-forms": ("raw_rows", "forms_of_a_row"),
+    "store": ("large_store", "loading_and_adding"),
     "distill": ("commands", "distilling"),
     "commands": ("commands", "whole_commands"),
     "predict": ("commands", "predicting"),
