@@ -9,12 +9,11 @@ import torch
 
 from rkd.base.arrays import Array, Matrix
 
-_PATIENCE = 40
+_PATIENCE, _MANY_ROWS = 40, 20_000
 _SETTINGS = {
     "bagging_fraction": 0.8,
     "bagging_freq": 1,
     "lambda_l2": 3.0,
-    "max_bin": 63,
     "deterministic": True,
     "force_col_wise": True,
     "verbose": -1,
@@ -64,10 +63,11 @@ def boost(
     count, width = targets.shape
     settings: dict[str, Any] = _SETTINGS | {
         "objective": "l2" if task == "regression" else "binary",
-        "learning_rate": float(np.clip(30 / rounds, 0.04, 0.3)),
+        "learning_rate": float(np.clip(20 / rounds, 0.04, 0.3)),
         "num_leaves": int(np.clip(count**0.5 / 5, 8, 63)),
         "min_data_in_leaf": int(np.clip(count // 20, 2, 20)),
         "feature_fraction": float(np.clip(4 / x.shape[1] ** 0.5, 0.15, 0.7)),
+        "max_bin": 255 if count > _MANY_ROWS else 63,
         "num_threads": torch.get_num_threads(),
         "seed": seed % (1 << 31),
     }

@@ -21,7 +21,9 @@ from rkd.teachers.sparse import Features, Sparse, as_features
 from rkd.teachers.tabular.net import CHUNK_ROWS, Context
 
 LABEL_SHRINKAGE = 2.0
-_FEWEST_PARTS, _MOST_PARTS = 10, 32
+_PARTS = 10
+"""One part of the rows is absent at a time. Were it smaller, a model could tell a query's label
+from how far a busy value's mean has moved without it."""
 _FEWEST_QUERIES, _MOST_QUERIES = 64, 3072
 _MOST_HEARD, _MOST_GATHERED = 150_000, 1_000_000
 """Edges in an episode's first and second hop. The second is sampled down to fit."""
@@ -51,7 +53,7 @@ def episodes(
     """Pass `number` over `rows`, in which each is a query once. `among` masks the graph's rows."""
     graph, count = entities.graph, entities.graph.num_nodes
     if graph.times is None:
-        parts = int(np.clip(-(-len(rows) // _batch_size(entities)), _FEWEST_PARTS, _MOST_PARTS))
+        parts = _PARTS
         order = rng.permutation(rows)
     else:
         parts = _PERIODS[number % len(_PERIODS)]

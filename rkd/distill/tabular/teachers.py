@@ -17,8 +17,10 @@ from .batches import Batch, Table
 from .objectives import Learning, Lesson, Training, new_net
 from .plan import FOLDS
 
-_PULL_TO_EQUAL, _PULL_TO_NO_BIAS = 10.0, 1.0
+_PULL_TO_AVERAGE, _PULL_TO_NO_BIAS = 10.0, 1.0
 """Penalties on the mixture, in units of one row's loss."""
+_PULL_TOGETHER = 0.04
+"""A penalty on unequal weights, as a share of the loss. Held-out rows flatter trees a little."""
 
 
 def folds_of(graph: Graph, rng: np.random.Generator) -> Array:
@@ -96,7 +98,8 @@ class Mixture:
             weights, bias = both[:count], both[count:]
             mixed = torch.tensordot(weights, given, 1) + bias
             total = head.loss(mixed, torch.from_numpy(targets).double()).sum()
-            total += _PULL_TO_EQUAL * (weights - 1 / count).square().sum()
+            total = total * (1 + _PULL_TOGETHER * (weights - weights.mean()).square().sum())
+            total += _PULL_TO_AVERAGE * (weights - 1 / count).square().sum()
             total = (total + _PULL_TO_NO_BIAS * bias.square().sum()) / len(targets)
             return float(total.detach()), torch.autograd.grad(total, both)[0].numpy()
 

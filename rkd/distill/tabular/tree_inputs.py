@@ -7,16 +7,17 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
-from rkd.base.arrays import Array, Matrix, is_sparse, to_dense
+from rkd.base.arrays import Array, Csr, Matrix, is_sparse, to_dense
 from rkd.distill.entities import Entities
 from rkd.training.settings import Settings
 
 from .episodes import Episode, fixed_inputs, hearing
 
 _MOST_OWN, _MOST_POOLED, _MOST_EXTREMES = 512, 64, 32
-_FEWEST_ROUNDS, _MOST_ROUNDS = 60, 700
+_FEWEST_ROUNDS, _MOST_ROUNDS = 60, 500
 _MOST_WORK = 3 * 10**10
 """Rows times features times trees: about half a minute. Effort never follows a clock."""
+_MOST_GAPS, _EFFECT_SHRINKAGE = 6, 4.0
 _MOST_RELATIONS = 6
 """Beyond so many, the rarest relations are read as one."""
 
@@ -92,10 +93,37 @@ class TreeInputs:
         parts += [fixed_inputs(entities, episode, matrix) for matrix in edges]
         for matrix in links:  # a value has no label of its own, so its statistics say it all
             parts.append(fixed_inputs(entities, episode, matrix)[:, : -entities.code.width - 3])
+        if links:
+            parts += self._of_linked_rows(episode, links)
         if edges:
             union = sp.csr_array(sum(edges[1:], edges[0]))[:, : len(self.pooled)]
             parts += self._of_columns(union)
         return np.hstack(parts, dtype=np.float32)
+
+    def _of_linked_rows(self, episode: Episode, links: list[Csr]) -> list[Array]:
+        """For each link: its rows' labels less what their other links explain, and how far the
+        query's numbers lie from theirs."""
+        entities, present = self.entities, episode.present
+        around = entities.around(episode.tallies, np.arange(len(present)))[-len(links) :]
+        effects = [one[:, :-2] / (one[:, -2:-1].clip(0) + _EFFECT_SHRINKAGE) for one in around]
+        labels, known = entities.own[:, :-2], entities.own[:, -2:-1]
+        numbers, total, parts = self.pooled[:, self._numbers], sum(effects), []
+        for matrix, effect in zip(links, effects, strict=True):
+            others = (total - effect) / max(1, len(links) - 1) ** 0.5
+            sent = np.c_[(labels - others) * known, numbers] * present[:, None]
+            sums = matrix @ (entities.members @ sent)
+            tallies, width = matrix @ episode.tallies, labels.shape[1]
+            parts.append(sums[:, :width] / (tallies[:, -2:-1] + _EFFECT_SHRINKAGE))
+            gaps = numbers[episode.queries] - sums[:, width:] / tallies[:, -1:].clip(1)
+            parts.append(np.where(tallies[:, -1:] > 0, gaps, np.nan))
+        return [*parts, sum(parts[::2])]
+
+    @cached_property
+    def _numbers(self) -> Array:
+        """The first few places in `pooled` that are numbers or dates."""
+        encoding = self.entities.graph.encoding
+        numbers = encoding.features_of("number", "time") if encoding else []
+        return np.flatnonzero(np.isin(self.pooled_columns, numbers))[:_MOST_GAPS]
 
     def _of_columns(self, matrix: Matrix) -> list[Array]:
         filled = np.diff(matrix.indptr) > 0
