@@ -131,10 +131,10 @@ PAPER = {
 # With the authors' decay and small inputs, a few hundred batches reach a rank of only 4 or so.
 _SHORT_GRAPHMAE = Initialiser(
     objective=partial(GraphMae, gamma=3, replaced=0.05),
-    architecture=replace(_GAT, hidden_channels=256, unit_sums=False, unit_rows=True),
+    architecture=replace(_GAT, hidden_channels=256, input_dropout=0.6, unit_sums=False),
     batches=300,
-    learning_rate=3e-3,
-    weight_decay=5e-5,
+    learning_rate=5e-3,
+    weight_decay=1e-4,
     decayed_features=1500,
 )
 
