@@ -60,9 +60,9 @@ def _against_trees(run: Path) -> dict[str, Any]:
 
 
 def _runs_with_trees(bench: Workbench) -> list[Path]:
-    """The runs that were put in `table-runs/`, or else a synthetic one."""
+    """The runs that were put in `table-runs/`, or else the synthetic payments'."""
     own = sorted(file.parents[1] for file in bench.folder.glob(f"{_OWN_RUNS}/*/trees/trees.json"))
-    return own or [_mixed_run(bench, _FEW)]
+    return own or [bench.payments_run()]
 
 
 def against_trees(bench: Workbench) -> str:

@@ -15,34 +15,23 @@ from ..tables import format_table
 from .workbench import Workbench
 
 _BATCHES = (1, 8, 10, 37, 256, 1024)
+_QUICK = "--no-refit", "--teacher"
 
 
-def students(bench: Workbench) -> dict[str, Path]:
-    quick = "--no-refit", "--teacher"
+def _sparse_students(bench: Workbench) -> dict[str, Path]:
     return {
-        "cora": bench.run("cora", "cora"),
-        "citeseer": bench.run("citeseer-200", "citeseer", *quick, "gcn", "--hidden", 200),
-        "synthetic 128": bench.run(
-            "arxiv-size-cluster-gcn",
-            bench.synthetic(170_000, 1_200_000, 128, 40),
-            "--teacher",
-            "cluster-gcn",
-        ),
-        "synthetic 50": bench.run(
-            "dense-300", bench.synthetic(12_000, 80_000, 50, 6), *quick, "sage", "--hidden", 300
-        ),
-        "synthetic 128, not trained for speed": bench.run(
-            "dense-paper",
-            bench.synthetic(5000, 40_000, 128, 40),
-            "--recipe",
-            "paper",
-            "--method",
-            "glnn",
-            "--layers",
-            3,
-            "--hidden",
-            256,
-        ),
+        "Cora": bench.run("cora", "cora"),
+        "CiteSeer": bench.run("citeseer-200", "citeseer", *_QUICK, "gcn", "--hidden", 200),
+    }
+
+
+def _dense_students(bench: Workbench) -> dict[str, Path]:
+    wide, narrow = bench.synthetic(5000, 40_000, 128, 40), bench.synthetic(12_000, 80_000, 50, 6)
+    paper = "--recipe", "paper", "--method", "glnn", "--layers", 3, "--hidden", 256
+    return {
+        "synthetic 128": bench.run("dense-256", wide, *_QUICK, "sage", *paper[-4:]),
+        "synthetic 50": bench.run("dense-300", narrow, *_QUICK, "sage", "--hidden", 300),
+        "synthetic 128, paper recipe": bench.run("dense-paper", wide, *paper),
     }
 
 
@@ -97,56 +86,38 @@ def _context_cost(plain: Path, context: Path) -> dict[str, Any]:
     return {"times": times}
 
 
-def against_peers(bench: Workbench) -> str:
+def _tables(bench: Workbench, runs: dict[str, Path]) -> str:
     ratios, limits = [], []
-    for name, run in students(bench).items():
-        report = bench.once(
-            f"latency {name}", measure_latency, run, _BATCHES, 1, 0.15, False, False
-        )
+    for name, run in runs.items():
+        report = bench.once(f"latency {name}", measure_latency, run, _BATCHES, 1, 0.1, False, False)
         shape = "-".join(map(str, report["student"]))
-        for inputs, own in (("dense", "rkd"), ("sparse", "rkd-sparse")):
-            if found := [
-                f"{row['speedup']:.1f}x" for row in report["speedups"] if row["inputs"] == inputs
-            ]:
+        for inputs, own in (("dense", "rkd"), ("CSR", "rkd-sparse")):
+            if found := [row["speedup"] for row in report["speedups"] if row["runtime"] == own]:
                 alone = next(row["p50_us"] for row in report["results"] if row["runtime"] == own)
-                ratios.append([name, shape, inputs, f"{alone:.1f}", *found])
+                ratios.append([name, shape, inputs, f"{alone:.1f}", *(f"{x:.1f}x" for x in found)])
         limit = bench.once(f"limits {name}", _against_limits, run)
-        limits.append(
-            [
-                name,
-                f"{limit['share']:.1%}",
-                *(f"{limit[f'{key}_us']:.2f}" for key in ("row", "arithmetic", "read")),
-                f"{limit['cores']:.2f}x",
-            ]
-        )
-    context = bench.run("cora-context", "cora", "--student", "context")
-    times = bench.once("context", _context_cost, bench.folder / "cora", context)["times"]
+        times = (f"{limit[f'{key}_us']:.2f}" for key in ("row", "arithmetic", "read"))
+        limits.append([name, f"{limit['share']:.1%}", *times, f"{limit['cores']:.2f}x"])
+    batches = (f"batch {batch}" for batch in _BATCHES)
+    bounds = "arithmetic left", "µs a row", "arithmetic limit", "read limit", "all cores"
     return "\n\n".join(
         [
-            format_table(
-                [
-                    "student",
-                    "shape",
-                    "input",
-                    "one row, us",
-                    *(f"batch {batch}" for batch in _BATCHES),
-                ],
-                ratios,
-            ),
-            format_table(
-                [
-                    "student",
-                    "arithmetic left",
-                    "us a row",
-                    "arithmetic limit",
-                    "input read limit",
-                    "all cores",
-                ],
-                limits,
-            ),
-            format_table(
-                ["Cora, batch", "plain, us", "10 neighbours, us", "ratio"],
-                [[b, f"{p:.1f}", f"{c:.1f}", f"{c / p:.2f}x"] for b, (p, c) in times.items()],
-            ),
+            format_table(["student", "shape", "input", "one row, µs", *batches], ratios),
+            format_table(["student", *bounds], limits),
         ]
     )
+
+
+def against_peers(bench: Workbench) -> str:
+    runs, context = (
+        _sparse_students(bench),
+        bench.run("cora-context", "cora", "--student", "context"),
+    )
+    times = bench.once("context", _context_cost, runs["Cora"], context)["times"]
+    rows = [[b, f"{p:.1f}", f"{c:.1f}", f"{c / p:.2f}x"] for b, (p, c) in times.items()]
+    header = "Cora, batch", "plain, µs", "10 neighbours, µs", "ratio"
+    return f"{_tables(bench, runs)}\n\n{format_table(header, rows)}"
+
+
+def dense_against_peers(bench: Workbench) -> str:
+    return _tables(bench, _dense_students(bench))
