@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rkd.base.arrays import Array
+from rkd.base.arrays import Array, Matrix
 from rkd.base.errors import RkdError
 from rkd.base.threads import in_parts, usable_cores
 from rkd.student.neighbors import Neighbors
@@ -56,10 +56,16 @@ class Native:
             keys = Keys.of(
                 neighbors.keys, neighbors.relations, neighbors.weights, neighbors.offsets
             )
+        return self.checked(self.attempt(rows, keys, wanted))
+
+    def attempt(self, rows: Matrix, neighbors: Any, wanted: int) -> Array | int:
+        """`call`, for what `as_rows` gives."""
         if isinstance(rows, np.ndarray):
-            return self.checked(self.call(rows, keys, wanted))
-        values, indices, indptr = csr_parts(rows)
-        return self.checked(self.call(values, keys, wanted, indices, indptr))
+            answer: Array | int = self.call(rows, neighbors, wanted)
+        else:
+            values, indices, indptr = csr_parts(rows)
+            answer = self.call(values, neighbors, wanted, indices, indptr)
+        return answer
 
     def tensors(self, given: Mapping[str, Array], wanted: int = layout.LOGITS) -> Array:
         """From `features`, or `indices` and `values`, and perhaps the neighbours' tensors."""

@@ -52,6 +52,8 @@ def plain_lists(given: Any) -> Any:
 
     if isinstance(given, Iterator):
         given = list(given)
+    elif hasattr(given, "to_list"):  # a column of a data frame
+        given = given.to_list()
     return list(map(plain, given)) if type(given) is list else plain(given)
 
 
@@ -83,7 +85,7 @@ def _as_list(value: Any) -> list[Any]:
 
 def _entries(given: Any, rows: int) -> list[Any]:
     if isinstance(given, Mapping):
-        entries = [given]
+        entries: list[Any] = [given]
     else:
         entries = _as_list(given)
         if rows == 1 and (not entries or isinstance(entries[0], str | Real)):

@@ -71,22 +71,26 @@ class Predictor:
 
         This is the reference: it takes every form, and says what is wrong with any other.
         """
-        link_keys = None
-        if self._by_name(x):
-            x, link_keys = self._encoded(x)
-        x = as_rows(x, self.num_features)
-        if neighbors is not None:
+        x, link_keys = self._parsed_rows(x)
+        return x, self._parsed_neighbors(neighbors, x.shape[0], link_keys)
+
+    def _parsed_rows(self, x: Any) -> tuple[Matrix, Array | None]:
+        """With the link keys `[rows, links]`, if there are any to look up."""
+        if not is_table(x) and not (self.encoding and isinstance(x, list) and not x):
+            return as_rows(x, self.num_features), None
+        x, link_keys = self._encoded(x)
+        linked = self.relations and link_keys.shape[1]
+        return as_rows(x, self.num_features), link_keys if linked else None
+
+    def _parsed_neighbors(self, given: Any, rows: int, link_keys: Array | None) -> Neighbors | None:
+        neighbors = None
+        if given is not None:
             if not self.relations:
                 raise self._takes_no_neighbors()
-            neighbors = parsed_neighbors(neighbors, x.shape[0], self.relations, self.encoding)
-        if link_keys is not None and link_keys.shape[1] and self.encoding and self.relations:
-            neighbors = with_links(neighbors, link_keys, self.relations, self.encoding)
-        return x, neighbors
-
-    def _by_name(self, x: Any) -> bool:
-        if self.encoding:
-            return is_table(x) or (isinstance(x, list) and not x)
-        return is_table(x)
+            neighbors = parsed_neighbors(given, rows, self.relations, self.encoding)
+        if link_keys is None or self.encoding is None:
+            return neighbors
+        return with_links(neighbors, link_keys, self.relations, self.encoding)
 
     def _encoded(self, x: Any) -> tuple[Matrix, Array]:
         rows, why = [x] if isinstance(x, Mapping) else x, "Reading this table"

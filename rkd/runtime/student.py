@@ -55,50 +55,54 @@ class Student(Predictor):
         self.threads = threads
         self.report: dict[str, Any] | None = None
         """The run's report, on a student that `distill` has just returned."""
-        self.runtime = Native(network, threads, weights_of and weights_of.runtime)
-        self._regression, self._one_class = (
-            isinstance(self.head, Regression),
-            isinstance(self.head, Classes),
-        )
+        self.runtime: Native = Native(network, threads, weights_of.runtime if weights_of else None)
+        self._regression = isinstance(self.head, Regression)
+        self._one_class = isinstance(self.head, Classes)
 
     @cached_property
     def _only_numbers(self) -> bool:
         return not self.encoding or all(column.kind == "number" for column in self.encoding.columns)
 
     def logits(self, x: Any, neighbors: Any = None) -> Array:
-        answer: Array = self.runtime.call(x, neighbors, LOGITS)
-        return answer if type(answer) is not int else self._helped(x, neighbors, LOGITS)
+        answer: Array | int = self.runtime.call(x, neighbors, LOGITS)
+        return answer if isinstance(answer, np.ndarray) else self._helped(x, neighbors, LOGITS)
 
     def predict_proba(self, x: Any, neighbors: Any = None) -> Array:
         if self._regression:
             self._check_probabilities()
-        answer: Array = self.runtime.call(x, neighbors, OUTPUTS)
-        return answer if type(answer) is not int else self._helped(x, neighbors, OUTPUTS)
+        answer: Array | int = self.runtime.call(x, neighbors, OUTPUTS)
+        return answer if isinstance(answer, np.ndarray) else self._helped(x, neighbors, OUTPUTS)
 
     def predict(self, x: Any, neighbors: Any = None) -> Any:
         answer = self.runtime.call(x, neighbors, LABELS)
-        if type(answer) is int:
+        if not isinstance(answer, np.ndarray):
             answer = self._helped(x, neighbors, LABELS)
         return self._labels[answer] if self._one_class else self.named(answer)
 
     def _helped(self, x: Any, neighbors: Any, wanted: int) -> Array:
         """For what the kernel did not take as it came. The reference says what is wrong, if any."""
-        call, answer, kind = self.runtime.call, None, type(x)
         if neighbors is not None:
             neighbors = plain_lists(neighbors)
-        if kind is np.ndarray or kind is dict:
-            answer = None if neighbors is None else call(x, neighbors, wanted)
-        elif kind.__name__ in _CSR_TYPES:
-            if x.shape == (len(indptr := x.indptr) - 1, self.num_features):
-                answer = call(x.data, neighbors, wanted, x.indices, indptr)
-        elif self.encoding:
-            if (rows := dict_reader(kind, self._only_numbers)(x)) is not None:
-                answer = call(rows, neighbors, wanted)
-            elif cells := cells_of(x, self.encoding):
-                answer = call(cells[0], neighbors, wanted)
-        if type(answer) is np.ndarray:
+        if isinstance(answer := self._converted(x, neighbors, wanted), np.ndarray):
             return answer
-        return self.runtime.run(*self.parsed(x, neighbors), wanted)
+        x, link_keys = self._parsed_rows(x)
+        unread = neighbors is not None and link_keys is None
+        if unread and isinstance(answer := self.runtime.attempt(x, neighbors, wanted), np.ndarray):
+            return answer
+        return self.runtime.run(x, self._parsed_neighbors(neighbors, x.shape[0], link_keys), wanted)
+
+    def _converted(self, x: Any, neighbors: Any, wanted: int) -> Any:
+        """The kernel's answer or status, if `x` is quick to put in a form that it reads."""
+        kind: type = type(x)
+        if kind.__name__ in _CSR_TYPES:
+            if x.shape == (len(indptr := x.indptr) - 1, self.num_features):
+                return self.runtime.call(x.data, neighbors, wanted, x.indices, indptr)
+        elif self.encoding and kind is not np.ndarray:
+            if (rows := dict_reader(kind, self._only_numbers)(x)) is not None:
+                return self.runtime.call(rows, neighbors, wanted)
+            if cells := cells_of(x, self.encoding):
+                return self.runtime.call(cells[0], neighbors, wanted)
+        return None
 
     def logits_with(self, x: Matrix, neighbors: Neighbors | None) -> Array:
         """`logits` for callers inside rkd, who hold feature rows and keys already."""

@@ -24,8 +24,8 @@ class HashTable:
     def __post_init__(self) -> None:
         """The kernels read these arrays in place, and trust them."""
         starts, arrays = self.starts, (self.starts, self.keys, self.vectors)
-        forms = [(array.dtype, array.ndim, array.flags.c_contiguous) for array in arrays]
-        if forms != [(np.int32, 1, True), (np.int64, 1, True), (np.float32, 2, True)]:
+        forms = [(array.dtype.str, array.ndim, array.flags.c_contiguous) for array in arrays]
+        if forms != [("<i4", 1, True), ("<i8", 1, True), ("<f4", 2, True)]:
             raise ValueError("its node store's arrays have the wrong types")
         ends = [0, len(self.keys), len(self.keys)]
         if len(starts) < 2 or [starts[0], starts[-1], len(self.vectors)] != ends:

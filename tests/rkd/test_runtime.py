@@ -4,8 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -225,7 +227,15 @@ def test_context_is_the_mean_of_distinct_known_neighbours(lists):
 def test_neighbours_in_other_forms_and_wrong_ones():
     student, x = random_student([6, 9, 3], ids=range(20)), random_rows(2, 6, 1)
     expected = student.logits(x, [[1, 2], [3]])
-    for form in (np.array([[1, 2], [3, -1]]), [np.array([1, 2]), {3}], [[1.0, np.int8(2)], ["3"]]):
+    for form in (
+        np.array([[1, 2], [3, -1]]),
+        torch.tensor([[1, 2], [3, -1]]),
+        [torch.tensor([1, 2]), [torch.tensor(3)]],
+        pd.Series([[1, 2], [3]]),
+        [[1, 2, 2, "1"], [3, None]],
+        [np.array([1, 2]), {3}],
+        [[1.0, np.int8(2)], ["3"]],
+    ):
         np.testing.assert_array_equal(student.logits(x, form), expected)
     np.testing.assert_array_equal(student.logits(x, [[], [500]]), student.logits(x))
     for wrong in ([[1]], [1, 2], ["12", "3"], [[[1]], []], 5):

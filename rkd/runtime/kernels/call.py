@@ -75,16 +75,16 @@ def _run(handle: Any, request: int) -> int:
     if rows > handle.serial_rows:
         address = new_integer(request)
         result = call_with(handle.in_parallel, address) if address else 0
-        status: int = as_integer(result) if result else layout.NO_MEMORY
+        status = as_integer(result) if result else layout.NO_MEMORY
         release(address)
         release(result)
-        return status
+        return int(status)
     # For a row or two, getting the GIL back from a busy thread would cost more than the answer.
     thread = release_gil() if rows >= layout.FEWEST_ROWS_WITHOUT_GIL else 0
     status = call_at(handle.answer, handle.plan, request, 0, rows)
     if thread:
         take_gil(thread)
-    return status
+    return int(status)
 
 
 @helper

@@ -66,7 +66,7 @@ plan_at, layer_at, request_at, cell_at = map(
 )
 
 
-@intrinsic
+@intrinsic  # type: ignore[untyped-decorator]
 def part(context: Any, record: Any, offset: Any) -> Any:
     """The address that is `offset` bytes from a record."""
 
@@ -76,7 +76,7 @@ def part(context: Any, record: Any, offset: Any) -> Any:
     return WORD(record, WORD), generate
 
 
-@intrinsic(prefer_literal=True)
+@intrinsic(prefer_literal=True)  # type: ignore[untyped-decorator]
 def stack_words(context: Any, count: Any) -> Any:
     """The address of a constant number of zeroed 8-byte words, which last until the return."""
     if not isinstance(count, types.IntegerLiteral):
