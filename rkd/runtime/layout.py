@@ -37,9 +37,12 @@ AS_GIVEN, WHOLE_ROWS, NONZEROS = range(3)
 LIKELIEST, THRESHOLD, MULTILABEL, REGRESSION = range(4)
 """A plan's `head`."""
 
-LAYER = record("inputs outputs bias rows halved dense_from span panel_starts panel_inputs blocks")
+LAYER = record(
+    "inputs outputs bias rows halved dense_from span narrow panel_starts panel_inputs blocks"
+)
 """`rows` holds the weights input by input, and `blocks` again, a panel of outputs at a time.
-A batch uses `blocks` from `dense_from` non-zero inputs a row, and else `rows`, `span` at a time."""
+A batch uses `blocks` from `dense_from` non-zero inputs a row, and else `rows`, `span` at a time.
+A panel is two vectors wide, or one in `narrow` blocks."""
 SCALING = record("gain center scale logged fixed fixed_count slots")
 """`fixed` lists the features that count even when 0, and `slots` gives each one's place there."""
 BINS = record("count places starts knots layer")

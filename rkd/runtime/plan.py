@@ -5,22 +5,15 @@ import numpy as np
 from rkd.base.arrays import Array
 from rkd.student.head import Classes, Head, Labels, Regression
 from rkd.student.network import Network
-from rkd.student.operations import Bins, Pool
+from rkd.student.operations import Bins, Features, Pool
 from rkd.student.scaling import Scaling
 
 from . import layout
 from .block import Block, Record
 from .checks import check_network
 from .encoding_plan import pack_encoding
+from .layer_plan import pack_layer, rounded_up
 
-_MOST_DENSE_INPUTS = 16_384
-# Costs in cycles: they choose between two kernels that give the same answer.
-_LISTING_AN_INPUT, _PANEL_IN_BATCH = 4.0, 1.0
-_PANEL_IN_ROW = {True: 2.0, False: 2.8}
-"""With halved weights or not."""
-_SPAN_BYTES, _SHORTEST_SPAN = 32_768, 32
-_DENSE_SHARE = {True: 0.7, False: 0.5}
-"""The share of active units from which a dense product beats spans, as measured with AVX-512."""
 _WHOLE_ROWS_FROM = 0.25
 """The share of features that count even when 0, from which scaling whole rows is quicker."""
 
@@ -31,11 +24,9 @@ def packed(network: Network, lanes: int = layout.LANES) -> Array:
     block, layers = Block(), network.layers
     plan, weights = block.record(layout.PLAN), {type(o): w for o, w in network.first_weights()}
     records = block.records(layout.LAYER, len(layers))
-    first = layers[0].weight[: network.num_features]
-    for record, layer in zip(records, layers, strict=True):
-        _layer(record, first if record is records[0] else layer.weight, layer.bias, lanes)
-    for record in records[1:] if lanes == 16 else ():
-        _in_spans(record, lanes)
+    pack_layer(records[0], weights[Features], layers[0].bias, lanes)
+    for record, layer in zip(records[1:], layers[1:], strict=True):
+        pack_layer(record, layer.weight, layer.bias, lanes, hidden=True)
     widest = max(record["outputs"] for record in records)
     lists = [network.num_features, widest]
     if network.scaling or network.bins:
@@ -54,50 +45,6 @@ def packed(network: Network, lanes: int = layout.LANES) -> Array:
     plan.set(set_bits=set_bits.astype(np.uint8))
     plan.set(size=block.size)
     return block.joined()
-
-
-def _rounded_up(count: int, step: int) -> int:
-    return count + -count % step
-
-
-def _layer(record: Record, weight: Array, bias: Array | None, lanes: int) -> Record:
-    (inputs, outputs), panel = weight.shape, 2 * lanes
-    # Spare rows: after an overflow, the scan lists the NaNs in a hidden row's padding.
-    padded = np.zeros((_rounded_up(inputs, lanes), _rounded_up(outputs, panel)), np.float32)
-    padded[:inputs, :outputs] = weight
-    bits = padded.view(np.uint32).reshape(len(padded), -1, 2, lanes)
-    halved = not (bits & 0xFFFF).any()
-    record.set(
-        inputs=inputs,
-        outputs=padded.shape[1],
-        halved=halved,
-        dense_from=inputs + 1,
-        span=len(padded),
-    )
-    record.set(rows=bits[:, :, 0] >> 16 | bits[:, :, 1] if halved else bits)
-    if bias is not None:
-        record.set(bias=np.pad(bias.astype(np.float32), (0, -outputs % panel)))
-    if inputs <= _MOST_DENSE_INPUTS:
-        # For batches: panel by panel, leaving out the blocks that pruning emptied.
-        blocks = padded[:inputs].reshape(inputs, padded.shape[1] // panel, panel).transpose(1, 0, 2)
-        used = blocks.any(axis=2)
-        per_input = _LISTING_AN_INPUT + len(blocks) * _PANEL_IN_ROW[halved]
-        record.set(
-            panel_starts=np.r_[0, used.sum(axis=1).cumsum()].astype(np.int64),
-            panel_inputs=np.nonzero(used)[1].astype(np.int32),
-            blocks=blocks[used],
-            dense_from=int(used.sum() * _PANEL_IN_BATCH / per_input),
-        )
-    return record
-
-
-def _in_spans(hidden: Record, lanes: int) -> None:
-    """Let a batch skip idle units, with as many weights at a time as the first cache holds."""
-    row_bytes = hidden["outputs"] * (2 if hidden["halved"] else 4)
-    if (span := _SPAN_BYTES // row_bytes & -lanes) >= _SHORTEST_SPAN:
-        passes = -(-hidden["inputs"] // span)
-        hidden.set(span=_rounded_up(-(-hidden["inputs"] // passes), lanes))
-        hidden.set(dense_from=int(_DENSE_SHARE[bool(hidden["halved"])] * hidden["inputs"]))
 
 
 def _preparation(plan: Record, network: Network, bin_weight: Array | None, lanes: int) -> None:
@@ -122,7 +69,7 @@ def _preparation(plan: Record, network: Network, bin_weight: Array | None, lanes
             places=(bins.features if whole else slots[bins.features]).astype(np.int32),
             starts=bins.starts.astype(np.int32),
             knots=bins.knots.astype(np.float32),
-            layer=_layer(block.record(layout.LAYER), bin_weight, None, lanes),
+            layer=pack_layer(block.record(layout.LAYER), bin_weight, None, lanes),
         )
         plan.set(bins=record)
 
@@ -131,8 +78,8 @@ def _pool(record: Record, network: Network, weight: Array, lanes: int) -> Record
     pool = network.pool
     assert pool is not None
     width, count = pool.store.width, len(pool.relations)
-    maxima_at = _rounded_up(width, lanes)
-    totals_at = maxima_at + _rounded_up(pool.maxed, lanes)
+    maxima_at = rounded_up(width, lanes)
+    totals_at = maxima_at + rounded_up(pool.maxed, lanes)
     # The totals are the neighbours' count, their weight, and the weight of the labelled ones.
     places = [*range(width - 1), totals_at + 2 if pool.labels else width - 1]
     places += [*range(maxima_at, maxima_at + pool.maxed), *[totals_at, totals_at + 1] * pool.counts]
@@ -151,7 +98,7 @@ def _pool(record: Record, network: Network, weight: Array, lanes: int) -> Record
         maxima_at=maxima_at,
         totals_at=totals_at,
         relation_width=totals_at + lanes,
-        layer=_layer(record.block.record(layout.LAYER), np.concatenate(spread), None, lanes),
+        layer=pack_layer(record.block.record(layout.LAYER), np.concatenate(spread), None, lanes),
         link_count=len(links),
         link_relations=np.array([names.index(link.name) for link in links], np.int32),
         shrinkage=pool.shrinkage,

@@ -14,7 +14,8 @@ from .tiles import COMPRESSES, MOST_PANELS, PANEL, dense_tile, scan, sparse_tile
 from .vectors import VECTOR_BYTES, all_finite, count_at_most, load, maximum, store
 from .workspace import FEWEST_BATCH_ROWS
 
-_dense_4, _dense_6 = dense_tile(4), dense_tile(6)
+_wide_4, _wide_6 = dense_tile(4, 2), dense_tile(6, 2)
+_narrow_4, _narrow_8 = dense_tile(4, 1), dense_tile(8, 1)
 _scan_nonzero, _scan_positive = scan("!=", False), scan(">", True)
 
 
@@ -73,21 +74,24 @@ def _batch_product(
     layer: Any, x: int, stride: int, rows: int, start: int, step: int, out: int, out_stride: int
 ) -> None:
     """For at least `FEWEST_BATCH_ROWS` rows."""
-    starts = longs_at(part(layer, layer.panel_starts))
-    for panel in range(layer.outputs // PANEL):
-        first, count, done = starts[panel], starts[panel + 1] - starts[panel], 4 * PANEL * panel
+    starts, width = longs_at(part(layer, layer.panel_starts)), LANES if layer.narrow else PANEL
+    for panel in range(layer.outputs // width):
+        first, count, done = starts[panel], starts[panel + 1] - starts[panel], 4 * width * panel
         inputs = part(layer, layer.panel_inputs) + 4 * first
-        blocks, row = part(layer, layer.blocks) + 4 * PANEL * first, 0
+        blocks, row = part(layer, layer.blocks) + 4 * width * first, 0
         while row < rows:
             left = rows - row
             height = 6 if left >= 5 and rows >= 6 and left != 7 and left != 8 else 4
+            if layer.narrow:
+                height = 8 if left >= 5 and rows >= 8 else 4
             row = min(row, rows - height)  # the last tile may repeat rows
             source, begun = x + row * stride, start + row * step + done
             target = out + row * out_stride + done
-            if height == 6:
-                _dense_6(source, stride, inputs, count, blocks, begun, step, target, out_stride)
+            tile = source, stride, inputs, count, blocks, begun, step, target, out_stride
+            if layer.narrow:
+                _narrow_8(*tile) if height == 8 else _narrow_4(*tile)
             else:
-                _dense_4(source, stride, inputs, count, blocks, begun, step, target, out_stride)
+                _wide_6(*tile) if height == 6 else _wide_4(*tile)
             row += height
 
 

@@ -119,20 +119,20 @@ def _sparse_tile(code: _Emitter, panels: int, halved: bool, arguments: Sequence[
         code.store(value, out, column * VECTOR_BYTES)
 
 
-def dense_tile(rows: int) -> Any:
-    """`rows` rows by one panel, held in registers, over the inputs that the panel lists."""
+def dense_tile(rows: int, width: int) -> Any:
+    """`rows` rows by a panel of `width` vectors, in registers, over the panel's inputs."""
 
     def emit(builder: Any, *arguments: Any) -> None:
         x, x_stride, inputs, count, blocks, start, start_stride, out, out_stride = arguments
         code = _Emitter(builder)
         starts = (code.offset(start, row, start_stride) for row in range(rows))
-        sums = [code.variables(code.vectors(address, 2)) for address in starts]
+        sums = [code.variables(code.vectors(address, width)) for address in starts]
         pointers = [
             builder.inttoptr(code.offset(x, row, x_stride), F32.as_pointer()) for row in range(rows)
         ]
         with code.loop(I64(0), count) as position:
             column = code.index(inputs, position)
-            block = code.vectors(code.offset(blocks, position, 2 * VECTOR_BYTES), 2)
+            block = code.vectors(code.offset(blocks, position, width * VECTOR_BYTES), width)
             for pointer, totals in zip(pointers, sums, strict=True):
                 value = builder.load(builder.gep(pointer, [column]))
                 code.add_products(totals, spread(builder, value), block)
