@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from table_students import (
+from table_files import (
     COUNT,
     columns,
     cycled,
