@@ -25,7 +25,7 @@ _ALIGNED_ROWS = 4
 
 
 def _pinned(*shape: int) -> Tensor:
-    return torch.empty(shape, dtype=torch.float32, pin_memory=True)
+    return torch.empty(shape, dtype=torch.float32, device="cpu", pin_memory=True)
 
 
 class _Staging(threading.local):

@@ -48,7 +48,7 @@ class Scratch(threading.local):
     """What each thread has to itself. The kernel sets `failed[0]` across the bus."""
 
     def __init__(self) -> None:
-        self.status = torch.zeros(1, dtype=torch.int32, pin_memory=True)
+        self.status = torch.zeros(1, dtype=torch.int32, device="cpu", pin_memory=True)
         self.address, self.failed = self.status.data_ptr(), self.status.numpy().data
         self.streams: dict[int, torch.cuda.Stream] = {}
 

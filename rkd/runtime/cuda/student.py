@@ -139,7 +139,8 @@ class CudaStudent(Student):
         plain = x.dtype is torch.float32 and x.layout is torch.strided
         if plain and x.is_contiguous() and not x.data_ptr() % 16:
             return x
-        return x.new_empty(x.shape, dtype=torch.float32).copy_(x.detach().to_dense())
+        dense = x.detach().to_dense()
+        return dense.new_empty(x.shape, dtype=torch.float32).copy_(dense)
 
     def parsed(self, x: Any, neighbors: Any = None) -> tuple[Matrix, Neighbors | None]:
         return super().parsed(_on_host(x), neighbors)
