@@ -17,7 +17,12 @@ from rkd.student.neighbors import Relation
 
 LIGHT = """
 import sys
-sys.modules.update(dict.fromkeys("scipy pyarrow pandas torch onnx sklearn rich psutil".split()))
+class Light:
+    def find_spec(name, *_):
+        installed = {"numpy", "numba", "llvmlite", "safetensors", "rkd", *sys.stdlib_module_names}
+        if name.split(".")[0] not in installed and not name.startswith("_sysconfigdata"):
+            raise ModuleNotFoundError(name)
+sys.meta_path.insert(0, Light)
 import numpy as np, rkd
 from rkd.runtime import layout
 student = rkd.load(sys.argv[1])
