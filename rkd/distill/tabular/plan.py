@@ -89,9 +89,9 @@ def plan_for(graph: Graph, settings: Settings) -> Plan:
     shape = Shape(
         hidden=64 if wide else 128,
         encoder_hidden=16 if wide else 32,
-        dropout=between(0.2, 0.1),
-        input_dropout=0.3 if wide else between(0.1, 0.0),
-        bin_gain=between(0.3, 1.0),
+        dropout=between(0.2, 0.15),
+        input_dropout=0.3 if wide else between(0.1, 0.05),
+        bin_gain=between(0.3, 0.5),
     )
     student = replace(
         shape,
@@ -103,7 +103,7 @@ def plan_for(graph: Graph, settings: Settings) -> Plan:
     return Plan(
         teacher=Training(
             shape=shape,
-            steps=settings.epochs(round(between(300, 500))),
+            steps=settings.epochs(300),
             learning_rate=between(0.005, 0.008),
             weight_decay=between(0.5, 0.1),
         ),
