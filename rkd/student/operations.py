@@ -11,8 +11,8 @@ import numpy as np
 from rkd.base.arrays import Array, Matrix, is_sparse
 
 from .neighbors import Neighbors, Relation
-from .node_vectors import NodeEncoder
 from .node_store import NodeStore
+from .node_vectors import NodeEncoder
 from .scaling import Scaling
 
 

@@ -9,7 +9,6 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from table_students import cycled, features, read, write_columns, write_graph
 
 from rkd import RkdError
 from rkd.base.arrays import to_dense
@@ -24,6 +23,7 @@ from rkd.data.tables.times import as_times
 from rkd.student.encoding import DAY, Column, Encoding
 from rkd.student.keys import link_key, node_key
 from rkd.student.spelling import canonical_id
+from table_files import cycled, features, read, write_columns, write_graph
 
 ENCODING = Encoding(
     "id",

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 import torch
-from gpu_networks import NETWORKS
 
 from builders import random_network, random_rows
+from gpu_networks import NETWORKS
 from rkd import RkdError
 from rkd.runtime.cuda import on_device
 from rkd.runtime.student import Student

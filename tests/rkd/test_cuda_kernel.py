@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from gpu_networks import NETWORKS, interpreted, use_interpreter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from builders import random_network, random_rows
+from gpu_networks import NETWORKS, interpreted, use_interpreter
 from rkd.runtime.cuda.packing import Packed
 
 triton = pytest.importorskip("triton")

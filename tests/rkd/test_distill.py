@@ -4,10 +4,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from distilling import assert_same_weights, data_of
 
 import rkd
 from builders import QUICK, small_graph
+from distilling import assert_same_weights, data_of
 from rkd.base.errors import RkdError
 from rkd.data.load import load_graph
 from rkd.distill import distill

@@ -3,12 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from distilling import data_of, observed_of
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 
 from builders import small_graph
+from distilling import data_of, observed_of
 from rkd.base.arrays import softmax
 from rkd.data.load import load_graph
 from rkd.distill import student_search, teacher_search

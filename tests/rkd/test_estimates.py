@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from made_runs import calibrated, two_logits
 from sklearn import metrics
 
+from made_runs import calibrated, two_logits
 from rkd.report.figures import measure
 from rkd.student.head import Classes
 

@@ -5,9 +5,9 @@ import pytest
 import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
-from made_runs import shop_run
 from sklearn.neural_network import MLPRegressor
 
+from made_runs import shop_run
 from rkd.base.errors import RkdError
 from rkd.student.encoding import Column, Encoding
 from rkd.student.explain import Explainer, baseline_of

@@ -6,6 +6,15 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+
+import rkd
+from builders import QUICK_FLAGS, node_rows, python, read_csv, write_folder, write_rows
+from rkd.base.arrays import softmax
+from rkd.cli import main
+from rkd.data.tables import file as table_files
+from rkd.predict import on_ray
+from rkd.predict.inputs import Reader
+from rkd.student.head import Classes, Labels, Regression
 from table_files import (
     COUNT,
     columns,
@@ -16,15 +25,6 @@ from table_files import (
     write_columns,
     write_graph,
 )
-
-import rkd
-from builders import QUICK_FLAGS, node_rows, python, read_csv, write_folder, write_rows
-from rkd.base.arrays import softmax
-from rkd.cli import main
-from rkd.data.tables import file as table_files
-from rkd.predict import on_ray
-from rkd.predict.inputs import Reader
-from rkd.student.head import Classes, Labels, Regression
 
 
 def test_predict_matches_python_in_every_format(tmp_path, cli, table_run, monkeypatch):

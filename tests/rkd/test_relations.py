@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from table_students import COUNT, columns, cycled, read, student_for, write_columns, write_graph
 from torch_geometric.data import Data
 
 from builders import small_graph
@@ -20,6 +19,7 @@ from rkd.data.relations import EdgeKinds, EdgeList
 from rkd.data.splits import hidden_fifth, hidden_nodes
 from rkd.student.head import Classes, Labels, Regression
 from rkd.student.neighbors import Relation
+from table_files import COUNT, columns, cycled, read, student_for, write_columns, write_graph
 
 SPLIT = ["train"] * 20 + ["val"] * 10 + ["test"] * 10
 TYPED = [

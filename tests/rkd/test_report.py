@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from made_runs import assessed, calibrated, made, shop_rows, shop_run
 
 from builders import QUICK_FLAGS, node_rows, read_csv, write_folder, write_rows
+from made_runs import assessed, calibrated, made, shop_rows, shop_run
 from rkd.report.charts import Axis
 from rkd.report.page import render_page, write_report
 from rkd.report.terminal import run_lines

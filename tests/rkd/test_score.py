@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from made_runs import assessed, calibrated, made, shop_rows, shop_run
 from sklearn.metrics import f1_score, roc_auc_score
 
 import rkd
 from builders import write_rows
+from made_runs import assessed, calibrated, made, shop_rows, shop_run
 from rkd.report.drift import Drift
 from rkd.runtime.student import Student
 from rkd.student.head import Classes

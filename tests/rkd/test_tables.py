@@ -11,7 +11,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyarrow import parquet
-from table_students import COUNT, RING, columns, cycled, features, read, write_graph
 
 from builders import edge_rows, node_rows, write_folder, write_rows
 from rkd import RkdError
@@ -22,6 +21,7 @@ from rkd.data.tables.encode import encode_rows
 from rkd.data.tables.file import TableFile
 from rkd.data.tables.numbers import as_numbers
 from rkd.data.tables.table import Conventions
+from table_files import COUNT, RING, columns, cycled, features, read, write_graph
 
 
 def same_graph(first, second):

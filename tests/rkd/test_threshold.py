@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from made_runs import assessed, calibrated, made
 from sklearn.metrics import f1_score
 
+from made_runs import assessed, calibrated, made
 from rkd.base.errors import RkdError
 from rkd.report.threshold import Aim, check_aim
 from rkd.training.settings import Settings

@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from made_runs import assessed, calibrated, made, two_logits
 
+from made_runs import assessed, calibrated, made, two_logits
 from rkd.base.arrays import softmax
 from rkd.report.chance import beats_chance
 from rkd.report.figures import measure

@@ -15,7 +15,15 @@ import pytest
 import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
+
+import rkd
+from builders import HEADS, random_rows
 from proxy import loopback_certificate, proxy_to
+from rkd import RkdError
+from rkd.serving import batches
+from rkd.serving.batches import Lists, Rows
+from rkd.serving.repository import publish
+from rkd.serving.server import Address
 from table_students import (
     CITIES,
     SIMPLE,
@@ -25,14 +33,6 @@ from table_students import (
     typed_neighbors,
     with_cities,
 )
-
-import rkd
-from builders import HEADS, random_rows
-from rkd import RkdError
-from rkd.serving import batches
-from rkd.serving.batches import Lists, Rows
-from rkd.serving.repository import publish
-from rkd.serving.server import Address
 
 PROTOCOLS = pytest.mark.parametrize("protocol", ["http", "grpc"])
 

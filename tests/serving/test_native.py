@@ -8,11 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from guarded_backend import Call, GuardedBackend, inputs_of, shared_library
-from table_students import as_bytes, column_tensors, table_rows, table_student, typed_neighbors
 
 import rkd
 from builders import HEADS, random_rows, random_student
+from guarded_backend import Call, GuardedBackend, inputs_of, shared_library
 from rkd import RkdError
 from rkd.base.arrays import pad_cells
 from rkd.serving.contract import Interface
@@ -20,6 +19,7 @@ from rkd.serving.native import build, cpu
 from rkd.serving.native.plan_file import write_plan
 from rkd.serving.python_backend import PythonBackend
 from rkd.student.keys import padded_keys
+from table_students import as_bytes, column_tensors, table_rows, table_student, typed_neighbors
 
 ODD_TEXTS = [
     *["", " ", "\u00a0", "NA", "0", "-", ".", "007.500", "1e999", "9" * 400, "|", "x||y|", "\0"],

@@ -9,6 +9,15 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+
+import rkd
+from builders import HEADS, python, random_student, renamed, save_run
+from rkd import RkdError
+from rkd.runtime.student import Student
+from rkd.serving import config as configs
+from rkd.serving.contract import Interface
+from rkd.serving.example import example_lines
+from rkd.serving.repository import publish, versions
 from table_students import (
     CARDS,
     SIMPLE,
@@ -21,15 +30,6 @@ from table_students import (
     typed_neighbors,
     with_cities,
 )
-
-import rkd
-from builders import HEADS, python, random_student, renamed, save_run
-from rkd import RkdError
-from rkd.runtime.student import Student
-from rkd.serving import config as configs
-from rkd.serving.contract import Interface
-from rkd.serving.example import example_lines
-from rkd.serving.repository import publish, versions
 
 TYPES = {"TYPE_FP32": 1, "TYPE_INT32": 6, "TYPE_INT64": 7, "TYPE_STRING": 8, "TYPE_BOOL": 9}
 TYPES["TYPE_FP64"] = 11

@@ -12,7 +12,6 @@ import urllib.request
 import numpy as np
 import psutil
 import pytest
-from table_students import column_tensors, table_rows, typed_neighbors
 
 from builders import random_rows
 from rkd import RkdError
@@ -26,6 +25,7 @@ from rkd.serving.protocol import Endpoint, request_of
 from rkd.serving.repository import publish
 from rkd.serving.serve import serving
 from rkd.serving.server import Address
+from table_students import column_tensors, table_rows, typed_neighbors
 
 
 def fetch(url, body=None):

@@ -16,7 +16,7 @@ from rkd.training.settings import Settings
 from rkd.training.trained import Answers
 
 from .episodes import arrivals, episodes
-from .plan import MOST_ROWS
+from .plan import FOLDS, MOST_ROWS
 from .tree_inputs import TreeInputs, affordable_rounds
 from .visible import Visible
 
@@ -36,7 +36,7 @@ def tree_baselines(
         names["trees_with_context"] = True
     names = {name: hears for name, hears in names.items() if name not in but}
     rounds = {
-        name: affordable_rounds(len(labelled), reader.width(hears), head.width, settings, folds=2)
+        name: affordable_rounds(len(labelled), reader.width(hears), head.width, settings, FOLDS)
         for name, hears in names.items()
     }
     if not any(rounds.values()):
