@@ -13,6 +13,7 @@ MOST_ROWS = CHUNK_ROWS + FEWEST_BATCH_ROWS
 """The last chunk takes in a remainder that would be too short to be a batch."""
 HEARD_BYTES = 88
 """For each neighbour of a row: 24 to list it, and up to eight words of a hash table."""
+_PAGE = 4096
 
 _WORKSPACE = layout.record(
     "memory set_bits indices values columns scaled places current spare stride raw inputs pooled"
@@ -42,16 +43,18 @@ def allocate(work: Any, plan: Any, rows: int, degree: int) -> bool:
     work.stride = 4 * plan.widest + 64
     listed, chunk = _lines(4 * plan.longest_list), rows * work.stride
     whole = _lines(4 * rows * plan.features) * (plan.preparation == layout.WHOLE_ROWS)
-    work.memory = malloc(5 * listed + 2 * chunk + 2 * whole + pooled + _lines(HEARD_BYTES * degree))
+    heard = _lines(HEARD_BYTES * degree)
+    work.memory = malloc(_PAGE + 5 * listed + 2 * chunk + 2 * whole + pooled + heard)
     work.set_bits = part(plan, plan.set_bits)
-    work.current = (work.memory + 63) & -64
-    work.spare = work.current + chunk
-    work.indices = work.spare + chunk
+    # A scan stores to its list's end over and over, which is slow where that straddles two pages.
+    work.indices = (work.memory + _PAGE - 1) & -_PAGE
     work.values = work.indices + listed
     work.columns = work.values + listed
     work.scaled = work.columns + listed
     work.places = work.scaled + listed
-    work.raw = work.places + listed
+    work.current = work.places + listed
+    work.spare = work.current + chunk
+    work.raw = work.spare + chunk
     work.inputs = work.raw + whole
     work.pooled = work.inputs + whole
     work.heard = work.pooled + pooled
