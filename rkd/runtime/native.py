@@ -19,6 +19,7 @@ import numpy as np
 from llvmlite import binding
 
 from rkd.base.arrays import Array
+from rkd.base.errors import RkdError
 
 from . import layout
 
@@ -82,13 +83,15 @@ def _engine(kernel: str) -> Any:
 
 
 def _object_code(kernel: str) -> bytes:
-    name = f"{kernel}-{fingerprint()}.kernel"
+    name = f"{kernel}-{_AS_IMPORTED}.kernel"
     files = [folder / name for folder in _cache_folders()]
     for file in files:
         with suppress(OSError):
             stored = file.read_bytes()
             if stored[:_DIGEST_BYTES] == _digest(name, stored[_DIGEST_BYTES:]):
                 return stored[_DIGEST_BYTES:]
+    if fingerprint() != _AS_IMPORTED:
+        raise RkdError("rkd was upgraded after this process imported it; restart the process.")
     from .kernels.build import kernel_code
 
     code = kernel_code(kernel)
@@ -119,7 +122,6 @@ def kernel_sources() -> list[Path]:
     ]
 
 
-@cache
 def fingerprint() -> str:
     """Changes with the kernels' sources, the CPU that they are built for, or Python's ABI."""
     target = binding.get_process_triple(), layout.CPU_NAME, layout.CPU_FEATURES, layout.LANES
@@ -127,3 +129,7 @@ def fingerprint() -> str:
     for source in kernel_sources():
         digest.update(source.read_bytes())
     return digest.hexdigest()[:24]
+
+
+_AS_IMPORTED = fingerprint()
+"""The kernels of a later upgrade would misread the records that this process packs."""

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from builders import HEADS, python, random_pool, table_network
+from rkd import RkdError
 from rkd.base.jit import compiled
 from rkd.runtime import layout, native
 from rkd.runtime.kernels import build
@@ -78,10 +79,10 @@ def test_the_cache_is_checked_and_keyed_on_the_cpu_and_every_source(tmp_path, mo
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     built = []
     monkeypatch.setattr(build, "kernel_code", lambda name: built.append(name) or b"code")
-    monkeypatch.setattr(native, "fingerprint", native.fingerprint.__wrapped__)
 
     def builds():
         built.clear()
+        monkeypatch.setattr(native, "_AS_IMPORTED", native.fingerprint())
         assert native._object_code("forward.forward") == b"code"
         return bool(built)
 
@@ -95,6 +96,9 @@ def test_the_cache_is_checked_and_keyed_on_the_cpu_and_every_source(tmp_path, mo
     kernels = [m.__file__ for name, m in sys.modules.items() if "rkd.runtime.kernels" in name]
     assert set(kernels) <= set(map(str, native.kernel_sources()))
     monkeypatch.setattr(native, "kernel_sources", lambda: [file])
+    assert native._object_code("forward.forward") == b"code"  # still the one that it imported
+    with pytest.raises(RkdError, match="upgraded"):
+        native._object_code("call.call")
     assert builds()
 
 
