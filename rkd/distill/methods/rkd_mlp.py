@@ -119,7 +119,9 @@ class Rkd(Method):
         """Every node's action."""
         nodes = np.arange(len(self.weights))
         return in_chunks(
-            lambda part: self.policy.choose(*self.state(nodes[part], student)), len(nodes)
+            lambda part: self.policy.choose(*self.state(nodes[part], student)),
+            len(nodes),
+            together=True,
         )
 
 
