@@ -1,8 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet
-DATA ?= demo
-RUN := runs/$(notdir $(DATA))
+RUN := runs/payments
 # NVIDIA's wheel has the Triton server, for Linux on x86-64 only.
 HAS_TRITON := $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m))
 
@@ -17,10 +16,14 @@ install: .venv/installed
 	$(if $(HAS_TRITON),$(PIP) --no-deps nvidia-pytriton==0.7.0)
 	touch $@
 
+# A synthetic table of payments: train, ask, time it beside the trees, and query Triton.
 demo: install
-	$(BIN)/rkd distill --data $(DATA) --out $(RUN) --overwrite
-	$(BIN)/rkd export $(RUN) --out $(RUN)/student.onnx
-	$(BIN)/rkd bench $(RUN)
+	mkdir -p runs
+	$(BIN)/python -m rkd.data.datasets.payments runs/payments.csv
+	$(BIN)/rkd distill --data runs/payments.csv --out $(RUN) --overwrite \
+		--label-column fraud --link card --link merchant --time-column time
+	$(BIN)/rkd export $(RUN) --out runs/payments.onnx
+	$(BIN)/rkd bench $(RUN) --batch 1 256
 	$(if $(HAS_TRITON),$(BIN)/rkd bench $(RUN) --serve --seconds 0.5)
 
 test: install

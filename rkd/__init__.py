@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from .runtime.student import Student
 
 __all__ = ["RkdError", "__version__", "connect", "load"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 def load(

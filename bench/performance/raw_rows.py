@@ -17,6 +17,7 @@ from rkd.runtime.student import Student
 from rkd.training.saved_trees import SavedTrees
 
 from ..compiled_trees import COMPILERS, compiled
+from ..real_tables import KEPT_RUNS
 from ..tables import format_table
 from ..trees import after, look_ups
 from .workbench import Workbench
@@ -25,7 +26,6 @@ Case = tuple[Callable[..., Any], Sequence[tuple[Any, ...]]]
 _BATCH, _TURNS, _SECONDS = 10_000, 7, 0.02
 _NODES, _NEIGHBORS, _CALLS = 2_000, 10, 200
 _FEW, _MANY = 13, 64
-_OWN_RUNS = "table-runs"
 
 
 def _medians(cases: Mapping[str, Case]) -> dict[str, float]:
@@ -61,7 +61,7 @@ def _against_trees(run: Path) -> dict[str, Any]:
 
 def _runs_with_trees(bench: Workbench) -> list[Path]:
     """The runs that were put in `table-runs/`, or else the synthetic payments'."""
-    own = sorted(file.parents[1] for file in bench.folder.glob(f"{_OWN_RUNS}/*/trees/trees.json"))
+    own = sorted(file.parents[1] for file in bench.folder.glob(f"{KEPT_RUNS}/*/trees/trees.json"))
     return own or [bench.payments_run()]
 
 

@@ -128,9 +128,31 @@ def performance(
         print(section, flush=True)
 
 
+def tables(
+    script: Path,
+    /,
+    *,
+    names: Annotated[tuple[str, ...], LIST] = (),
+    seeds: Annotated[tuple[int, ...], LIST] = (0, 1),
+    out: Path = Path("runs/performance"),
+) -> None:
+    """Score rkd and its rival on real tables. Run it again to resume.
+
+    Args:
+        script: The contest.py that is kept beside the tables. It is run as Python.
+        names: Only these of its problems.
+        seeds: Each draws another split.
+        out: Where results and runs are kept.
+    """
+    from rkd.bench.real_tables import contest_table
+
+    print(contest_table(script, names, seeds, out))
+
+
 def register(app: App) -> None:
     commands = App(name="bench", sort_key=20)
     commands.default(bench)
     commands.command(accuracy)
     commands.command(performance)
+    commands.command(tables)
     app.command(commands)

@@ -109,8 +109,8 @@ def plan_for(graph: Graph, settings: Settings) -> Plan:
         ),
         student=Training(
             shape=student,
-            steps=settings.epochs(round(between(800, 1000))),
-            learning_rate=0.008,
+            steps=settings.epochs(round(between(800, 900 if wide else 1800))),
+            learning_rate=0.008 if wide else between(0.008, 0.014),
             weight_decay=0.1,
         ),
         passes=min(settings.epochs(3), 2 if size == 1 and graph.times is None else 3),
