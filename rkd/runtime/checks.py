@@ -78,7 +78,7 @@ def _column_fits(column: Column) -> bool:
     if column.kind == "text":
         return width == len(column.values) == len(column.weights)
     if column.kind == "link":
-        return width == 0
+        return width in (0, 1)
     return column.kind in ("category", "tokens") and len(column.values) in (0, width) and width >= 0
 
 

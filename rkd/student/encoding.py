@@ -38,7 +38,8 @@ class Column:
     category: one-hot over `values`, where "" stands for a gap; an unseen value is all zeros.
     tokens: a set of `values`, or with no `values` of the whole numbers below `width`.
     text: for each term in `values`, (1 + log count) times its `weights`; scaled to length 1.
-    link: no feature, but one neighbour, in the relation of the column's name.
+    link: one neighbour, in the relation of the column's name. It has no feature, or in a table of
+        links alone one that is always 0.
 
     `fill` has the features of a gap, less the flag. `had_gaps` and `day_first` tell the table
     readers what the training table showed.

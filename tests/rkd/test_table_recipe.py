@@ -290,3 +290,16 @@ def test_what_the_table_recipe_cannot_do_is_refused(tmp_path, settings, message)
         distill(
             write(tmp_path, linked_table(60)), link=["card"], task="regression", **QUICK | settings
         )
+
+
+def test_a_table_of_links_alone_is_enough(tmp_path, cli):
+    table, run = linked_table()[["card", "shop", "label"]], tmp_path / "run"
+    settings = {"link": ["card", "shop"], "task": "regression"}
+    student = distill(write(tmp_path, table), run, **QUICK | settings)
+    assert student.report["student"]["unseen"]["r2"] > 0.4
+    cli("predict", run, tmp_path / "nodes.csv", "--out", tmp_path / "answers.csv")
+    row = {"card": int(table.card[0]), "shop": table.shop[0]}
+    written = pd.read_csv(tmp_path / "answers.csv").prediction[0]
+    np.testing.assert_allclose(student.predict(row), [written], rtol=1e-6)
+    assert set(student.explain(row)[0]) == {"card", "shop"}
+    cli("export", run, "--out", tmp_path / "student.onnx")

@@ -215,9 +215,11 @@ def _fit_encoding(
     for name in ("id", "label"):
         if name in table and name not in map(plain_name, told):
             notes.append(f"Column {table.written(name)!r} is left out: rename it to use it.")
-    if not columns:
+    if not columns and not options.link:
         raise RkdError(" ".join([f"{table.source} has no feature columns.", *notes]))
     links = [Column(name, "link", 0) for name in dict.fromkeys(map(table.written, options.link))]
+    if not columns:  # tensors cannot be empty
+        links[0] = replace(links[0], width=1)
     encoding = Encoding(
         options.id_column,
         columns + links,
