@@ -2,9 +2,11 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import rkd
 from rkd.student import saved_format
+from rkd.student.keys import node_keys
 from rkd.teachers.inference import infer
 from rkd.teachers.operators import adjacency_of
 from rkd.training import saved_encoders
@@ -27,3 +29,24 @@ def test_format_1_still_gives_its_recorded_answers():
     description, tensors = saved_format.read(FORMAT_1, "teacher")
     teacher = saved_encoders.rebuilt(description["members"][0], tensors, "0.")
     np.testing.assert_allclose(infer(teacher, x, adjacency), recorded["teacher"], **close)
+
+
+@pytest.mark.parametrize("name", ["links", "edges", "text"])
+def test_format_2_still_gives_its_recorded_answers(name):
+    """Tiny students of synthetic tables, with every operation and head among them."""
+    folder = FORMAT_1.with_name("format-2")
+    recorded, student = (
+        json.loads((folder / "answers.json").read_text())[name],
+        rkd.load(folder / name),
+    )
+    rows, close = recorded["rows"], {"rtol": 1e-4, "atol": 1e-4}
+    neighbors = recorded["neighbors"] and [
+        {relation: list(map(tuple, pairs)) for relation, pairs in row.items()}
+        for row in recorded["neighbors"]
+    ]
+    np.testing.assert_allclose(student.logits(rows, neighbors), recorded["logits"], **close)
+    expected = pytest.approx(recorded["answers"]) if name == "edges" else recorded["answers"]
+    assert list(student.predict(rows, neighbors)) == expected
+    if "added" in recorded:
+        store = student.add_nodes(["x", "y", "z"], rows, neighbors).network.pool.store
+        np.testing.assert_allclose(store.lookup(node_keys(["x"]))[1][0], recorded["added"], **close)
