@@ -21,7 +21,7 @@ class Initialiser:
     architecture: Architecture
     batches: int = 0
     passes: int = 0
-    """Over a set of graphs, in place of `batches`."""
+    """Over a set of graphs. If given, `initialiser_for` works out `batches` from it."""
     learning_rate: float
     weight_decay: float = 0.0
     decayed_features: float = math.inf
@@ -79,9 +79,9 @@ PAPER = {
             latent_width=1024,
             gain=_RELU_GAIN,
         ),
-        objective_on_clusters=partial(_GRAPHMAE2_ON_CLUSTERS, latent_width=1024),
+        objective_on_clusters=partial(_GRAPHMAE2_ON_CLUSTERS, latent_width=256),
         architecture=replace(_GAT, hidden_channels=1024, heads=8),
-        batches=1000,
+        batches=2000,
         learning_rate=1e-3,
         weight_decay=2e-4,
     ),

@@ -89,6 +89,9 @@ def pretrain(method: Initialiser, corpus: Corpus, session: Session) -> Pretraini
 
 
 def embeddings(encoder: Encoder, corpus: Corpus, all_layers: bool) -> Array:
-    """A row per node, or for a set of graphs the sum of each graph's rows."""
-    rows = infer(encoder, corpus.x, corpus.adjacency, all_layers)
+    """A row per node, or for a set of graphs the sum of each graph's rows.
+
+    Under torchrun, every worker must make this call.
+    """
+    rows = infer(encoder, corpus.x, corpus.adjacency, all_layers, together=True)
     return corpus.pooling @ rows if corpus.is_set else rows

@@ -4,7 +4,11 @@ import numpy as np
 import pytest
 
 from builders import QUICK_FLAGS, small_graph, write_folder
+from rkd.data.load import load_graph
 from rkd.student import saved_format
+from rkd.teachers.inference import infer
+from rkd.training.pretraining import pretrain_to_folder, saved_encoder
+from rkd.training.settings import Settings
 
 
 def scores_of(cli, folder, *command):
@@ -81,6 +85,17 @@ def test_the_probe_takes_every_head(tmp_path, cli, task, label, measure):
     assert scores_of(cli, tmp_path, *command)["pretrained"][measure] > 0.8
     with pytest.raises(SystemExit, match=f"is not for {task}"):
         cli(*command, "--protocol", "finetune")
+
+
+def test_an_encoder_of_text_fits_the_same_table_in_a_run(tmp_path):
+    folder = table(tmp_path / "t", lambda y, x: f"c{y}")
+    settings = Settings(text=("note",), effort=0.01, seed=3, init=str(tmp_path / "e"))
+    rows = pretrain_to_folder(folder, "graphmae", tmp_path / "e", settings, False)
+    graph = load_graph(folder, settings)
+    saved = saved_encoder(graph, settings)
+    again = infer(saved.encoder, saved.scaling.apply(graph.x), graph.adjacency)
+    np.testing.assert_allclose(again, rows, atol=1e-5)
+    assert (saved.scaling.scale[graph.encoding.features_of("text")] == 1).all()
 
 
 def test_times_and_links_alone_are_refused_by_name(tmp_path, cli):

@@ -6,10 +6,12 @@ import scipy.sparse as sp
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
 from torch.nn import functional
 
 from builders import random_rows, small_graph
 from rkd.base.errors import RkdError
+from rkd.data.datasets.graph_sets import read_graph_set
 from rkd.teachers.catalog import FULL_BATCH
 from rkd.teachers.loop import Session, fit
 from rkd.teachers.operators import adjacency_of, with_loops
@@ -118,6 +120,20 @@ def test_the_decoders_shortcut_equals_a_real_gat(form):
     torch.testing.assert_close(
         replaced, torch.where(masked[:, None] > 0, token, torch.from_numpy(x)[sources])
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("graphmae2", (2000, 1024, 1e-3, 2e-4)),
+        ("graphmae", (1500, 512, 1e-3, 2e-4)),
+        ("perturbgcl", (100, 512, 5e-4, 1e-5)),
+    ],
+)
+def test_the_paper_recipe_has_the_authors_length_width_rate_and_decay(name, expected):
+    method = initialiser_for(name, one_graph(), paper=True)
+    width = method.architecture.hidden_channels
+    assert (method.batches, width, method.learning_rate, method.weight_decay) == expected
 
 
 def test_the_target_network_is_a_moving_average():
@@ -232,6 +248,29 @@ def test_every_initialiser_lowers_its_loss(monkeypatch, name, shape):
     assert len(embeddings(objective.encoder, corpus, method.all_layers)) == (
         24 if shape == "set" else 90
     )
+
+
+@pytest.mark.parametrize("name", INITIALISERS)
+@pytest.mark.parametrize("corpus", [one_graph, rings])
+def test_every_paper_recipe_takes_a_step(name, corpus):
+    objective = untrained(small(name, corpus(), paper=True), corpus(), Session()).train()
+    objective(0, np.random.default_rng(0)).backward()
+    assert all(p.grad.abs().sum() > 0 for p in objective.encoder.parameters() if p.dim() == 2)
+
+
+def test_on_mutag_pretraining_matches_two_views_of_a_molecule(real_data):
+    corpus = Corpus(*read_graph_set("mutag")[:3])
+    method, rng = initialiser_for("graphcl", corpus), np.random.default_rng(0)
+    views = augment.drop_nodes(corpus, rng), augment.subgraph(corpus, rng)
+
+    def mean_rank(objective):
+        rows = [embeddings(objective.encoder, view, all_layers=True) for view in views]
+        distances = cdist(*rows)
+        return (distances < distances.diagonal()[:, None]).mean()
+
+    before, after = (mean_rank(make(method, corpus, Session())) for make in (untrained, pretrain))
+    print(before, after)
+    assert after < 0.8 * before
 
 
 @pytest.mark.parametrize("name", ["graphmae2", "s2gae", "perturbgcl", "gpa"])
