@@ -46,7 +46,7 @@ class Material:
 
 def scaling_for(graph: Graph) -> Scaling | None:
     """A text's words are weighed already, by TF-IDF, and stay as they are."""
-    words = graph.encoding.features_of("text") if graph.encoding else []
+    words = graph.encoding.features_of("text") if graph.encoding else np.empty(0, int)
     if len(words) == graph.x.shape[1] or not (scaling := fit_scaling(graph.x)):
         return None
     scaling.gain[words], scaling.center[words], scaling.scale[words] = 0, 0, 1

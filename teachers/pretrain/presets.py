@@ -32,11 +32,11 @@ class Initialiser:
 
 
 def _with_baselines(
-    gpa: Initialiser, temperature: float, **selector: int
+    gpa: Initialiser, temperature: float, selector_steps: int, selector_batch: int
 ) -> dict[str, Initialiser]:
     """GPA and its two baselines, which differ from it only in how they choose pairs."""
     objectives: dict[str, Callable[..., Pretraining]] = {
-        "gpa": partial(Gpa, **selector),
+        "gpa": partial(Gpa, selector_steps=selector_steps, selector_batch=selector_batch),
         "gpa-random": RandomPairs,
         "graphcl": GraphCl,
     }

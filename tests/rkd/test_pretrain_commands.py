@@ -115,7 +115,7 @@ def test_the_paper_recipe_takes_the_authors_encoder(tmp_path, cli):
 
 
 @pytest.mark.parametrize("protocol", ["svm", "finetune"])
-def test_evaluate_on_mutag(real_data, cli, tmp_path, protocol):
+def test_the_protocols_for_sets_beat_guessing_the_larger_class(real_data, cli, tmp_path, protocol):
     flags = "--method", "graphcl", "--protocol", protocol, "--effort", 0.1
     scores = scores_of(cli, tmp_path, "evaluate", "--data", "mutag", *flags)
     assert scores["pretrained"]["accuracy"] > 0.7

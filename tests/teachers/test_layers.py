@@ -79,9 +79,6 @@ def test_a_teacher_that_cannot_fit_is_refused_naming_one_that_can():
     size = catalog.Size(10**9, 10**10, 10**11, sparse=False)
     with pytest.raises(ValueError, match="Use --teacher sage, cluster-gcn or graphsaint"):
         catalog.check_fits(catalog.plain("gcn", size), size, CPU)
-    (automatic,) = catalog.candidates("auto", size)
-    assert (
-        automatic.sampler,
-        automatic.architecture.num_layers,
-        automatic.architecture.hidden_channels,
-    ) == ("neighbors", 3, 256)
+    sampled = catalog.plain("sage", size)
+    shape = sampled.architecture
+    assert (sampled.sampler, shape.num_layers, shape.hidden_channels) == ("neighbors", 3, 256)

@@ -243,8 +243,14 @@ def test_every_initialiser_lowers_its_loss(monkeypatch, name, shape):
     corpus = rings() if shape == "set" else one_graph()
     method = small(name, corpus)
     objective = untrained(method, corpus, Session())
-    history = fit(objective, schedule_of(method), Session(), name)
-    assert history.losses[-1] < history.losses[0]
+
+    def loss_on_fixed_batches():
+        torch.manual_seed(0)
+        return sum(objective.train()(0, np.random.default_rng(n)).item() for n in range(8))
+
+    before = loss_on_fixed_batches()
+    fit(objective, schedule_of(method), Session(), name)
+    assert loss_on_fixed_batches() < before
     assert len(embeddings(objective.encoder, corpus, method.all_layers)) == (
         24 if shape == "set" else 90
     )
@@ -263,14 +269,16 @@ def test_on_mutag_pretraining_matches_two_views_of_a_molecule(real_data):
     method, rng = initialiser_for("graphcl", corpus), np.random.default_rng(0)
     views = augment.drop_nodes(corpus, rng), augment.subgraph(corpus, rng)
 
-    def mean_rank(objective):
-        rows = [embeddings(objective.encoder, view, all_layers=True) for view in views]
-        distances = cdist(*rows)
+    def share_of_nearer_strangers(objective):
+        distances = cdist(*(objective.embed(view).detach() for view in views), "cosine")
         return (distances < distances.diagonal()[:, None]).mean()
 
-    before, after = (mean_rank(make(method, corpus, Session())) for make in (untrained, pretrain))
-    print(before, after)
-    assert after < 0.8 * before
+    objective = pretrain(method, corpus, Session())
+    trained = share_of_nearer_strangers(objective)
+    fresh = untrained(method, corpus, Session())
+    before = share_of_nearer_strangers(fresh)
+    objective.encoder = fresh.encoder  # the trained projection head must not be enough
+    assert trained < 0.8 * min(before, share_of_nearer_strangers(objective))
 
 
 @pytest.mark.parametrize("name", ["graphmae2", "s2gae", "perturbgcl", "gpa"])
