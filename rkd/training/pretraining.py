@@ -15,8 +15,9 @@ from rkd.data.load import load_graph
 from rkd.student import saved_format
 from rkd.student.scaling import Scaling, fit_scaling
 from rkd.teachers import catalog
+from rkd.teachers.collective import workers
 from rkd.teachers.encoder import Encoder
-from rkd.teachers.loop import Session, workers
+from rkd.teachers.loop import Session
 from rkd.teachers.pretrain.corpus import Corpus
 from rkd.teachers.pretrain.presets import Initialiser
 from rkd.teachers.pretrain.registry import (
