@@ -10,7 +10,6 @@ from rkd.base.arrays import Array, Matrix, is_sparse
 from rkd.base.errors import RkdError
 from rkd.runtime import layout
 from rkd.runtime.feature_rows import BAD_INDEX, NOT_FINITE
-from rkd.runtime.neighbor_lists import parsed_neighbors
 from rkd.runtime.predictor import Predictor, is_table
 from rkd.student.neighbors import Neighbors
 
@@ -61,7 +60,7 @@ class ServedStudent(Predictor):
                 (("neighbor_ids", "BYTES", (1, len(ids))),), [raw_texts(map(str, ids))]
             )
         else:
-            lists = self._neighbors(self._parsed_neighbors(neighbors, 1), 1)
+            lists = self._neighbors(self._parsed_neighbors(neighbors, 1, None), 1)
             listed = request_of(Rows(1, {}, lists).alone({}) or {})
         return Request(row.inputs + listed.inputs, row.data + listed.data)
 
@@ -128,13 +127,8 @@ class ServedStudent(Predictor):
             raise RkdError("This model takes raw columns: pass a dict, dicts or a data frame.")
         columns = column_tensors(x, self.encoding)
         count = len(next(iter(columns.values())))
-        listed = None if neighbors is None else self._parsed_neighbors(neighbors, count)
+        listed = self._parsed_neighbors(neighbors, count, None)
         return Rows(count, columns, self._neighbors(listed, count))
-
-    def _parsed_neighbors(self, neighbors: Any, count: int) -> Neighbors:
-        if not self.relations:
-            raise self._takes_no_neighbors()
-        return parsed_neighbors(neighbors, count, self.relations, self.encoding)
 
 
 def _is_one_list_of_ids(neighbors: Any) -> bool:

@@ -61,7 +61,7 @@ def refresh(
     check_replaceable(out, overwrite, "run", RUN_MARKER)
     graph = load_graph_like(data, student.network, 0, options)
     refreshed = Student(with_store_of(student.network, graph), student.profile)
-    summary = {
+    summary: dict[str, Any] = {
         "source": source_of(data),
         "entries": len(pool.store.merged().keys) if (pool := refreshed.network.pool) else 0,
         "nodes": graph.num_nodes,

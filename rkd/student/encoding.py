@@ -22,7 +22,7 @@ from .keys import NO_NODE, link_key
 from .spelling import GAPS, folded, places_of, terms
 
 Kind = Literal["number", "time", "vector", "category", "tokens", "text", "link"]
-DENSE_KINDS = ("number", "time", "vector")
+DENSE_KINDS: tuple[Kind, ...] = ("number", "time", "vector")
 DAY = 86_400.0
 WEEK, YEAR = 7 * DAY, 365.2425 * DAY
 

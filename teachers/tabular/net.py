@@ -146,7 +146,7 @@ class Encoder(nn.Module):
             with torch.set_grad_enabled(number in learning):
                 parts.append(self._messages(chunk, labels[number]))
             if parts[-1].requires_grad:
-                parts[-1].register_hook(lambda grad: grad * (count / len(learning)))  # type: ignore[no-untyped-call]
+                parts[-1].register_hook(lambda grad: grad * (count / len(learning)))
         return torch.cat(parts)
 
     def forward(self, context: Context) -> Tensor:
@@ -221,8 +221,9 @@ class TableNet(nn.Module):
         ]
         self.layers = nn.ModuleList(self.later)
         self.prior = prior
-        self.encoder = like.context and Encoder(shape, members, like.context, fan_in)
-        self.listener = like.context and Listener(shape, members, like.context, widths[0])
+        context = like.context
+        self.encoder = Encoder(shape, members, context, fan_in) if context else None
+        self.listener = Listener(shape, members, context, widths[0]) if context else None
 
     def forward(self, rows: Rows) -> tuple[Tensor, Tensor]:
         """Logits and the last hidden vector."""

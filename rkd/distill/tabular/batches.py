@@ -17,7 +17,7 @@ from .episodes import Episode, Senders, context_of, episodes
 from .inputs import Inputs
 from .tree_inputs import TreeInputs
 
-_MOST_SWAP_GROUPS = 512
+_MOST_SWAP_GROUPS, _SAMPLE_ROWS = 512, 10_000
 
 
 @dataclass(frozen=True)
@@ -83,9 +83,9 @@ class Table:
     @property
     def fan_in(self) -> int:
         """The features in a row that are not zero, on average."""
-        x = self.scaled
-        return 1 + (
-            x.nnz // x.shape[0] if is_sparse(x) else np.count_nonzero(x[:1000]) // len(x[:1000])
+        some = self.scaled[:_SAMPLE_ROWS]
+        return 1 + int(some.nnz if is_sparse(some) else np.count_nonzero(some)) // int(
+            some.shape[0]
         )
 
     @cached_property

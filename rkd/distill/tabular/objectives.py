@@ -78,7 +78,8 @@ class Learning(Objective):
         logits = self.net(lesson.batch.rows)[0]
         targets = lesson.targets.repeat(len(logits), 1)
         losses = self.head.loss(logits.flatten(0, 1), targets).view(len(logits), -1)
-        return (losses * lesson.weights).sum()
+        total: Tensor = (losses * lesson.weights).sum()
+        return total
 
     def begin_epoch(self, epoch: int, rng: np.random.Generator) -> None:
         rounds = -(-self.steps_per_epoch * self.num_workers // len(self.lessons))

@@ -1,6 +1,6 @@
 """Distilling the teachers into one `TableNet`, and folding that into the network that is saved."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -98,7 +98,10 @@ def _node_encoder(table: Table, encoder: Encoder) -> NodeEncoder:
         (first, _array(encoder.messages.bias[0, 0]), encoder.summary),
     )
     message, summary = (
-        tuple(map(np.float32, (weight, bias, _array(last.weight[0]), _array(last.bias[0, 0]))))
+        tuple(
+            a.astype(np.float32)
+            for a in (weight, bias, _array(last.weight[0]), _array(last.bias[0, 0]))
+        )
         for weight, bias, last in parts
     )
     return NodeEncoder(table.code, message, summary)
@@ -113,9 +116,16 @@ def network_of(table: Table, net: TableNet, stored: Entities) -> Network:
         first.append(table.inputs.by_knot(net.shape.bin_gain * _array(net.bins.flat)))
     if net.encoder and net.listener:
         encoder, maxed = _node_encoder(table, net.encoder), net.shape.maxed
-        pool = Pool(stored.store(encoder, table.inputs.features.scaling), table.graph.relations)
-        counted = {"labels": table.code.width, "shrinkage": LABEL_SHRINKAGE, "counts": True}
-        inputs.append(replace(pool, maxed=maxed, encoder=encoder, **counted))
+        pool = Pool(
+            stored.store(encoder, table.inputs.features.scaling),
+            table.graph.relations,
+            maxed=maxed,
+            labels=table.code.width,
+            shrinkage=LABEL_SHRINKAGE,
+            counts=True,
+            encoder=encoder,
+        )
+        inputs.append(pool)
         # The net lists learned means, maxima, then the rest; `Pool` has maxima just before counts.
         learned, width = encoder.message_columns.stop, net.listener.weight.shape[2]
         order = np.r_[
@@ -123,7 +133,7 @@ def network_of(table: Table, net: TableNet, stored: Entities) -> Network:
         ]
         first.append(np.vstack(list(_array(net.listener.weight)[:, 0, order])))
     weights = [np.vstack(first), *(_array(layer.weight[0]) for layer in net.later)]
-    biases = [_array(one.bias[0, 0]) for one in (net, *net.later)]
+    biases = [_array(bias[0, 0]) for bias in (net.bias, *(layer.bias for layer in net.later))]
     biases[-1] = biases[-1] + _array(net.prior)
     layers = (
         Linear(round_to_bfloat16(weight), bias.astype(np.float32))

@@ -64,9 +64,8 @@ class TreeInputs:
         if not context:
             return len(self.columns)
         nobody = np.zeros(self.entities.graph.num_nodes, bool)
-        return (
-            len(self.columns)
-            + self.context(next(hearing(self.entities, np.arange(1), nobody))).shape[1]
+        return len(self.columns) + int(
+            self.context(next(hearing(self.entities, np.arange(1), nobody))).shape[1]
         )
 
     def rows(self, episodes: Iterable[Episode], context: bool) -> tuple[Array, Array]:
@@ -116,13 +115,13 @@ class TreeInputs:
             parts.append(sums[:, :width] / (tallies[:, -2:-1] + _EFFECT_SHRINKAGE))
             gaps = numbers[episode.queries] - sums[:, width:] / tallies[:, -1:].clip(1)
             parts.append(np.where(tallies[:, -1:] > 0, gaps, np.nan))
-        return [*parts, sum(parts[::2])]
+        return [*parts, np.sum(parts[::2], axis=0)]
 
     @cached_property
     def _numbers(self) -> Array:
         """The first few places in `pooled` that are numbers or dates."""
         encoding = self.entities.graph.encoding
-        numbers = encoding.features_of("number", "time") if encoding else []
+        numbers = encoding.features_of("number", "time") if encoding else np.empty(0)
         return np.flatnonzero(np.isin(self.pooled_columns, numbers))[:_MOST_GAPS]
 
     def _of_columns(self, matrix: Matrix) -> list[Array]:
