@@ -7,7 +7,7 @@ _WIDTH = 16
 _ENTROPY_BONUS = 0.05
 """Without it the policy settles on keeping everything before it has learned anything."""
 _HEAD_START = 2.0
-"""The first teacher's score at the start: the others are chosen only on evidence."""
+"""Among several teachers, the first one's lead at the start."""
 
 
 def reinforce_loss(log_policy: Tensor, actions: Tensor, rewards: Tensor) -> Tensor:
@@ -43,7 +43,8 @@ class MetaPolicy(nn.Module):
     def _log_policy(self, answers: Tensor, hidden: Tensor) -> Tensor:
         units = self.of_answer(answers) + nn.functional.normalize(hidden) @ self.of_student
         scores = nn.functional.pad(self.score(units.relu())[..., 0] + self.preference, (0, 0, 0, 1))
-        scores[0] += _HEAD_START
+        if len(answers) > 1:
+            scores[0] += _HEAD_START
         return scores.log_softmax(0)
 
     def improve(self, answers: Tensor, hidden: Tensor, rewards: Tensor, steps: int) -> None:
