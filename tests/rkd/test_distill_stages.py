@@ -125,7 +125,8 @@ def test_the_shipped_student_is_calibrated_on_unseen_nodes():
     said = softmax(student.network.activations(graph.x[graph.hidden])[-1])
     right = measures.accuracy(said, graph.y[graph.hidden])
     assert said.max(axis=1).mean() == pytest.approx(right, abs=0.04)
-    np.testing.assert_allclose(said.mean(axis=0), 1 / 3, atol=0.03)
+    shares = np.bincount(graph.y[graph.hidden]) / len(graph.hidden)
+    np.testing.assert_allclose(said.mean(axis=0), shares, atol=0.02)
 
 
 def test_training_for_speed_quietens_and_prunes():
