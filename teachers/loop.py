@@ -13,8 +13,7 @@ from torch import Tensor, nn
 from rkd.base.errors import RkdError
 
 from .checkpoint import State, restore, save
-from .collective import average_gradients, copy_from_first, from_first
-from .collective import workers as workers
+from .collective import average_gradients, copy_from_first, from_first, workers
 from .progress import RunProgress
 
 CHECKPOINT_SECONDS = 15.0
