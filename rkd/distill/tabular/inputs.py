@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from rkd.base.arrays import Array, Matrix, is_sparse, to_dense
 from rkd.data.graph import Graph
@@ -11,8 +12,10 @@ from rkd.student.encoding import DENSE_KINDS
 from rkd.student.operations import Bins, Features
 from rkd.student.scaling import Scaling, fit_scaling
 
-_MOST_BINS, _FEWEST_BINS, _BINS_IN_ALL = 24, 3, 384
-_ROWS_A_BIN = 100
+_COARSE_BINS, _FEWEST_BINS, _BINS_IN_ALL = 24, 3, 384
+_ROWS_A_BIN, _ROWS_A_FINE_BIN = 100, 150
+_FINER_BY, _FINE_GAIN = 4, 2.0
+"""Many rows of few numbers get fine bins too, if those are at least this many times finer."""
 _SAMPLE_ROWS = 50_000
 _TEXT_GAIN = 3.0
 """A text's features have length 1 in all, and would learn far more slowly than the others."""
@@ -50,34 +53,33 @@ class Inputs:
         return scaled
 
     @cached_property
-    def _spans(self) -> tuple[Array, Array, Array, Array]:
-        """Each bin's place among the numbers, its lower knot, its width and its mean filling."""
+    def _basis(self) -> Array:
+        """`[knots, inputs]`: the inputs that training sees, at each knot."""
         assert self.bins is not None
-        sizes, knots = np.diff(self.bins.starts) - 1, self.bins.knots
-        lower = np.setdiff1d(np.arange(len(knots)), self.bins.starts[1:] - 1)
-        owner = np.repeat(np.arange(len(sizes)), sizes)
-        mean = 1 - (lower - self.bins.starts[owner] + 0.5) / sizes[owner]
-        return owner, knots[lower], knots[lower + 1] - knots[lower], mean.astype(np.float32)
+        blocks = map(_basis_of, np.diff(self.bins.starts))
+        gains = self.gain[self.bins.features]
+        return np.asarray(block_diag(*(g * b for g, b in zip(gains, blocks, strict=True))), np.float32)
 
     def filled(self, x: Matrix) -> Array:
-        """`[rows, bins]`: how much of each bin lies below the value, less the usual amount.
-
-        Neighbouring values share most of these, so what is learned from them is smooth.
-        """
+        """`[rows, inputs]`."""
         if self.bins is None:
             return np.zeros((x.shape[0], 0), np.float32)
-        owner, lower, width, mean = self._spans
-        share = (to_dense(x[:, self.bins.features]).take(owner, axis=1) - lower) / width
-        return np.asarray((share.clip(0, 1) - mean) * self.gain[self.bins.features[owner]])
+        return np.asarray(self.bins.block(x) @ self._basis)
 
     def by_knot(self, weight: Array) -> Array:
         """A weight for `filled` as the weight for `Bins` that gives the same product."""
-        if self.bins is None:
-            return weight
-        owners = np.repeat(np.arange(len(self.bins.features)), np.diff(self.bins.starts))
-        owner, lower, _, mean = self._spans
-        same = (owners[:, None] == owner) * self.gain[self.bins.features[owner]]
-        return np.asarray(same * ((self.bins.knots[:, None] > lower) - mean) @ weight)
+        return np.asarray(self._basis @ weight)
+
+
+def _basis_of(knots: int) -> Array:
+    """How much of each coarse bin lies below a knot, less the usual amount; then any finer knots.
+
+    Neighbouring values share most of the former, so what is learned from them is smooth.
+    """
+    edges = np.linspace(0, knots - 1, min(knots, _COARSE_BINS + 1))
+    coarse = ((np.arange(knots)[:, None] - edges[:-1]) / np.diff(edges)).clip(0, 1)
+    fine = [_FINE_GAIN * np.eye(knots)] if knots > len(edges) else []
+    return np.hstack([coarse - coarse.mean(axis=0), *fine])
 
 
 def _scaling_of(x: Matrix, features: Array) -> Scaling | None:
@@ -91,7 +93,10 @@ def _scaling_of(x: Matrix, features: Array) -> Scaling | None:
 
 
 def _fit_bins(x: Matrix, numbers: Array) -> Bins | None:
-    count = min(_MOST_BINS, _BINS_IN_ALL // max(len(numbers), 1), max(4, x.shape[0] // _ROWS_A_BIN))
+    supported = min(_COARSE_BINS, max(4, x.shape[0] // _ROWS_A_BIN))
+    count = min(supported, _BINS_IN_ALL // max(len(numbers), 1))
+    finest = min(x.shape[0] // _ROWS_A_FINE_BIN, _BINS_IN_ALL // max(len(numbers), 1))
+    count = finest if finest >= _FINER_BY * _COARSE_BINS else count
     if count < _FEWEST_BINS or not len(numbers):
         return None
     sample = to_dense(x[:: -(-x.shape[0] // _SAMPLE_ROWS)][:, numbers])

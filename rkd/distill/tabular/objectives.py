@@ -89,7 +89,8 @@ class Learning(Objective):
         lesson = self.lessons[
             self.order[step * self.num_workers + workers()[0] * (self.num_workers > 1)]
         ]
-        return self._losses(self.prepared(lesson)) / lesson.weights.shape[1]
+        queries: int = lesson.weights.shape[1]
+        return self._losses(self.prepared(lesson)) / queries
 
     def prepared(self, lesson: Lesson) -> Lesson:
         return lesson
