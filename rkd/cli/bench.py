@@ -102,7 +102,8 @@ def accuracy(
 
     Args:
         data: Data sets' names, or folders.
-        variants: default, no-refit, default-gcn, baselines, paper-TEACHER, INIT-20 or INIT-5.
+        variants: default, no-refit, default-gcn, baselines, flipped-labels, random-edges,
+            paper-TEACHER, INIT-20 or INIT-5.
         students: Only these of each variant's students.
         seeds: Seed n hides fold n of the test nodes.
         out: Where results are kept as they come.

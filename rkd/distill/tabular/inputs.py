@@ -14,7 +14,7 @@ from rkd.student.scaling import Scaling, fit_scaling
 
 _COARSE_BINS, _FEWEST_BINS, _BINS_IN_ALL = 24, 3, 384
 _ROWS_A_BIN, _ROWS_A_FINE_BIN = 100, 150
-_FINER_BY, _FINE_GAIN = 4, 2.0
+_FINER_BY, _FINE_GAIN = 4, 6.0
 """Many rows of few numbers get fine bins too, if those are at least this many times finer."""
 _SAMPLE_ROWS = 50_000
 _TEXT_GAIN = 3.0
@@ -32,17 +32,18 @@ class Inputs:
     @classmethod
     def fitted(cls, graph: Graph) -> "Inputs":
         x, encoding = graph.x, graph.encoding
-        gain = np.ones(x.shape[1], np.float32)
+        # Fine bins would learn the training period by heart.
+        gain, fine = np.ones(x.shape[1], np.float32), graph.times is None
         if encoding is None:
             numbers = np.arange(0 if is_sparse(x) else x.shape[1])
-            return cls(Features(x.shape[1], fit_scaling(x)), _fit_bins(x, numbers), gain)
+            return cls(Features(x.shape[1], fit_scaling(x)), _fit_bins(x, numbers, fine), gain)
         gain[encoding.features_of("text")] = _TEXT_GAIN
         numbers = encoding.features_of("number")
         for column in encoding.columns:
             if column.kind == "time":  # its cycles are smooth already
                 numbers = np.r_[numbers, encoding.slices[column.name].start]
         scaling = _scaling_of(x, encoding.features_of(*DENSE_KINDS))
-        return cls(Features(x.shape[1], scaling), _fit_bins(x, numbers), gain)
+        return cls(Features(x.shape[1], scaling), _fit_bins(x, numbers, fine), gain)
 
     def scaled(self, x: Matrix) -> Matrix:
         scaled = self.features.block(x, None)
@@ -58,7 +59,9 @@ class Inputs:
         assert self.bins is not None
         blocks = map(_basis_of, np.diff(self.bins.starts))
         gains = self.gain[self.bins.features]
-        return np.asarray(block_diag(*(g * b for g, b in zip(gains, blocks, strict=True))), np.float32)
+        return np.asarray(
+            block_diag(*(g * b for g, b in zip(gains, blocks, strict=True))), np.float32
+        )
 
     def filled(self, x: Matrix) -> Array:
         """`[rows, inputs]`."""
@@ -92,11 +95,11 @@ def _scaling_of(x: Matrix, features: Array) -> Scaling | None:
     return Scaling(*whole)
 
 
-def _fit_bins(x: Matrix, numbers: Array) -> Bins | None:
+def _fit_bins(x: Matrix, numbers: Array, fine: bool) -> Bins | None:
     supported = min(_COARSE_BINS, max(4, x.shape[0] // _ROWS_A_BIN))
     count = min(supported, _BINS_IN_ALL // max(len(numbers), 1))
     finest = min(x.shape[0] // _ROWS_A_FINE_BIN, _BINS_IN_ALL // max(len(numbers), 1))
-    count = finest if finest >= _FINER_BY * _COARSE_BINS else count
+    count = finest if fine and finest >= _FINER_BY * _COARSE_BINS else count
     if count < _FEWEST_BINS or not len(numbers):
         return None
     sample = to_dense(x[:: -(-x.shape[0] // _SAMPLE_ROWS)][:, numbers])

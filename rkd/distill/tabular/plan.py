@@ -23,6 +23,8 @@ _FEWEST_LABELS, _FEWEST_LABELS_FOR_WORDS = 200, 5000
 _WIDE = 1000
 """So many sparse features are words or tokens, not columns."""
 _MOST_CLASSES_WHEN_LARGE = 8
+_FEWEST_TO_SWAP = 4
+"""With fewer features, a large table has rows enough of every kind."""
 
 
 def _few_labels(graph: Graph) -> bool:
@@ -100,6 +102,9 @@ def plan_for(graph: Graph, settings: Settings) -> Plan:
         dropout=0.0,
         input_dropout=0.1 * wide,
     )
+    copies = round(between(4, 1 if graph.x.shape[1] >= _FEWEST_TO_SWAP else 0))
+    if gnn_teaches(graph, settings) and not settings.context:
+        copies = 0  # their answers rest on the old neighbours, which a plain student cannot see
     return Plan(
         teacher=Training(
             shape=shape,
@@ -113,10 +118,7 @@ def plan_for(graph: Graph, settings: Settings) -> Plan:
             learning_rate=0.008 if wide else between(0.008, 0.014),
             weight_decay=0.1,
         ),
-        passes=min(settings.epochs(3), 2 if size == 1 and graph.times is None else 3),
-        # A plain student would take a copy's changed columns beside its old neighbours for real.
-        copies=0
-        if gnn_teaches(graph, settings) and not settings.context
-        else min(settings.epochs(4), round(between(4, 1))),
+        passes=min(settings.epochs(3), 2 if size == 1 and copies and graph.times is None else 3),
+        copies=min(settings.epochs(copies), copies),
         noise=0.2,
     )
