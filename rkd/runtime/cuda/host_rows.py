@@ -8,7 +8,6 @@ import ctypes
 import threading
 from collections.abc import Callable
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,6 +17,8 @@ from .layers import Layers
 
 _STAGED_BYTES = 1 << 20
 """Up to this size, rows and answers pass through buffers that each thread keeps."""
+_COPIED_BYTES = 1 << 18
+"""Up to this size, copying rows is quicker than asking whether they are pinned."""
 _CHUNK_BYTES = 8 << 20
 _CHUNKS_IN_FLIGHT = 3
 _ALIGNED_ROWS = 4
@@ -26,6 +27,20 @@ _ALIGNED_ROWS = 4
 
 def _pinned(*shape: int) -> Tensor:
     return torch.empty(shape, dtype=torch.float32, device="cpu", pin_memory=True)
+
+
+def _as_tensor(x: Array) -> Tensor:
+    if x.flags.writeable:
+        return torch.from_numpy(x)
+    # By address, since torch warns of a read-only array although this only reads it.
+    memory = (ctypes.c_float * x.size).from_address(x.ctypes.data)
+    return torch.frombuffer(memory, dtype=torch.float32).view(x.shape)
+
+
+def _is_pinned(x: Array) -> bool:
+    """And aligned, so that the kernel can read it in place."""
+    rows = _as_tensor(x)
+    return rows.is_pinned() and rows.data_ptr() % 16 == 0
 
 
 class _Staging(threading.local):
@@ -47,6 +62,10 @@ class HostRows:
     def run(self, x: Array, activation: Callable[[Tensor], Tensor] | None) -> tuple[Array, bool]:
         """The activated logits of C-ordered float32 rows, and whether all of them are finite."""
         layers, rows = self._layers, len(x)
+        if self._reads_once and not activation and x.nbytes > _COPIED_BYTES and _is_pinned(x):
+            out = _pinned(rows, layers.outputs)
+            stream = layers.start(x.ctypes.data, out.data_ptr(), rows)
+            return out.numpy(), layers.finish(stream)
         if rows > self._staged_rows or activation:
             return self._in_chunks(x, activation)
         staged, answers, source, target = self._staging.buffers
@@ -58,12 +77,9 @@ class HostRows:
         self, x: Array, activation: Callable[[Tensor], Tensor] | None
     ) -> tuple[Array, bool]:
         """The host's cores copy one chunk to pinned memory while the GPU works on the last."""
-        # By address, since torch warns of a read-only array although this only reads it.
-        memory = (ctypes.c_float * x.size).from_address(x.ctypes.data)
-        rows = torch.frombuffer(memory, dtype=torch.float32).view(x.shape)
+        rows = _as_tensor(x)
         out = _pinned(len(x), self._layers.outputs)
-        in_place = rows.is_pinned() and rows.data_ptr() % 16 == 0
-        size = len(x) if in_place and self._reads_once and not activation else self._chunk_rows
+        in_place, size = _is_pinned(x), self._chunk_rows
         in_flight: list[tuple[Tensor, torch.cuda.Event]] = []
         stream = torch.cuda.current_stream()
         try:
@@ -79,8 +95,7 @@ class HostRows:
                     in_flight.append((chunk, stream.record_event()))
         finally:  # no buffer may be freed while a kernel uses it
             finite = self._layers.finish(stream)
-        answers: Array = out.numpy()
-        return answers if answers.nbytes > _STAGED_BYTES else np.array(answers), finite
+        return out.numpy(), finite
 
     def _start(self, x: Tensor, out: Tensor, activation: Callable[[Tensor], Tensor] | None) -> None:
         layers = self._layers

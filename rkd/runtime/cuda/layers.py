@@ -18,13 +18,16 @@ from .kernel import Tile, fused_layers
 from .packing import NARROWEST, Launch, Packed
 
 TILES = (
-    Tile(rows=16, warps=8, stages=2, inputs=128, streamed=128),
-    Tile(rows=32, warps=8, stages=2, inputs=128, streamed=128),
-    Tile(rows=128, warps=8, stages=2, inputs=64, streamed=64),
+    Tile(rows=16, warps=8, stages=3, inputs=64, streamed=128),
+    Tile(rows=64, warps=4, stages=3, inputs=32, streamed=64),
+    Tile(rows=64, warps=4, stages=2, inputs=32, streamed=64),
 )
-"""A batch takes the first tile that leaves no multiprocessor more than one, or else the last."""
+"""A batch takes the first tile that leaves no multiprocessor more than one, or else the last.
+They were chosen on an H200."""
 _TOLERANCE = 1e-4
 """The largest error that the check at load allows, as a share of the largest logit."""
+_LARGEST_SPARE = 1 << 20
+"""The most logits that a thread keeps room for between calls."""
 _PROBE_ROWS = 37
 _LARGEST_LOGARITHM = 30.0
 _LEAST_CAPABILITY = (8, 0)
@@ -51,6 +54,8 @@ class Scratch(threading.local):
         self.status = torch.zeros(1, dtype=torch.int32, device="cpu", pin_memory=True)
         self.address, self.failed = self.status.data_ptr(), self.status.numpy().data
         self.streams: dict[int, torch.cuda.Stream] = {}
+        self.spare: dict[tuple[int, int], Tensor] = {}
+        """At most one unused output, by its rows and stream."""
 
 
 class Layers:
@@ -120,6 +125,21 @@ class Layers:
         if stream not in streams:
             streams[stream] = torch.cuda.current_stream()
         return streams[stream]
+
+    def queued(self, x: Tensor) -> tuple[Tensor, torch.cuda.Stream]:
+        """`start` for rows on the GPU, with the tensor that will hold their logits.
+
+        Allocating takes a fifth of a small call, so the next output is made while the kernel runs.
+        """
+        rows, spare = x.shape[0], self._scratch.spare
+        key = rows, self._current_stream(self.device.index)
+        if (out := spare.pop(key, None)) is None:
+            out = x.new_empty((rows, self.outputs))
+            spare.clear()
+        stream = self.start(x.data_ptr(), out.data_ptr(), rows)
+        if rows * self.outputs <= _LARGEST_SPARE:
+            spare[key] = torch.empty_like(out)
+        return out, stream
 
     def finish(self, stream: torch.cuda.Stream) -> bool:
         """Wait for this thread's kernels, and say whether every row got finite logits."""

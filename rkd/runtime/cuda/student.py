@@ -120,8 +120,7 @@ class CudaStudent(Student):
             out, finite = self._host_rows.run(x, activation)
         else:
             x, layers = self._resident(x), self._layers
-            out = x.new_empty((x.shape[0], layers.outputs))
-            stream = layers.start(x.data_ptr(), out.data_ptr(), x.shape[0])
+            out, stream = layers.queued(x)
             out = activation(out) if activation else out
             finite = layers.finish(stream)
         if not finite:
