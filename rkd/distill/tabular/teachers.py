@@ -17,10 +17,8 @@ from .batches import Batch, Table
 from .objectives import Learning, Lesson, Training, new_net
 from .plan import FOLDS
 
-_PULL_TO_AVERAGE, _PULL_TO_NO_BIAS = 10.0, 1.0
-"""Penalties on the mixture, in units of one row's loss."""
-_PULL_TOGETHER = 0.04
-"""A penalty on unequal weights, as a share of the loss. Held-out rows flatter trees a little."""
+_PULL = 1.0
+"""A penalty that draws the mixture towards a plain average, in units of one row's loss."""
 
 
 def folds_of(graph: Graph, rng: np.random.Generator) -> Array:
@@ -98,9 +96,8 @@ class Mixture:
             weights, bias = both[:count], both[count:]
             mixed = torch.tensordot(weights, given, 1) + bias
             total = head.loss(mixed, torch.from_numpy(targets).double()).sum()
-            total = total * (1 + _PULL_TOGETHER * (weights - weights.mean()).square().sum())
-            total += _PULL_TO_AVERAGE * (weights - 1 / count).square().sum()
-            total = (total + _PULL_TO_NO_BIAS * bias.square().sum()) / len(targets)
+            pull = (weights - 1 / count).square().sum() + bias.square().sum()
+            total = (total + _PULL * pull) / len(targets)
             return float(total.detach()), torch.autograd.grad(total, both)[0].numpy()
 
         start = np.r_[np.full(count, 1 / count), np.zeros(head.width)]
