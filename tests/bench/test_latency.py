@@ -31,9 +31,12 @@ def test_every_runtime_matches_the_float64_reference(name, seed):
     student, sample = Student(network, PROFILE), any_sample(rng, network)
     if not entry.applies(student, torch.cuda.is_available()):
         pytest.skip("needs a CUDA GPU" if entry.gpu else f"needs {entry.needs}")
-    pytest.importorskip(
-        {"tensorrt": "tensorrt", "onnxruntime-cuda": "onnxruntime"}.get(name, "rkd")
-    )
+    if name == "tensorrt":
+        pytest.importorskip("tensorrt")
+    if name == "onnxruntime-cuda":
+        providers = pytest.importorskip("onnxruntime").get_available_providers()
+        if "CUDAExecutionProvider" not in providers:
+            pytest.skip("needs onnxruntime-gpu")
     assert entry.make(student, sample).error(network, sample) < 1e-3
 
 

@@ -15,8 +15,8 @@ from rkd.distill.entities import Entities
 from rkd.distill.refresh import with_store_of
 from rkd.distill.tabular.batches import Table
 from rkd.distill.tabular.episodes import _second_hop, episodes, hearing
+from rkd.distill.tabular.folding import network_of
 from rkd.distill.tabular.objectives import logits_of, new_net
-from rkd.distill.tabular.student import network_of
 from rkd.student import saved_network
 from rkd.student.node_encoder import with_nodes
 from rkd.teachers.tabular.net import Shape

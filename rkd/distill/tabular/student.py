@@ -1,6 +1,6 @@
-"""Distilling the teachers into one `TableNet`, and folding that into the network that is saved."""
+"""Training the table recipe's student, and the plain MLP that it is compared with."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -8,28 +8,20 @@ import torch
 from torch import Tensor
 
 from rkd.base.arrays import Array
-from rkd.distill.entities import Entities
-from rkd.distill.methods import Method
-from rkd.student.network import Network, round_to_bfloat16
-from rkd.student.node_vectors import NodeEncoder
-from rkd.student.operations import Input, Linear, Pool
-from rkd.teachers.tabular.net import Encoder, TableNet
+from rkd.distill.methods import METHODS, Method
+from rkd.teachers.checkpoint import State
+from rkd.teachers.loop import Session, fit
+from rkd.teachers.tabular.net import TableNet
+from rkd.training.settings import Settings
 
+from . import teachers as taught
 from .batches import Batch, Table
-from .episodes import LABEL_SHRINKAGE
-from .objectives import Learning, Lesson, Training
+from .ensemble import Labelled, Teachers, Teaching
+from .material import Material
+from .objectives import TURNS, Learning, Lesson, Training, new_net
 
-
-@dataclass(frozen=True)
-class Labelled:
-    """A batch with the teachers' activated `answers` `[1 + teachers, queries, width]`.
-
-    The mixture's come first, as means over the folds. `first_fold` is fold 0's mixture alone.
-    """
-
-    batch: Batch
-    answers: Array
-    first_fold: Array
+_CHECK_SHARE, _BASELINE_SHARE = 0.3, 0.6
+"""Of the student's steps and of the teachers'."""
 
 
 class Distilling(Learning):
@@ -84,59 +76,60 @@ class Distilling(Learning):
         return Lesson(lesson.batch, targets, self.weights[rows][None])
 
 
-def _array(weight: Tensor) -> Array:
-    array: Array = weight.detach().cpu().double().numpy()
-    return array
-
-
-def _node_encoder(table: Table, encoder: Encoder) -> NodeEncoder:
-    labels = _array(encoder.labels.flat)
-    features = _array(encoder.features.flat) * table.inputs.gain[:, None]
-    first = np.r_[_array(encoder.messages.weight[0]), _array(encoder.statistics.flat)]
-    parts = (
-        (np.r_[features, labels[:-1]], labels[-1], encoder.message),
-        (first, _array(encoder.messages.bias[0, 0]), encoder.summary),
+def train_plain_mlps(material: Material, session: Session) -> list[TableNet]:
+    """On labels and a row's own columns: one that does not learn fold 0, and one that does."""
+    table, folds, plan = material.table, material.folds, material.plan
+    batches = [batch.alone for batch in material.passes[0]]
+    shape = replace(
+        plan.teacher.shape, hidden=plan.student.shape.hidden, layers=plan.student.shape.layers
     )
-    message, summary = (
-        tuple(
-            a.astype(np.float32)
-            for a in (weight, bias, _array(last.weight[0]), _array(last.bias[0, 0]))
+    training = replace(plan.teacher, shape=shape, steps=round(_BASELINE_SHARE * plan.teacher.steps))
+    lessons = taught.label_lessons(table, batches, np.stack([folds > 0, folds >= 0]))
+    scored = taught.label_lessons(table, batches, np.stack([folds == 0, folds < -1]))
+    with session.seeded("plain MLP"):
+        both, *each = (new_net(table, shape, members, batches[0]) for members in (2, 1, 1))
+    objective = Learning(both, table.graph.head, lessons, scored, training)
+    fit(objective, objective.schedule, session, "plain MLP")
+    for member, net in enumerate(each):
+        net.to(session.device).start_from(both, member)
+    return each
+
+
+def train_check_student(
+    material: Material, teachers: Teachers, teaching: Teaching, session: Session
+) -> TableNet:
+    """A briefly trained student that learns from fold 0's teachers, on other rows than fold 0.
+
+    It gives the validation figures, and the real student starts from it.
+    """
+    table, training, lessons = material.table, material.plan.student, []
+    weights = np.ones((1, table.graph.num_nodes))
+    weights[:, table.graph.val] = 0
+    for one in teaching.labelled:
+        lessons.append(
+            Lesson(one.batch, *map(table.tensor, (one.first_fold, weights[:, one.batch.queries])))
         )
-        for weight, bias, last in parts
-    )
-    return NodeEncoder(table.code, message, summary)
+    with session.seeded("student"):
+        net = new_net(table, training.shape, 1, lessons[0].batch).to(session.device)
+    net.start_from(teachers.net, 0)
+    brief = replace(training, steps=round(_CHECK_SHARE * training.steps))
+    objective = Learning(net, table.graph.head, lessons, [], brief)
+    with session.stage("training the student", _CHECK_SHARE / (1 + _CHECK_SHARE)):
+        fit(objective, objective.schedule, session, "check student")
+    return net
 
 
-def network_of(table: Table, net: TableNet, stored: Entities) -> Network:
-    """For a `net` of one member. A context student's store has `stored`."""
-    inputs: list[Input] = [table.inputs.features]
-    first = [_array(net.features.flat) * table.inputs.gain[:, None]]
-    if table.inputs.bins:
-        inputs.append(table.inputs.bins)
-        first.append(table.inputs.by_knot(net.shape.bin_gain * _array(net.bins.flat)))
-    if net.encoder and net.listener:
-        encoder, maxed = _node_encoder(table, net.encoder), net.shape.maxed
-        pool = Pool(
-            stored.store(encoder, table.inputs.features.scaling),
-            table.graph.relations,
-            maxed=maxed,
-            labels=table.code.width,
-            shrinkage=LABEL_SHRINKAGE,
-            counts=True,
-            encoder=encoder,
-        )
-        inputs.append(pool)
-        # The net lists learned means, maxima, then the rest; `Pool` has maxima just before counts.
-        learned, width = encoder.message_columns.stop, net.listener.weight.shape[2]
-        order = np.r_[
-            :learned, learned + maxed : width - 2, learned : learned + maxed, width - 2 : width
-        ]
-        first.append(np.vstack(list(_array(net.listener.weight)[:, 0, order])))
-    weights = [np.vstack(first), *(_array(layer.weight[0]) for layer in net.later)]
-    biases = [_array(bias[0, 0]) for bias in (net.bias, *(layer.bias for layer in net.later))]
-    biases[-1] = biases[-1] + _array(net.prior)
-    layers = (
-        Linear(round_to_bfloat16(weight), bias.astype(np.float32))
-        for weight, bias in zip(weights, biases, strict=True)
-    )
-    return Network((*inputs, *layers), table.graph.head, table.graph.encoding)
+def train_student(
+    material: Material, check: TableNet, teaching: Teaching, settings: Settings, session: Session
+) -> tuple[TableNet, State, Array]:
+    table, training = material.table, material.plan.student
+    one_pass = [material.for_student(batch) for batch in material.passes[0]]
+    with session.seeded("student"):
+        net = new_net(table, training.shape, 1, one_pass[0]).to(session.device)
+        width = training.shape.hidden if training.shape.layers > 1 else table.graph.head.width
+        method = METHODS[settings.method](teaching.soft, width, TURNS)
+    if settings.method == "mlp":
+        return net, State(), method.kept()
+    net.start_from(check, 0)
+    objective = Distilling(net, table, teaching.labelled, one_pass, method, training)
+    return net, fit(objective, objective.schedule, session, "student"), method.kept()
