@@ -67,7 +67,7 @@ def run(
         student = assess(
             graph, settings, trained, started=started, device=device, source=source_of(data)
         )
-        student = _knowing_every_node(student, graph)
+        student = _knowing_every_node(student, graph, trained.refitted)
         if out and workers()[0] == 0:
             check_replaceable(out, overwrite, "run", RUN_MARKER)
             with atomic_folder(out, ours=RUN_FILES) as partial:
@@ -85,10 +85,11 @@ def _train(graph: Graph, settings: Settings, session: Session, logits: Array | N
         )
 
 
-def _knowing_every_node(student: Student, graph: Graph) -> Student:
+def _knowing_every_node(student: Student, graph: Graph, refitted: bool) -> Student:
     """The figures are taken, so the store may now have the hidden nodes, without their labels."""
     if student.network.pool is None:
         return student
+    graph = graph if refitted else replace(graph, val=graph.val[:0])
     complete = Student(with_store_of(student.network, graph), student.profile)
     complete.report = student.report
     return complete

@@ -303,3 +303,34 @@ def test_a_table_of_links_alone_is_enough(tmp_path, cli):
     np.testing.assert_allclose(student.predict(row), [written], rtol=1e-6)
     assert set(student.explain(row)[0]) == {"card", "shop"}
     cli("export", run, "--out", tmp_path / "student.onnx")
+
+
+ODD_TABLES = {
+    "a dozen rows": lambda t: t[:12],
+    "one card": lambda t: t.assign(card=1),
+    "every card new": lambda t: t.assign(card=t.id),
+    "few cards given": lambda t: t.assign(card=t.card.astype(str).where(t.id % 20 == 0)),
+    "three days": lambda t: t.assign(time=t.time.dt.floor("D")),
+    "a class seen once": lambda t: t.assign(label=np.where(t.id, np.where(t.a > 0, "p", "q"), "r")),
+    "few labels": lambda t: t.assign(label=t.label.where(t.id % 10 == 0)),
+    "constant columns": lambda t: t.assign(a=1.0, shop="p"),
+}
+
+
+@pytest.mark.parametrize("timed", [False, True])
+@pytest.mark.parametrize("name", ODD_TABLES)
+def test_an_odd_table_gives_a_student(tmp_path, name, timed):
+    table = ODD_TABLES[name](linked_table(120))
+    task = "regression" if table.label.dtype.kind == "f" else "classification"
+    settings = {"link": ["card"], "task": task, "time_column": "time" if timed else None}
+    student = distill(write(tmp_path, table), **QUICK | settings | {"effort": 0.03})
+    assert np.abs(student.logits(table.drop(columns="label"))).max() < 100
+
+
+def test_no_refit_keeps_validation_labels_out_of_the_student(tmp_path):
+    table = linked_table(200).assign(split=np.resize(["train", "train", "val", "test"], 200))
+    table["label"] = np.where(table.a > 0, "p", "q")
+    other = table.assign(label=table.label.where(table.split != "val", np.roll(table.label, 4)))
+    settings = QUICK | {"link": ["card"], "refit": False, "effort": 0.05}
+    students = (distill(write(tmp_path, one), **settings) for one in (table, other))
+    np.testing.assert_equal(*(saved_network.described(one.network)[1] for one in students))

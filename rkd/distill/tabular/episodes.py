@@ -6,6 +6,7 @@ hear its own label or columns. With times, so is every row that is not earlier t
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -41,6 +42,8 @@ class Episode:
     heard: list[Csr]
     """For each relation, `[queries, entities]` of weights."""
     tallies: Array
+    shared: dict[str, Any]
+    """A cache for work over the whole graph, common to the episodes with the same rows present."""
 
 
 def episodes(
@@ -93,9 +96,10 @@ def _batch_size(entities: Entities) -> int:
 def hearing(entities: Entities, rows: Array, present: Array) -> Iterator[Episode]:
     tallies = entities.tallies(present)
     stored = np.r_[present, tallies[len(present) :, -1] > 0]
+    shared: dict[str, Any] = {}
     for queries in np.array_split(rows, -(-len(rows) // _batch_size(entities))):
         heard = [_only(matrix[queries], stored) for matrix in entities.heard]
-        yield Episode(queries, present, heard, tallies)
+        yield Episode(queries, present, heard, tallies, shared)
 
 
 def _kept(matrix: Csr, kept: Array) -> Csr:

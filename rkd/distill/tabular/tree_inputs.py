@@ -99,21 +99,34 @@ class TreeInputs:
             parts += self._of_columns(union)
         return np.hstack(parts, dtype=np.float32)
 
-    def _of_linked_rows(self, episode: Episode, links: list[Csr]) -> list[Array]:
-        """For each link: its rows' labels less what their other links explain, and how far the
-        query's numbers lie from theirs."""
+    def _linked_sums(self, episode: Episode, links: int) -> list[Array]:
+        """For each link, by entity: sums of its rows' labels less what their other links explain,
+        and of their numbers."""
         entities, present = self.entities, episode.present
-        around = entities.around(episode.tallies, np.arange(len(present)))[-len(links) :]
+        around = entities.around(episode.tallies, np.arange(len(present)))[-links:]
         effects = [one[:, :-2] / (one[:, -2:-1].clip(0) + _EFFECT_SHRINKAGE) for one in around]
         labels, known = entities.own[:, :-2], entities.own[:, -2:-1]
-        numbers, total, parts = self.pooled[:, self._numbers], sum(effects), []
-        for matrix, effect in zip(links, effects, strict=True):
-            others = (total - effect) / max(1, len(links) - 1) ** 0.5
+        numbers, total, sums = self.pooled[:, self._numbers], sum(effects), []
+        for effect in effects:
+            # Links often repeat one another, so the others' effects are not added in full.
+            others = (total - effect) / max(1, links - 1) ** 0.5
             sent = np.c_[(labels - others) * known, numbers] * present[:, None]
-            sums = matrix @ (entities.members @ sent)
-            tallies, width = matrix @ episode.tallies, labels.shape[1]
+            sums.append(entities.members @ sent)
+        return sums
+
+    def _of_linked_rows(self, episode: Episode, links: list[Csr]) -> list[Array]:
+        """For each link, its rows' mean residual, and the query's numbers less theirs."""
+        if "linked sums" not in episode.shared:
+            episode.shared["linked sums"] = self._linked_sums(episode, len(links))
+        numbers, parts = self.pooled[episode.queries][:, self._numbers], []
+        for matrix, by_entity in zip(links, episode.shared["linked sums"], strict=True):
+            sums, tallies, width = (
+                matrix @ by_entity,
+                matrix @ episode.tallies,
+                self.entities.code.width,
+            )
             parts.append(sums[:, :width] / (tallies[:, -2:-1] + _EFFECT_SHRINKAGE))
-            gaps = numbers[episode.queries] - sums[:, width:] / tallies[:, -1:].clip(1)
+            gaps = numbers - sums[:, width:] / tallies[:, -1:].clip(1)
             parts.append(np.where(tallies[:, -1:] > 0, gaps, np.nan))
         return [*parts, np.sum(parts[::2], axis=0)]
 
