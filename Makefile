@@ -27,7 +27,7 @@ demo: install
 	$(if $(HAS_TRITON),$(BIN)/rkd bench $(RUN) --serve --seconds 0.5)
 
 test: install
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # The checkers see the folders as they are installed: inside rkd.
 lint: install
