@@ -23,8 +23,10 @@ from .student_search import Trainer, Trial, choose_student, scored_rows
 from .teacher_search import Teachers
 
 _CONTEXT_GAINS = 1.0, 1.25, 1.5, 2.0, 3.0
-_EVEN_SHARE_LABELS = 200
-"""With this many labels, a twin is calibrated on them and on the teachers' answers alike."""
+_TEACHERS_WORTH = 200
+"""A twin is calibrated on its labels and on the teachers' answers, which count as this many."""
+_MOST_SOFT = 0.25
+"""The teachers' largest share in that. With more, a student of few labels is far too modest."""
 
 
 @dataclass(frozen=True)
@@ -163,7 +165,8 @@ def _twin_calibration(twin: Trial, judged: Array, unlabelled: Array, recipe: Rec
     held-out answer for that node, which errs on the modest side.
     """
     labels, y = twin.objective.method.labels, twin.objective.task.y[judged]
-    soft = recipe.refits * _EVEN_SHARE_LABELS / (_EVEN_SHARE_LABELS + len(labels.train))
+    soft = _TEACHERS_WORTH / (_TEACHERS_WORTH + len(labels.train))
+    soft = recipe.refits * min(soft, _MOST_SOFT)
     targets = soft * labels.mixed[judged] + (1 - soft) * labels.head.targets(y)
     return calibrate(twin.objective.logits(judged), targets, class_weights(unlabelled, y))
 
