@@ -68,10 +68,10 @@ def joined(pool: Pool, edges: Listed | None, link_keys: Array) -> tuple[Neighbor
     count, links = link_keys.shape
     rows, places = np.nonzero(link_keys != NO_NODE)
     first_link = len(pool.relations) - links
-    listed = rows, link_keys[rows, places], first_link + places, np.ones(len(rows))
+    listed: Listed = rows, link_keys[rows, places], first_link + places, np.ones(len(rows))
     if edges is not None:
-        rows, keys, relations, weights = map(np.concatenate, zip(edges, listed, strict=True))
-        listed = rows, keys, relations, weights
+        both: list[Array] = [np.concatenate(pair) for pair in zip(edges, listed, strict=True)]
+        listed = both[0], both[1], both[2], both[3]
     found = are_stored(pool, listed[1])
     tally = Counter(
         neighbors=len(found),
