@@ -112,7 +112,7 @@ class ServedStudent(Predictor):
             listed = Neighbors.listed(count, np.empty(0, np.int64), np.empty(0, np.int64))
         cells = {"neighbors": listed.keys}
         if self._forms == ["columns"]:  # a graph can hash no text, so it knows only whole numbers
-            from rkd.runtime.example_rows import FIRST_HASHED_KEY
+            from rkd.student.keys import FIRST_HASHED_KEY
 
             ids = [str(key) if 0 <= key < FIRST_HASHED_KEY else "" for key in listed.keys.tolist()]
             cells = {"neighbor_ids": np.array(ids, object)}

@@ -5,9 +5,8 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from rkd.base.errors import RkdError
-from rkd.runtime.example_rows import FIRST_HASHED_KEY
 from rkd.student.encoding import DAY, Column, Encoding
-from rkd.student.keys import NO_NODE
+from rkd.student.keys import FIRST_HASHED_KEY, NO_NODE
 from rkd.student.operations import Pool
 
 from .builder import Value

@@ -19,7 +19,7 @@ from safetensors import numpy as safetensors
 
 from rkd.base.arrays import Array, Csr
 from rkd.base.errors import RkdError
-from rkd.student.keys import link_key, node_key
+from rkd.student.keys import FIRST_HASHED_KEY, link_key, node_key
 from rkd.student.neighbors import Neighbors, Relation
 from rkd.student.network import Network
 from rkd.student.node_store import NodeStore
@@ -33,7 +33,6 @@ if TYPE_CHECKING:
 
 SAMPLE_FILE = "rows.safetensors"
 SAMPLE_ROWS = 2048
-FIRST_HASHED_KEY = 1 << 62
 _FEWEST_ROWS, _MOST_CELLS = 256, 2_000_000
 """Wide rows and rows of many neighbours are fewer, to keep the file small."""
 _MOST_CALLS, _MOST_CALLED_CELLS = 256, 4_000_000
