@@ -1,4 +1,4 @@
-"""Format 1 to the current format, at load. Nothing past this module knows of old formats."""
+"""Older formats to the current one, at load. Nothing past this module knows of old formats."""
 
 from dataclasses import replace
 from typing import Any
@@ -18,12 +18,16 @@ from .spelling import VERBATIM
 Saved = tuple[dict[str, Any], dict[str, Array]]
 
 
-def from_format_1(kind: str, description: dict[str, Any], tensors: dict[str, Array]) -> Saved:
+def migrated(
+    kind: str, version: int, description: dict[str, Any], tensors: dict[str, Array]
+) -> Saved:
     """Teachers and encoders are stored as they were."""
-    return _student(description, dict(tensors)) if kind == "student" else (description, tensors)
+    if kind == "student" and version == 1:
+        return _from_format_1(description, dict(tensors))
+    return description, tensors
 
 
-def _student(old: dict[str, Any], left: dict[str, Array]) -> Saved:
+def _from_format_1(old: dict[str, Any], left: dict[str, Array]) -> Saved:
     if old["activation"] != "relu":
         raise ValueError(f"its activation is {old['activation']!r}")
     scaling = None

@@ -19,7 +19,7 @@ from rkd.base.files import write_json
 
 from .scaling import Scaling
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAPPED_BYTES = 64 << 20
 _LENGTH_BYTES = 8
 """A safetensors file starts with the length of its JSON header."""
@@ -61,7 +61,7 @@ def read(path: Path, kind: str, mapped: bool = False) -> tuple[dict[str, Any], d
         version = description["format_version"]
     except (ValueError, KeyError, TypeError) as error:
         raise RkdError(f"{text} is damaged or is not an rkd {kind}: {error}") from None
-    if version not in (1, FORMAT_VERSION):
+    if version not in range(1, FORMAT_VERSION + 1):
         raise RkdError(
             f"{text} has format version {version}; this rkd reads up to {FORMAT_VERSION}. "
             "A newer rkd wrote it: upgrade."
@@ -76,10 +76,10 @@ def read(path: Path, kind: str, mapped: bool = False) -> tuple[dict[str, Any], d
             tensors = _tensors(weights, opened, mapped)
     if version == FORMAT_VERSION:
         return description, tensors
-    from .migration import from_format_1
+    from .migration import migrated
 
     with understood(text):
-        return from_format_1(kind, description, tensors)
+        return migrated(kind, version, description, tensors)
 
 
 def _tensors(path: Path, file: BufferedReader, mapped: bool) -> dict[str, Array]:

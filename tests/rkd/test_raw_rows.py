@@ -24,7 +24,7 @@ from rkd.runtime.student import Student
 from rkd.student.encoding import DAY, WEEK, Column, Encoding
 from rkd.student.head import Labels
 from rkd.student.keys import link_key, node_keys
-from rkd.student.migration import from_format_1
+from rkd.student.migration import migrated
 from rkd.student.neighbors import Relation
 from rkd.student.network import Network
 from rkd.student.operations import Features, Linear
@@ -304,7 +304,7 @@ def test_a_format_1_store_finds_ids_as_they_were_written(tmp_path):
         "weight.0": np.float32([[0], [1]]),
         "bias.0": np.float32([0]),
     }
-    student = Student(rebuilt(*from_format_1("student", old, tensors)))
+    student = Student(rebuilt(*migrated("student", 1, old, tensors)))
     for neighbors in ([["52.0"], [52]], [("52.0",), (52.0,)]):
         assert student.logits([{"n": 0}] * 2, neighbors).tolist() == [[3], [4]]
     (tmp_path / "nodes.csv").write_text("id,n\na,0\nb,0\n")
