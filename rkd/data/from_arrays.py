@@ -16,6 +16,7 @@ from rkd.student.spelling import text_of
 
 from .array_labels import fit_array_labels, read_array_labels
 from .build import assemble, check_features
+from .copies import with_copies
 from .graph import Graph
 from .matrix_files import features_in, require_keys
 from .options import DataOptions
@@ -35,9 +36,11 @@ def build_graph(
     masks: Mapping[str, Array] | None = None,
     seed: int = 0,
 ) -> Graph:
-    """Check raw arrays and make a graph of them. Splits that `masks` lacks are drawn by `seed`."""
+    """A published graph from raw arrays. Splits that `masks` lacks are drawn by `seed`."""
     arrays = {f"{split}_mask": mask for split, mask in (masks or {}).items()}
-    return from_arrays(name, {"x": x, "edge_index": edge_index, "y": y, **arrays}, seed=seed)
+    return from_arrays(
+        name, {"x": x, "edge_index": edge_index, "y": y, **arrays}, seed=seed, published=True
+    )
 
 
 def from_arrays(
@@ -47,8 +50,12 @@ def from_arrays(
     seed: int = 0,
     fold: int | None = None,
     like: Network | None = None,
+    published: bool = False,
 ) -> Graph:
-    """`options` name the arrays of edge types, edge weights and times. `like` is a student's."""
+    """`options` name the arrays of edge types, edge weights and times. `like` is a student's.
+
+    A `published` graph keeps its split even if that parts copies, so that its figures compare.
+    """
     require_keys(name, arrays, "edge_index")
     if options.link or options.text:
         raise RkdError(f"--link and --text name a table's columns, and {name} holds arrays.")
@@ -60,9 +67,12 @@ def from_arrays(
     edges = _edges(name, arrays, options, count)
     if like is None:
         y, head = fit_array_labels(name, arrays.get("y"), count, options)
-        graph = assemble(
-            name, x, edges, split_targets(y, head, given, seed, fold, times), options.directed
-        )
+
+        def read(copies: Array | None) -> Graph:
+            targets = split_targets(y, head, given, seed, fold, times, copies=copies)
+            return replace(assemble(name, x, edges, targets, options.directed), times=times)
+
+        graph = read(None) if published else with_copies(read)
     else:
         relations = like.pool.relations if like.pool else (Relation(),)
         kinds = EdgeKinds.of(relations)

@@ -68,6 +68,9 @@ class Graph:
 
     `hidden` are the nodes that training must not have, and that the encoding was fitted without.
     `summary` says what was read, and `notes` what was left out or may surprise.
+
+    `copies` is int64 `[N]`, or None if no row is a copy of another. Copies share a number, which
+    need not be below N, and any other node has one to itself. No split parts them.
     """
 
     name: str
@@ -87,6 +90,7 @@ class Graph:
     hidden: Array = field(default_factory=lambda: np.empty(0, np.int64))
     summary: tuple[str, ...] = ()
     raw: RawRows | None = None
+    copies: Array | None = None
 
     @property
     def num_nodes(self) -> int:
@@ -96,6 +100,11 @@ class Graph:
     def unseen(self) -> Array:
         """The hidden nodes that have a label to judge by."""
         return np.intersect1d(self.hidden, self.test)
+
+    @property
+    def num_copies(self) -> int:
+        """The rows that repeat an earlier one."""
+        return 0 if self.copies is None else self.num_nodes - len(np.unique(self.copies))
 
     def raw_rows(self, nodes: Array) -> list[dict[str, Any]] | None:
         """A table's rows as a request would hold them, linked values in the clear."""
@@ -159,6 +168,7 @@ class Graph:
             hidden=np.searchsorted(kept, np.setdiff1d(self.hidden, hidden)),
             raw=self.raw.of(kept) if self.raw else None,
             times=None if self.times is None else self.times[kept],
+            copies=None if self.copies is None else self.copies[kept],
         ), kept
 
     def check_trainable(self) -> None:

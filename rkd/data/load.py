@@ -16,6 +16,7 @@ from .from_arrays import arrays_of, from_arrays
 from .graph import Graph
 from .matrix_files import open_npz, read_npy
 from .options import DataOptions
+from .splits import and_copies
 from .tables.folder import read_tables, read_tables_like
 from .tables.storage import is_graph_folder, is_table
 from .targets import to_hide
@@ -82,9 +83,10 @@ def load_graph_like(
 def _hiding(graph: Graph, fold: int | None) -> Graph:
     if fold is None or len(graph.hidden):
         return graph
-    if graph.links or graph.times is not None:
-        return replace(graph, hidden=graph.test)
-    return replace(graph, hidden=to_hide(graph.y, graph.head, graph.train, graph.test, fold))
+    hidden = graph.test
+    if not graph.links and graph.times is None:
+        hidden = to_hide(graph.y, graph.head, graph.train, hidden, fold)
+    return replace(graph, hidden=and_copies(hidden, graph.copies))
 
 
 def _check_no_options(name: object, options: DataOptions) -> None:

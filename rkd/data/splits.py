@@ -56,6 +56,55 @@ def complete_split(
     return splits
 
 
+def leaders(nodes: Array, copies: Array | None) -> Array:
+    """For each of `nodes`, the place among them of the first that is it or a copy of it."""
+    if copies is None:
+        return np.arange(len(nodes))
+    _, first, group = np.unique(copies[nodes], return_index=True, return_inverse=True)
+    return np.asarray(first[group])
+
+
+def in_parts(nodes: Array, count: int, copies: Array | None) -> list[Array]:
+    """`nodes` cut into at most `count` runs of like size, each copy going with the first one."""
+    places = leaders(nodes, copies)
+    distinct = np.unique(places)
+    runs = np.array_split(distinct, min(count, len(distinct)))
+    return [nodes[(run[0] <= places) & (places <= run[-1])] for run in runs]
+
+
+def one_of_each(nodes: Array, copies: Array | None) -> Array:
+    """`nodes` without those that are copies of an earlier one."""
+    return np.asarray(nodes[leaders(nodes, copies) == np.arange(len(nodes))])
+
+
+def and_copies(nodes: Array, copies: Array | None) -> Array:
+    """`nodes` and all their copies."""
+    return nodes if copies is None else np.flatnonzero(np.isin(copies, copies[nodes]))
+
+
+def split_of_groups(
+    y: Array, given: Mapping[str, Array], seed: int, times: Array | None, copies: Array
+) -> dict[str, Array]:
+    """`complete_split` of one random row from each group of copies, which the others follow.
+
+    A row that was given another part than its group's is in none, so that no label changes sides.
+    """
+    part_of = np.full(len(y), "", object)
+    for split, nodes in given.items():
+        part_of[nodes] = split
+    usable = (y >= 0) & ((part_of != "") | ("train" not in given))
+    drawn = one_of_each(np.random.default_rng(seed).permutation(np.flatnonzero(usable)), copies)
+    alone = np.full(len(y), -1)
+    alone[drawn] = y[drawn]
+    given_alone = {split: np.intersect1d(nodes, drawn) for split, nodes in given.items()}
+    splits = {}
+    for split, nodes in complete_split(alone, given_alone, seed, times).items():
+        nodes = and_copies(nodes, copies)
+        may_join = ["", split, "train"] if split == "val" else ["", split]
+        splits[split] = nodes[usable[nodes] & np.isin(part_of[nodes], may_join)]
+    return splits
+
+
 def _latest(times: Array, parts: int) -> Array:
     """As near to the last of so many parts as can be, without parting rows of the same time."""
     distinct, counts = np.unique(times, return_counts=True)

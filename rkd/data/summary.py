@@ -27,6 +27,8 @@ def summary_of(graph: Graph, ends: tuple[str, str] | None = None) -> tuple[str, 
         f"and {len(graph.test):,} to test{by_time}.",
         *_labels(graph),
     ]
+    if graph.num_copies:
+        lines.append(f"{graph.num_copies:,} rows are copies of others, and no split parts them.")
     if graph.adjacency.nnz:
         columns = " from {!r} to {!r}".format(*ends) if ends else ""
         relations = [edges.relation for edges in graph.typed_edges]

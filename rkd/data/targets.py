@@ -8,7 +8,7 @@ import numpy as np
 from rkd.base.arrays import Array
 from rkd.student.head import Classes, Head, Labels, Regression
 
-from .splits import SPLITS, complete_split, hidden_nodes
+from .splits import SPLITS, and_copies, complete_split, hidden_nodes, one_of_each, split_of_groups
 
 _NO_NODES = np.empty(0, np.int64)
 
@@ -34,22 +34,39 @@ def split_targets(
     fold: int | None = None,
     times: Array | None = None,
     hide_all: bool = False,
+    copies: Array | None = None,
 ) -> Targets:
     """Complete the `given` split, and fit `head` to the training and validation labels alone.
 
     With no `fold` nothing is hidden. With `hide_all` or `times`, every test node is.
+    `copies` are as in `Graph`.
     """
     known = head.known(y)
     strata = y if isinstance(head, Classes) else np.where(known, 0, -1)
     labelled = {split: nodes[known[nodes]] for split, nodes in given.items()}
-    splits = complete_split(strata, labelled, seed, times)
+    if copies is None:
+        splits = complete_split(strata, labelled, seed, times)
+    else:
+        splits = split_of_groups(strata, labelled, seed, times, copies)
     train, val, test = (splits[split] for split in SPLITS)
     y, head = _fitted(y, head, np.r_[train, val])
     hidden, testable = _NO_NODES, given.get("test", test)
+    if copies is not None:
+        testable = np.setdiff1d(
+            one_of_each(testable, copies), and_copies(np.r_[train, val], copies)
+        )
     if fold is not None:
         all_hidden = hide_all or times is not None
         hidden = testable if all_hidden else to_hide(y, head, train, testable, fold)
+        hidden = and_copies(hidden, copies)
     notes = []
+    if parted := sum(
+        np.isin(n, np.r_[train, val, test], invert=True).sum() for n in labelled.values()
+    ):
+        notes.append(
+            f"The given split parts rows from their copies. Each group stays in one part, and its "
+            f"{parted:,} labels in other parts are neither learned nor tested."
+        )
     if lost := int((~head.known(y)[test]).sum()):
         notes.append(
             f"{lost:,} test nodes have a class that no training label has. The student cannot "

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rkd.base.arrays import Array, softmax
-from rkd.data.splits import rank_in_class
+from rkd.data.splits import and_copies, leaders, rank_in_class
 from rkd.student.measures import fit_temperature, log_loss
 from rkd.teachers.catalog import Size, check_fits
 from rkd.teachers.checkpoint import State
@@ -45,7 +45,7 @@ class Teachers:
 
 
 def train_teachers(observed: Observed, recipe: Recipe, session: Session) -> Teachers:
-    task, size = observed.task, observed.size
+    task, size, copies = observed.task, observed.size, observed.graph.copies
     candidates = _affordable(recipe.teachers, size, _SEARCH_SECONDS)
     for teacher in candidates:
         check_fits(teacher, size, session.device)
@@ -57,9 +57,10 @@ def train_teachers(observed: Observed, recipe: Recipe, session: Session) -> Teac
     if recipe.refits:
         with session.stage("refitting teachers", share=0.35, trainings=_FOLDS * len(chosen)):
             if size.large:
-                final = replace(_continued(chosen[0], task, session), spare_folds=first.spare_folds)
+                final = _continued(chosen[0], task, copies, session)
+                final = replace(final, spare_folds=first.spare_folds)
             else:
-                final, name = _refitted(chosen, ranked, task, session)
+                final, name = _refitted(chosen, ranked, task, copies, session)
     return Teachers(first, final, name, chosen[0].history)
 
 
@@ -123,18 +124,19 @@ def _first_ensemble(
     first = _combine([[one] for one in members], split, task, recipe.calibrates_teachers)
     if not recipe.context or 2 * len(task.train) <= size.nodes:
         return first  # the unlabelled nodes are enough to teach the use of context
-    splits = _splits(task, session.seed_of("context"))
+    splits = _splits(task, observed.graph.copies, session.seed_of("context"))
     spare = _combine([_cross_fit(chosen[0], task, splits, session, "context")], splits, task)
     return replace(first, spare_folds=spare.folds)
 
 
-def _splits(task: Task, seed: int) -> _Splits:
-    """Folds of `task.train`, with equal shares of each class."""
+def _splits(task: Task, copies: Array | None, seed: int) -> _Splits:
+    """Folds of `task.train`, with equal shares of each class. Copies share one."""
     labelled = task.train
     folds = min(2 if Size.of(task.x, task.adjacency).large else _FOLDS, len(labelled))
     rank = rank_in_class(task.y, labelled, seed)[0]
     fold_of = np.lexsort((rank, task.y[labelled])).argsort() % folds
-    return [(labelled[fold_of != fold], labelled[fold_of == fold]) for fold in range(folds)]
+    fold_of = fold_of[leaders(labelled, copies)]
+    return [(labelled[fold_of != fold], labelled[fold_of == fold]) for fold in np.unique(fold_of)]
 
 
 def _cross_fit(
@@ -148,7 +150,7 @@ def _cross_fit(
 
 
 def _refitted(
-    chosen: list[_Fitted], ranked: list[_Fitted], task: Task, session: Session
+    chosen: list[_Fitted], ranked: list[_Fitted], task: Task, copies: Array | None, session: Session
 ) -> tuple[Ensemble, str]:
     """The chosen teachers cross-fitted over all labels, and their name.
 
@@ -156,7 +158,7 @@ def _refitted(
     teacher is left out, and if none remains, the best without that loss stands in.
     """
     both, size = task.refitted(), Size.of(task.x, task.adjacency)
-    splits = _splits(both, session.seed_of("refit"))
+    splits = _splits(both, copies, session.seed_of("refit"))
     count = len(_affordable([t.teacher for t in chosen], size, _ENSEMBLE_SECONDS / len(splits)))
     steady = next((one for one in ranked if not one.teacher.consistency), None)
 
@@ -176,10 +178,12 @@ def _refitted(
     return _combine(rows, splits, both), name
 
 
-def _continued(one: _Fitted, task: Task, session: Session) -> Ensemble:
+def _continued(one: _Fitted, task: Task, copies: Array | None, session: Session) -> Ensemble:
     """Where folds cost too much: train on with the validation labels, but for a few to judge by."""
     held = np.sort(np.random.default_rng(0).permutation(task.val)[::5][:_MOST_HELD_BACK])
-    task = replace(task.refitted(), train=np.setdiff1d(task.refitted().train, held))
+    task = replace(
+        task.refitted(), train=np.setdiff1d(task.refitted().train, and_copies(held, copies))
+    )
     schedule = one.teacher.schedule
     schedule = replace(
         schedule,

@@ -38,7 +38,7 @@ def _planetoid(name: str, seed: int) -> Graph:
     raw = raw_folder(name, _from_pyg_source("Planetoid", *files), pickles=files)
     if missing := [file for file in files if not (raw / file).is_file()]:
         raise RkdError(f"{raw} lacks {missing[0]}. Delete the folder, and it is downloaded again.")
-    return from_arrays(name, arrays_of(read_planetoid_data(str(raw), name)))
+    return from_arrays(name, arrays_of(read_planetoid_data(str(raw), name)), published=True)
 
 
 def _shchur(name: str, dataset: str, file: str, seed: int) -> Graph:

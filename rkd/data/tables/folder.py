@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
 from rkd.data.build import assemble
+from rkd.data.copies import with_copies
 from rkd.data.graph import Graph, Link
 from rkd.data.options import DataOptions
 from rkd.data.relations import EdgeKinds, EdgeList
@@ -52,7 +53,6 @@ def read_tables(
     else:
         y, head = no_labels(table.rows, Classes([])), Classes([])
     given = given_splits(table, ids)
-    targets = split_targets(y, head, given, seed, fold, times, hide_all=bool(options.link))
     edge_table, edges, notes = _edges(path, options, ids, digits)
     if not options.link and edge_table and (edges.ends[0] == edges.ends[1]).all():
         raise RkdError(
@@ -60,10 +60,15 @@ def read_tables(
             f"the rows alone, pass --data {table.source}."
         )
     table, token_notes = _with_tokens(path, table, ids, digits)
-    encoding, left_out = _fit_encoding(table, options, targets.hidden, digits)
-    targets = replace(targets, notes=(*targets.notes, *notes, *token_notes, *left_out))
-    graph = _graph(path, table, ids, encoding, edges, targets, options.directed, None)
-    return _described(replace(graph, times=times), edge_table)
+
+    def read(copies: Array | None) -> Graph:
+        targets = split_targets(y, head, given, seed, fold, times, bool(options.link), copies)
+        encoding, left_out = _fit_encoding(table, options, targets.hidden, digits)
+        targets = replace(targets, notes=(*targets.notes, *notes, *token_notes, *left_out))
+        graph = _graph(path, table, ids, encoding, edges, targets, options.directed, None)
+        return replace(graph, times=times)
+
+    return _described(with_copies(read), edge_table)
 
 
 def read_tables_like(path: Path, options: DataOptions, network: Network) -> Graph:

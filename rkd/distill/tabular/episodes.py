@@ -1,7 +1,7 @@
 """Episodes: some rows are taken out of the graph and come back as queries, as new rows will.
 
 A query is absent from every vector and statistic that it hears, so by no number of hops does it
-hear its own label or columns. With times, so is every row that is not earlier than it.
+hear its own label or columns. So are its copies, and with times every row that is not earlier.
 """
 
 from collections.abc import Iterator
@@ -14,6 +14,7 @@ import torch
 
 from rkd.base.arrays import Array, Csr, Matrix
 from rkd.data.graph import Graph
+from rkd.data.splits import and_copies, in_parts
 from rkd.distill.entities import Entities
 from rkd.student.node_store import NodeStore
 from rkd.student.node_vectors import statistics_of, surroundings
@@ -61,9 +62,9 @@ def episodes(
     else:
         parts = _PERIODS[number % len(_PERIODS)]
         order = rows[np.argsort(graph.times[rows], kind="stable")]
-    for absent in np.array_split(order, min(parts, len(rows))):
+    for absent in in_parts(order, parts, graph.copies):
         present = np.ones(count, bool) if among is None else among.copy()
-        present[absent] = False
+        present[and_copies(absent, graph.copies)] = False
         if graph.times is not None:
             present &= graph.times < graph.times[absent[0]]
         yield from hearing(entities, rng.permutation(absent), present)

@@ -7,6 +7,7 @@ import torch
 
 from rkd.base.arrays import Array
 from rkd.data.graph import Graph
+from rkd.data.splits import leaders, one_of_each
 from rkd.student.head import Head
 from rkd.teachers.checkpoint import State
 from rkd.teachers.loop import Session, fit
@@ -22,16 +23,18 @@ _PULL = 1.0
 
 
 def folds_of(graph: Graph, rng: np.random.Generator) -> Array:
-    """Each row's fold, or -1 without a label. With times a fold is a period.
+    """Each row's fold, or -1 without a label. With times a fold is a period. Copies share one.
 
     Validation labels, if they are learned, are all in fold 0, whose models thus never learn them.
     """
     folds, first = np.full(graph.num_nodes, -1), int(graph.head.known(graph.y[graph.val]).any())
-    rows = rng.permutation(graph.train)
+    rows = one_of_each(rng.permutation(graph.train), graph.copies)
     if graph.times is not None:
         rows = rows[np.argsort(graph.times[rows], kind="stable")]
     folds[graph.val] = first - 1
     folds[rows] = first + np.arange(len(rows)) * min(FOLDS - first, len(rows)) // len(rows)
+    rows = np.r_[rows, graph.train]
+    folds[rows] = folds[rows[leaders(rows, graph.copies)]]
     return folds
 
 
