@@ -334,3 +334,12 @@ def test_no_refit_keeps_validation_labels_out_of_the_student(tmp_path):
     settings = QUICK | {"link": ["card"], "refit": False, "effort": 0.05}
     students = (distill(write(tmp_path, one), **settings) for one in (table, other))
     np.testing.assert_equal(*(saved_network.described(one.network)[1] for one in students))
+
+
+def test_a_context_student_flags_the_share_that_was_asked_for(tmp_path):
+    table, rng = linked_table(24_000), np.random.default_rng(0)
+    table["label"] = np.int64(table.label + rng.normal(size=len(table)) > 1002.5)
+    data = write(tmp_path, table[:6000].drop(columns="time"))
+    student = distill(data, link=["card"], aim="share=0.05", **QUICK)
+    flagged = np.asarray(student.predict(table[6000:].drop(columns="label"))).astype(int)
+    assert flagged.mean() == pytest.approx(0.05, abs=0.012)

@@ -61,12 +61,9 @@ class Labelled:
 
 @dataclass(frozen=True)
 class Teaching:
-    """`held_out` is the mixture's logits by row, from the fold that did not learn the row."""
-
     mixture: taught.Mixture
     labelled: list[Labelled]
     soft: SoftLabels
-    held_out: Array
 
 
 def train_teachers(material: Material, settings: Settings, session: Session) -> Teachers:
@@ -117,4 +114,4 @@ def ask_teachers(material: Material, teachers: Teachers, session: Session) -> Te
         session.bar.reach(len(labelled) / (len(clean) * (1 + plan.copies)))
     mixed, *others = (head.activate(one) for one in (mixture(each), *each))
     soft = SoftLabels(head, graph.y, np.flatnonzero(folds >= 0), rows, mixed, tuple(others))
-    return Teaching(mixture, labelled, soft, mixture(each))
+    return Teaching(mixture, labelled, soft)

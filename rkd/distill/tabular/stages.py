@@ -42,7 +42,7 @@ def train(graph: Graph, settings: Settings, session: Session) -> Trained:
             material, teachers, teaching.mixture, check, (check_mlp, mlp), session
         )
         baselines |= tree_baselines(graph, settings, session, but=baselines)
-    visible, rows = material.visible, teaching.soft.held_out
+    visible = material.visible
     stored = visible.graph.without(np.flatnonzero(~before_tests(graph)[visible.nodes]))[0]
     everyone_kept = np.zeros(graph.num_nodes, bool)
     everyone_kept[visible.nodes] = kept
@@ -53,9 +53,8 @@ def train(graph: Graph, settings: Settings, session: Session) -> Trained:
         network=network_of(material.table, student, Entities(stored, material.table.code)),
         method=settings.method,
         val_logits=val_logits,
-        # Without context a student is less sure than its teachers, and needs another threshold.
-        held_out=visible.nodes[rows] if material.context else graph.val,
-        held_out_logits=teaching.held_out[rows] if material.context else val_logits,
+        held_out=graph.val,
+        held_out_logits=val_logits,
         teacher=teacher,
         teacher_name=" + ".join(name for name, share in shares.items() if share) or "a constant",
         saved_teacher=(
