@@ -15,6 +15,7 @@ def refresh(
     data: str,
     out: Path,
     overwrite: Annotated[bool, SWITCH] = False,
+    allow_loss: Annotated[bool, SWITCH] = False,
     options: Annotated[DataOptions | None, FLATTENED] = None,
 ) -> None:
     """Give a context student today's nodes, edges and labels, with no training.
@@ -24,10 +25,11 @@ def refresh(
         data: All the rows that the store should know, old and new, in the form that trained it.
         out: The run folder to write.
         overwrite: Replace the run in --out.
+        allow_loss: Write the store even if it loses most of its rows or labels.
     """
     from rkd.distill.refresh import refresh as recompute
 
-    done = recompute(run, data, out, options or DataOptions(), overwrite)
+    done = recompute(run, data, out, options or DataOptions(), overwrite, allow_loss)
     print(*done["notes"], sep="\n", end="\n" * bool(done["notes"]))
     print(
         f"Wrote {out} in {done['seconds']:.1f} s. "

@@ -91,6 +91,8 @@ class Graph:
     summary: tuple[str, ...] = ()
     raw: RawRows | None = None
     copies: Array | None = None
+    strange_labels: Array = field(default_factory=lambda: np.empty(0, np.int64))
+    """The nodes that count as unlabelled because a trained student lacks their class."""
 
     @property
     def num_nodes(self) -> int:

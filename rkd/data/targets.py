@@ -1,7 +1,7 @@
 """Labels with their split: which nodes teach, which judge, and which are hidden from training."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -24,6 +24,7 @@ class Targets:
     test: Array
     hidden: Array
     notes: tuple[str, ...] = ()
+    strange_labels: Array = field(default_factory=lambda: _NO_NODES)
 
 
 def split_targets(
@@ -84,15 +85,16 @@ def to_hide(y: Array, head: Head, train: Array, test: Array, fold: int) -> Array
 
 def known_targets(y: Array, head: Head, given: Mapping[str, Array]) -> Targets:
     """For a trained head: labels outside a `given` test split are known, and nothing is hidden."""
-    notes = []
+    notes, strange = [], _NO_NODES
     if isinstance(head, Classes) and (new := y == head.width).any():
         notes.append(
             f"{new.sum():,} nodes have a class that the student lacks, so count as unlabelled."
         )
-        y = np.where(new, -1, y)
+        y, strange = np.where(new, -1, y), np.flatnonzero(new)
     known = np.flatnonzero(head.known(y))
     val, test = (np.intersect1d(given.get(split, _NO_NODES), known) for split in ("val", "test"))
-    return Targets(y, head, np.setdiff1d(known, np.r_[val, test]), val, test, _NO_NODES, (*notes,))
+    train = np.setdiff1d(known, np.r_[val, test])
+    return Targets(y, head, train, val, test, _NO_NODES, (*notes,), strange)
 
 
 def _fitted(y: Array, head: Head, teaching: Array) -> tuple[Array, Head]:

@@ -12,12 +12,14 @@ from rkd.base.files import atomic_folder, check_replaceable, write_json
 from rkd.data.graph import Graph
 from rkd.data.load import load_graph_like, source_of
 from rkd.data.options import DataOptions
+from rkd.data.tables.edges import trained_options
 from rkd.runtime.example_rows import sample_of_graph
 from rkd.runtime.student import Student
 from rkd.student.network import Network
 from rkd.student.node_store import NodeStore
 
 from .entities import Entities
+from .refresh_checks import check_loses_little
 
 RUN_MARKER = "student/student.json"
 RUN_FILES = (
@@ -52,18 +54,24 @@ def with_store_of(network: Network, graph: Graph) -> Network:
 
 
 def refresh(
-    run: Path, data: Any, out: Path, options: DataOptions, overwrite: bool
+    run: Path, data: Any, out: Path, options: DataOptions, overwrite: bool, allow_loss: bool
 ) -> dict[str, Any]:
     """Write the refreshed run, and return what `refresh.json` says of it."""
     started, student = time.monotonic(), Student.load(run)
-    if student.network.pool is None:
+    if (old := student.network.pool) is None:
         raise RkdError(f"{run} is a plain student, which stores no nodes. Distil it again instead.")
     check_replaceable(out, overwrite, "run", RUN_MARKER)
     graph = load_graph_like(data, student.network, 0, options)
+    # Nothing is judged after a refresh, so a test row's label is stored like any other.
+    graph = replace(graph, train=np.union1d(graph.train, graph.test), test=graph.test[:0])
     refreshed = Student(with_store_of(student.network, graph), student.profile)
+    new = refreshed.network.pool
+    assert new is not None
+    if not allow_loss:
+        check_loses_little(graph, trained_options(options, student.network).label_column, old, new)
     summary: dict[str, Any] = {
         "source": source_of(data),
-        "entries": len(pool.store.merged().keys) if (pool := refreshed.network.pool) else 0,
+        "entries": len(new.store.merged().keys),
         "nodes": graph.num_nodes,
         "labels": len(graph.train) + len(graph.val),
         "notes": list(graph.notes),
