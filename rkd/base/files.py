@@ -1,24 +1,32 @@
 """Outputs that appear whole or not at all."""
 
 import ctypes
+import glob
 import json
 import os
 import secrets
 import shutil
-from collections.abc import Collection, Iterator
+import time
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from .errors import RkdError
 from .signals import unwinding_on_signals
 
 _AT_CWD, _RENAME_EXCHANGE = -100, 2
 _PRIVATE_FILE, _PRIVATE_FOLDER = 0o600, 0o700
+_MOST_READS, _SECONDS_BETWEEN_READS = 100, 0.01
+_Read = TypeVar("_Read")
 
 
 def _sibling(path: Path) -> Path:
-    return path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.partial{path.suffix}")
+    return path.with_name(f"{_hidden_prefix(path)}{secrets.token_hex(4)}.partial{path.suffix}")
+
+
+def _hidden_prefix(path: Path) -> str:
+    return f".{path.name[:100]}."
 
 
 def flush(path: Path) -> None:
@@ -67,7 +75,7 @@ def check_replaceable(path: Path, overwrite: bool, kind: str, marker: str) -> No
         if path.resolve().name
         else path
     )
-    if path.is_mount() or not folder.is_dir() or not os.access(folder, os.W_OK):
+    if os.path.ismount(path.resolve()) or not folder.is_dir() or not os.access(folder, os.W_OK):
         raise RkdError(
             f"{path} cannot be written in one step: it is a mount point, or {folder} is not a "
             "writable folder. Name a new folder inside a writable one."
@@ -96,8 +104,8 @@ def atomic_folder(path: Path, ours: Collection[str] = ()) -> Iterator[Path]:
             flush(partial)
             if path.exists():
                 _carry_over(path, partial, {path / name for name in ours})
-            if path.exists() and any(path.iterdir()):
                 _exchange(partial, path)
+                _remove_folder(partial)  # a signal may cut this short, and `finally` then ends it
             else:
                 partial.replace(path)
         finally:
@@ -105,7 +113,7 @@ def atomic_folder(path: Path, ours: Collection[str] = ()) -> Iterator[Path]:
 
 
 def _carry_over(old: Path, new: Path, dropped: set[Path]) -> None:
-    if old.is_mount():  # removing the old folder would empty the mounted one
+    if os.path.ismount(old):  # removing the old folder would empty the mounted one
         raise RkdError(f"{old} is a mount point, so its folder cannot be replaced. Name another.")
     for entry in old.iterdir():
         target = new / entry.name
@@ -139,13 +147,46 @@ def _exchange(new: Path, old: Path) -> None:
     swap = getattr(ctypes.CDLL(None), "renameat2", None) if os.name == "posix" else None
     if swap and swap(_AT_CWD, bytes(new), _AT_CWD, bytes(old), _RENAME_EXCHANGE) == 0:
         return
-    aside = old.rename(_sibling(old))
+    aside = _sibling(old)
     try:
+        old.rename(aside)
         new.rename(old)
-    except BaseException:
-        aside.rename(old)
-        raise
-    aside.rename(new)
+        aside.rename(new)
+    finally:
+        if aside.exists():
+            aside.rename(new if old.exists() else old)
+
+
+def read_despite_replacing(read: Callable[[], _Read], *folders: Path) -> _Read:
+    """Call `read` again if it fails because `atomic_folder` replaced one of `folders` meanwhile.
+
+    A reader of several files may otherwise find some old and some new, or one gone.
+    """
+    for _ in range(_MOST_READS - 1):
+        before = list(map(_version, folders))
+        try:
+            return read()
+        except (RkdError, OSError):
+            if not any(map(_is_set_aside, folders)) and list(map(_version, folders)) == before:
+                raise
+        time.sleep(_SECONDS_BETWEEN_READS)
+    return read()
+
+
+def _version(folder: Path) -> tuple[int, int] | None:
+    """The time is needed too, since a new folder may take the number of a removed one."""
+    try:
+        status = folder.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_ctime_ns
+
+
+def _is_set_aside(folder: Path) -> bool:
+    """Whether it may be between the steps of `_exchange`."""
+    folder = folder.resolve()
+    hidden = folder.parent.glob(f"{glob.escape(_hidden_prefix(folder))}*.partial*")
+    return not folder.exists() and any(hidden)
 
 
 def write_json(path: Path, value: Any) -> None:

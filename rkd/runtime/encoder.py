@@ -42,7 +42,7 @@ class Encoder:
             values = _copied(out["values"], np.float32, indptr[-1])
             keys = _copied(out["links"], np.int64, rows * links).reshape(rows, links)
         finally:
-            ctypes.CDLL(None).free(ctypes.c_void_p(int(out["links"])))
+            native.free(int(out["links"]))
         return sp.csr_array((values, indices, indptr), (rows, self._encoding.width)), keys
 
 

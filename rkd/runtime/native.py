@@ -71,6 +71,11 @@ def address_of(kernel: str) -> int:
         return int(_engine(kernel).get_function_address(kernel))
 
 
+def free(address: int) -> None:
+    """Give back memory that a kernel allocated, to the C library that the kernel was linked to."""
+    ctypes.CFUNCTYPE(None, _ADDRESS)(binding.address_of_symbol("free"))(address)
+
+
 @cache
 def _engine(kernel: str) -> Any:
     binding.initialize_native_target()

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import mmap
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from io import BufferedRandom, BufferedReader
@@ -15,7 +16,7 @@ from safetensors import numpy as safetensors
 
 from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
-from rkd.base.files import write_json
+from rkd.base.files import read_despite_replacing, write_json
 
 from .scaling import Scaling
 
@@ -51,6 +52,11 @@ def read(path: Path, kind: str, mapped: bool = False) -> tuple[dict[str, Any], d
 
     If `mapped`, large tensors stay on disk and are read-only.
     """
+    mapped &= os.name != "nt"  # Windows cannot replace a file while it is mapped
+    return read_despite_replacing(lambda: _read(path, kind, mapped), path, path / kind)
+
+
+def _read(path: Path, kind: str, mapped: bool) -> tuple[dict[str, Any], dict[str, Array]]:
     folder = path / kind if (path / kind / f"{kind}.json").exists() else path
     text, weights = folder / f"{kind}.json", folder / f"{kind}.safetensors"
     for file in (text, weights):

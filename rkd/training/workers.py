@@ -4,7 +4,7 @@ import os
 import shutil
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,7 @@ from torch import distributed
 from rkd import __version__
 from rkd.base.arrays import Matrix, is_sparse
 from rkd.base.errors import RkdError
+from rkd.base.signals import unwinding_on_signals
 from rkd.teachers.collective import workers
 from rkd.teachers.loop import Session
 
@@ -70,14 +71,16 @@ def _claimed(folder: Path, out: Path) -> Iterator[None]:
         raise RkdError(
             f"Another run is training for {out}. Wait for it to end, or name another --out."
         ) from None
-    with claim:
-        succeeded = False
-        try:
-            yield
-            succeeded = True
-        finally:
+    succeeded = False
+    try:
+        yield
+        succeeded = True
+    finally:
+        with claim:
             if succeeded or not any(folder.glob("*/*.safetensors")):
                 shutil.rmtree(folder, ignore_errors=True)
+        with suppress(OSError):  # Windows removes the lock's file only once it is released
+            folder.rmdir()
 
 
 @contextmanager
@@ -85,7 +88,7 @@ def open_session(settings: Common, out: Path | None, key: str, progress: bool) -
     """Joins torchrun's other workers. Checkpoints lie beside `out` until the block succeeds."""
     device = device_for(settings.device)
     folder = out and out.resolve().with_name(f".{out.resolve().name}.checkpoints")
-    with ExitStack() as stack:
+    with unwinding_on_signals(), ExitStack() as stack:
         if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not distributed.is_initialized():
             stack.enter_context(_process_group(device))
         first = workers()[0] == 0

@@ -1,11 +1,14 @@
 import signal
 import stat
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 from builders import python
 from rkd import RkdError
 from rkd.base import files
+from rkd.student import saved_format
 
 
 @pytest.mark.parametrize("can_swap", [True, False])
@@ -87,3 +90,73 @@ with {writer}(pathlib.Path("out")) as partial:
 """
     assert python("-c", script, cwd=tmp_path, check=False).returncode == 128 + signal.SIGTERM
     assert not list(tmp_path.iterdir())
+
+
+_SIGTERM_AT_EACH_STEP = """
+import itertools, os, pathlib, signal, sys
+from rkd.base import files
+
+def save(text):
+    with files.atomic_folder(pathlib.Path("out")) as partial:
+        for name in "ab":
+            (partial / name).write_text(text)
+
+def count_down(event, arguments):
+    if event in ("os.mkdir", "os.rename", "os.remove", "os.rmdir") and next(left) == 0:
+        signal.raise_signal(signal.SIGTERM)
+
+files._RENAME_EXCHANGE = {flag}
+save("old")
+sys.addaudithook(count_down)
+for step in itertools.count():
+    left = itertools.count(step, -1)
+    try:
+        save(str(step))
+        break
+    except SystemExit:
+        assert os.listdir() == ["out"], (step, os.listdir())
+        assert pathlib.Path("out/a").read_text() == pathlib.Path("out/b").read_text()
+assert step >= 4
+"""
+
+
+@pytest.mark.parametrize("flag", [files._RENAME_EXCHANGE, 1 << 20], ids=["swap", "no swap"])
+def test_sigterm_at_any_step_of_replacing_leaves_one_whole_folder(tmp_path, flag):
+    python("-c", _SIGTERM_AT_EACH_STEP.format(flag=flag), cwd=tmp_path)
+
+
+def test_an_empty_folder_is_replaced(tmp_path):
+    (tmp_path / "out").mkdir()
+    with files.atomic_folder(tmp_path / "out") as partial:
+        fill(partial, {"a": "new"})
+    assert contents(tmp_path) == {"out/a": "new"}
+
+
+def save(folder, number):
+    with files.atomic_folder(folder) as partial:
+        saved_format.write(partial, "student", {"number": number}, {"w": np.full(3, number)})
+
+
+@pytest.mark.parametrize("opened", ["run", "run/student"])
+def test_a_save_between_reading_the_two_files_gives_the_new_pair(tmp_path, monkeypatch, opened):
+    save(tmp_path / "run/student", 1)
+    read_bytes = Path.read_bytes
+
+    def read_then_save(path):
+        monkeypatch.undo()
+        text = read_bytes(path)
+        save(tmp_path / "run/student", 2)
+        return text
+
+    monkeypatch.setattr(Path, "read_bytes", read_then_save)
+    description, tensors = saved_format.read(tmp_path / opened, "student")
+    assert (description["number"], tensors["w"].tolist()) == (2, [2, 2, 2])
+
+
+def test_a_reader_waits_for_a_folder_that_is_set_aside(tmp_path, monkeypatch):
+    save(out := tmp_path / "out[1]", 1)
+    aside = out.rename(files._sibling(out))
+    monkeypatch.setattr(files.time, "sleep", lambda seconds: aside.rename(out))
+    assert saved_format.read(out, "student")[0]["number"] == 1
+    with pytest.raises(RkdError, match="is missing"):
+        saved_format.read(tmp_path / "other", "student")

@@ -107,3 +107,15 @@ def test_two_workers_make_every_update_from_half_a_batch_each(tmp_path, monkeypa
         optimizer.step()
     assert first["weight"] == second["weight"] == pytest.approx(by_hand.weight.tolist(), abs=1e-5)
     assert (rkd.load(tmp_path / "run").predict(graph["x"]) == graph["y"]).mean() > 0.6
+
+
+def test_sigterm_in_a_library_call_leaves_no_hidden_folder(tmp_path):
+    script = """
+import pathlib, signal
+from rkd.training.settings import Common
+from rkd.training.workers import open_session
+with open_session(Common(), pathlib.Path("run"), "key", progress=False):
+    signal.raise_signal(signal.SIGTERM)
+"""
+    assert python("-c", script, cwd=tmp_path, check=False).returncode == 128 + signal.SIGTERM
+    assert not list(tmp_path.iterdir())
