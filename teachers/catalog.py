@@ -6,7 +6,7 @@ import psutil
 import torch
 
 from rkd.base.arrays import Csr, Matrix
-from rkd.base.errors import RkdError
+from rkd.base.errors import RkdError, require
 
 from .encoder import Architecture, Encoder
 from .loop import Schedule
@@ -162,6 +162,11 @@ def fine_tuned(encoder: Encoder, sampler: str | None) -> Teacher:
     """Small steps from pretrained weights, so that few labels do not undo them."""
     schedule = _annealed(10 if sampler else 30, rate=1e-4, decay=0.0, score_every=5)
     return Teacher(encoder.architecture, schedule, sampler=sampler, pretrained=encoder)
+
+
+def check_installed(name: str) -> None:
+    if SAMPLED.get(name) == "clusters":
+        require("pymetis", "metis")
 
 
 def check_fits(teacher: Teacher, size: Size, device: torch.device) -> None:

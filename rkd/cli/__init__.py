@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import sys
 import traceback
@@ -12,6 +13,7 @@ from cyclopts import App, Parameter
 from rkd import __version__
 from rkd.base.errors import RkdError
 from rkd.base.signals import unwinding_on_signals
+from rkd.base.threads import cpu_quota, usable_cores
 
 from . import bench, distill, export, predict, pretrain, refresh, score, serve
 from .config_file import apply_config_file
@@ -48,6 +50,10 @@ def _collect_less() -> None:
 def main(arguments: Sequence[str] | None = None) -> None:
     """A mistake ends with one message; set RKD_DEBUG=1 to see where it was raised."""
     _collect_less()
+    if cpu_quota():  # torch, Arrow and BLAS read this when they are imported
+        os.environ.setdefault("OMP_NUM_THREADS", str(usable_cores()))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows cannot take every character
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with unwinding_on_signals():
             app(arguments, result_action="return_none", exit_on_error=True)

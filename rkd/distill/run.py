@@ -26,6 +26,7 @@ from rkd.teachers.loop import Session
 from rkd.training.pretraining import encoder_folder
 from rkd.training.saved_trees import TreeAnswers
 from rkd.training.settings import Settings, check_choice
+from rkd.training.thread_pools import sharing_cores
 from rkd.training.trained import Trained
 from rkd.training.workers import device_for, fingerprint, open_session
 
@@ -37,6 +38,7 @@ from .tabular.baselines import tree_baselines
 from .tabular.plan import suits
 
 
+@sharing_cores()
 def run(
     data: Any,
     out: Path | None,
@@ -98,6 +100,7 @@ def _knowing_every_node(student: Student, graph: Graph, refitted: bool) -> Stude
 def _checked(settings: Settings, given_teacher: bool) -> Settings:
     """Refuse what cannot run, and hide no node from a model that may have seen it already."""
     check_choice("teacher", settings.teacher, ("auto", *catalog.NAMES))
+    catalog.check_installed(settings.teacher)
     check_choice("method", settings.method, METHODS)
     device_for(settings.device)
     if settings.method == "mlp" and settings.context:

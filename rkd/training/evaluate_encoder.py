@@ -22,6 +22,7 @@ from rkd.teachers.training import train_teacher
 from .pretraining import Material, initialiser, load_material
 from .probe import probe_logits
 from .settings import Common
+from .thread_pools import sharing_cores
 from .workers import device_for
 
 
@@ -66,6 +67,7 @@ def _check_protocol(protocol: str, graph: Graph | None, data: Any) -> None:
             )
 
 
+@sharing_cores()
 def evaluate(
     data: Any,
     name: str,

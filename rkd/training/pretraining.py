@@ -30,6 +30,7 @@ from rkd.teachers.pretrain.registry import (
 from . import saved_encoders
 from .node_marks import marked_nodes, marks_of
 from .settings import Common, Settings, check_choice
+from .thread_pools import sharing_cores
 from .workers import fingerprint, open_session
 
 _MARKS = "node_marks"
@@ -97,6 +98,7 @@ def _feature_names(graph: Graph | None) -> list[Any] | None:
     ]
 
 
+@sharing_cores()
 def pretrain_to_folder(data: Any, name: str, out: Path, settings: Common, overwrite: bool) -> Array:
     """Save the encoder, `embeddings.npy` and their `ids.npy`, and return the embeddings."""
     check_replaceable(out, overwrite, "pretrained encoder", "encoder.json")

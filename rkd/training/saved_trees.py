@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from rkd.base.arrays import Array
 from rkd.student import saved_format
@@ -33,7 +34,9 @@ class SavedTrees:
         from lightgbm import Booster
 
         description, tensors = saved_format.read(run, "trees")
-        return cls([Booster(model_str=text) for text in description["boosters"]], tensors["rows"])
+        with threadpool_limits(1, "openmp"):  # on macOS, more would crash beside torch
+            boosters = [Booster(model_str=text) for text in description["boosters"]]
+        return cls(boosters, tensors["rows"])
 
     def calls(self, batch: int = 1) -> tuple[Callable[..., Any], list[tuple[Any, ...]]]:
         """`predict` on one thread, and batches to pass it."""
