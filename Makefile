@@ -2,8 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet
 RUN := runs/payments
+SYSTEM := $(shell uname -s)-$(shell uname -m)
+# The systems that pymetis has a wheel for.
+HAS_METIS := $(filter Linux-x86_64 Darwin-%,$(SYSTEM))
 # NVIDIA's wheel has the Triton server, for Linux on x86-64 only.
-HAS_TRITON := $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m))
+HAS_TRITON := $(filter Linux-x86_64,$(SYSTEM))
 
 .PHONY: install demo test lint
 
@@ -13,6 +16,7 @@ install: .venv/installed
 	$(PYTHON) -m venv .venv
 	$(PIP) --constraint constraints.txt torch==2.13.0
 	$(PIP) --constraint constraints.txt --editable '.[cpu,triton,ray,dev]'
+	$(if $(HAS_METIS),$(PIP) --constraint constraints.txt pymetis)
 	$(if $(HAS_TRITON),$(PIP) --no-deps nvidia-pytriton==0.7.0)
 	touch $@
 

@@ -11,6 +11,7 @@ from .encoder import Encoder
 from .inference import infer
 from .loop import Objective
 from .operators import averaging, random_neighbors, reweighted
+from .partition import partition
 from .sampling import Sampler
 from .sparse import Sparse, as_features
 from .supervised import Task, Teacher
@@ -100,8 +101,6 @@ class ClusterGcn(Sampled):
     """
 
     def prepare(self, total_steps: int) -> None:
-        from .partition import partition
-
         count = len(self.labelled)
         batch_nodes = min(_BATCH_NODES, count // 2)
         clusters = partition(

@@ -1,9 +1,9 @@
 """METIS clusters."""
 
 import numpy as np
-import pymetis
 
 from rkd.base.arrays import Array, Csr
+from rkd.base.errors import require
 
 from .sampling import Sampler
 
@@ -12,7 +12,7 @@ _MOST_EDGES = 4_000_000
 
 def partition(adjacency: Csr, parts: int, seed: int) -> list[Array]:
     """The nodes of each non-empty cluster. Large graphs are cut by a sample of their edges."""
-    count = adjacency.shape[0]
+    pymetis, count = require("pymetis", "metis"), adjacency.shape[0]
     if adjacency.nnz > _MOST_EDGES:
         fanout = max(1, _MOST_EDGES // (2 * count))
         rng = np.random.default_rng(seed)

@@ -7,9 +7,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from builders import python
+from builders import python, small_graph
+from rkd import RkdError
+from rkd.distill import distill
+from rkd.teachers import catalog
 
 ROOT = Path(__file__).parent.parent
 SOURCES = "rkd", "teachers", "export", "serving", "bench"
@@ -70,3 +74,12 @@ def test_links_between_pages_lead_somewhere():
     for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")):
         for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), (page, target)
+
+
+def test_only_cluster_gcn_needs_pymetis(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pymetis", None)
+    monkeypatch.setattr(catalog, "LARGE_NODES", 50)
+    np.savez(tmp_path / "g.npz", **small_graph())
+    with pytest.raises(RkdError, match="'metis' extra"):
+        distill(tmp_path / "g.npz", teacher="cluster-gcn")
+    assert distill(tmp_path / "g.npz", effort=0.05, hidden=16, progress=False).report
