@@ -68,7 +68,7 @@ def plain(name: str, size: Size) -> Teacher:
             return Teacher(
                 shape, Schedule(epochs=100, weight_decay=0.0, patience=30, score_every=5)
             )
-        epochs = round(20 * (size.nodes / ARXIV_NODES) ** 0.6)
+        epochs = max(1, round(20 * (size.nodes / ARXIV_NODES) ** 0.6))
         return Teacher(shape, _annealed(epochs, rate=0.004, decay=0.0), sampler=sampler)
     shape = Architecture(kind, input_dropout=0.5 * size.sparse, unit_rows=True)
     if sampler:
