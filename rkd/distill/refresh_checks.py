@@ -73,9 +73,8 @@ def _store_problems(graph: Graph, old: Pool, new: Pool) -> Iterator[str]:
 def _tally(pool: Pool) -> Array:
     """The sum of all the tallies in a store: `[label | known | 1]`, as in `node_vectors.py`."""
     assert pool.encoder is not None
-    statistics = pool.store.merged().vectors[
-        :, pool.encoder.message_columns.stop : -pool.labels - 1
-    ]
+    columns = slice(pool.encoder.message_columns.stop, -pool.labels - 1)
+    statistics = pool.store.merged().vectors[:, columns]
     return np.asarray(tallies_of(statistics, pool.labels).sum(axis=0))
 
 

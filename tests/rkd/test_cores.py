@@ -75,7 +75,11 @@ def test_torchs_threads_sleep_between_operations(torch_threads):
 def three_labels():
     x = np.random.default_rng(0).normal(size=(900, 4))
     rows = np.arange(len(x))
-    return x, np.float32(x[:, :3] > 0), [(rows[rows % 2 != n], rows[n::2]) for n in range(2)]
+    return (
+        x,
+        np.asfortranarray(x[:, :3] > 0, np.float32),
+        [(rows[rows % 2 != n], rows[n::2]) for n in range(2)],
+    )
 
 
 def test_trees_are_the_same_on_any_number_of_threads_and_lightgbm_starts_none(torch_threads):
