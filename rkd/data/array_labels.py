@@ -34,7 +34,7 @@ def fit_array_labels(name: str, y: Any, count: int, options: DataOptions) -> tup
         return fit_labels(table, replace(options, label_column="y"))
     if several:
         return _label_sets(name, y)
-    y = y.ravel().astype(np.float64)
+    kind, y = bool if y.dtype.kind == "b" else int, y.ravel().astype(np.float64)
     if task == Regression.task and not np.isinf(y).any():
         return y, Regression()
     y = np.where(np.isnan(y), -1, y)
@@ -45,7 +45,7 @@ def fit_array_labels(name: str, y: Any, count: int, options: DataOptions) -> tup
         )
     present = np.unique(y[y >= 0])
     check_limit("classes", len(present), name)
-    return np.where(y >= 0, np.searchsorted(present, y), -1), Classes(list(map(int, present)))
+    return np.where(y >= 0, np.searchsorted(present, y), -1), Classes(list(map(kind, present)))
 
 
 def _label_sets(name: str, y: Array) -> tuple[Array, Head]:
@@ -67,8 +67,8 @@ def _as_trained(y: Array, head: Head, trained: Head) -> Array:
     if not head.width:
         return no_labels(len(y), trained)
     if isinstance(head, Classes) and isinstance(trained, Classes):
-        numbers = {str(name): number for number, name in enumerate(trained.names)}
-        return np.array([*(numbers.get(str(name), trained.width) for name in head.names), -1])[y]
+        places = map(trained.place, head.names)
+        return np.array([*(trained.width if place < 0 else place for place in places), -1])[y]
     if isinstance(trained, Labels):
         if int(trained.names[-1]) >= head.width:
             raise RkdError(f"y has {head.width} labels, fewer than this student was trained on.")

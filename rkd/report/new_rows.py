@@ -14,7 +14,7 @@ from rkd.data.tables.cells import canonical_ids, keys_of
 from rkd.predict.inputs import Chunk, Reader
 from rkd.predict.neighbors import are_stored
 from rkd.runtime.student import Student
-from rkd.student.head import Classes, Head
+from rkd.student.head import Classes, Head, Named
 
 from .drift import Drift
 from .figures import Figures, deciding_measure, measure, rarer_class
@@ -103,7 +103,8 @@ def _names(head: Head) -> list[str]:
 def _check_comparable(own: Head, other: Head) -> None:
     """Of several classes, one student may know more than the other."""
     several = isinstance(own, Classes) and min(own.width, other.width) > 2
-    if own.task != other.task or not (several or set(_names(own)) == set(_names(other))):
+    places = sorted(map(own.place, _names(other))) if isinstance(own, Named) else [0]
+    if own.task != other.task or not (several or places == list(range(own.width))):
         raise RkdError(
             "The two students answer different questions: "
             + " and ".join(
@@ -170,5 +171,5 @@ def _figures(scored: Scored, positive: str | None) -> Figures:
         # Classes that training lacked count as one more, which the student always misses.
         head = Classes([*_names(head), ""])
         logits = np.pad(logits, ((0, 0), (0, 1)), constant_values=_NEVER)
-    place = None if positive is None else _names(head).index(positive)
+    place = head.place(positive) if isinstance(head, Named) and positive is not None else None
     return measure(head, logits, scored.y, place)

@@ -80,7 +80,8 @@ def check_aim(head: Head, settings: Settings) -> None:
     if settings.positive is not None:
         if not isinstance(head, Classes) or not two_classes(head):
             raise RkdError(f"--positive is for two classes, and this is {kind}.")
-        check_choice("class", settings.positive, [str(name) for name in head.names])
+        if head.place(settings.positive) < 0:
+            check_choice("class", settings.positive, [str(name) for name in head.names])
 
 
 def aim_for(head: Head, settings: Settings, y: Array) -> Aim | None:
@@ -96,7 +97,7 @@ def with_positive(head: Head, settings: Settings, y: Array) -> Head:
         return head
     if settings.positive is None:
         return replace(head, positive=rarer_class(y))
-    return replace(head, positive=[str(name) for name in head.names].index(settings.positive))
+    return replace(head, positive=head.place(settings.positive))
 
 
 def with_threshold(head: Head, aim: Aim | None, logits: Array, y: Array) -> Head:

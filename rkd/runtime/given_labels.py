@@ -8,7 +8,7 @@ from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
 from rkd.student import plain_cells
 from rkd.student.head import Classes, Head, Labels
-from rkd.student.spelling import GAPS, folded, places_of, text_of
+from rkd.student.spelling import GAPS, text_of
 
 
 def as_list(values: Any) -> list[Any]:
@@ -21,19 +21,17 @@ def as_list(values: Any) -> list[Any]:
 
 
 def y_of(head: Head, labels: Any) -> Array:
-    """One label a node: a class, a list of names or names joined by `|`, a number, or a gap."""
+    """One label a node: a class, a list of names or names joined in a text, a number, or a gap."""
     cells = [None if type(cell).__name__ == "NAType" else cell for cell in as_list(labels)]
     if not isinstance(head, Classes | Labels):
         y = np.array([plain_cells.number(cell) for cell in cells], np.float64)
         if np.isinf(y).any():
             raise RkdError("A label is infinite.")
         return y
-    places = places_of([str(name) for name in head.names])
 
     def place(cell: Any) -> int:
-        text = text_of(cell)
-        found = places.get(text, places.get(folded(text), -1))
-        if found < 0 and text not in GAPS:
+        found = head.place(cell)
+        if found < 0 and text_of(cell) not in GAPS:
             raise RkdError(f"The label {cell!r} is not one of this student's {head.names!r:.200}.")
         return found
 
@@ -41,7 +39,9 @@ def y_of(head: Head, labels: Any) -> Array:
         return np.array([place(cell) for cell in cells], np.int64)
     y = np.full((len(cells), head.width), np.nan, np.float32)
     for row, cell in zip(y, cells, strict=True):
-        names = cell.split("|") if isinstance(cell, str) else as_list(cell)
+        names = as_list(cell)
+        if isinstance(cell, str):
+            names = [name for text in cell.split("|") for name in head.listed_in(text)]
         if given := set(map(place, names)) - {-1}:
             row[:] = np.isin(np.arange(head.width), list(given))
     return y

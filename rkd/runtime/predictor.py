@@ -42,7 +42,7 @@ class Predictor:
         self.encoding = encoding
         self.relations = tuple(relations)
         self._labels = np.array(
-            classes, object if classes and isinstance(classes[0], str) else np.int64
+            classes, object if classes and isinstance(classes[0], str) else None
         )
 
     def logits(self, x: Any, neighbors: Any = None) -> Array:

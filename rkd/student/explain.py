@@ -13,7 +13,7 @@ import numpy as np
 from rkd.base.arrays import Array, Matrix, is_sparse
 from rkd.base.errors import RkdError
 
-from .head import Classes, Regression
+from .head import Classes, Named, Regression
 from .neighbors import Neighbors
 from .network import Network
 from .operations import Bins, Features, Pool
@@ -148,15 +148,15 @@ class Explainer:
     def _readout(self, logits: Array, target: str | int | None) -> Array:
         """`[rows, outputs]`: what each logit counts for in the row's score."""
         head = self._head
-        names = [str(name) for name in getattr(head, "names", ())]
-        if target is not None and str(target) not in names:
+        place = head.place(target) if isinstance(head, Named) else -1
+        if target is not None and place < 0:
             raise RkdError(f"This student has no class or label {target!r} to explain.")
         if isinstance(head, Regression):
             return np.full(logits.shape, head.scale, np.float32)
         two = isinstance(head, Classes) and head.width == 2
         chosen: Array | int = logits.argmax(axis=1)[:, None]
         if target is not None:
-            chosen = names.index(str(target))
+            chosen = place
         elif isinstance(head, Classes) and two:
             chosen = 1 if head.positive is None else head.positive
         readout: Array = np.zeros(logits.shape, np.float32) + (np.arange(head.width) == chosen)

@@ -6,18 +6,25 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import numpy as np
 
 from rkd.base.arrays import Array, sigmoid, softmax
 
 from . import measures
+from .spelling import folded, places_of, text_of
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+Names: TypeAlias = list[str] | list[int] | list[bool] | list[float]
+"""Classes or labels, in the type that the training labels had."""
+JOINER = re.compile("[,;\N{FULLWIDTH COMMA}\N{FULLWIDTH SEMICOLON}\N{IDEOGRAPHIC COMMA}]")
+"""What people put between labels, and also inside a label's name. A bar always divides."""
 _TINY = np.float32(1e-9)
 
 
@@ -81,23 +88,43 @@ class Head:
 
 
 @dataclass(frozen=True)
-class Classes(Head):
+class Named(Head):
+    """A head with an output for each of `names`."""
+
+    names: Names
+
+    @property
+    def width(self) -> int:
+        return len(self.names)
+
+    def place(self, label: Any) -> int:
+        """Its place in `names`, or -1, as a value or as text: `1`, `"1"` and `"1.0"` are one."""
+        if not isinstance(label, str) and label in self.names:
+            return self.names.index(label)
+        text = text_of(label)
+        if self.names and not isinstance(self.names[0], str):
+            text = text.removeprefix("+")
+        found = self._places.get(text)
+        return self._places.get(folded(text), -1) if found is None else found
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return places_of(list(map(text_of, self.names)))
+
+
+@dataclass(frozen=True)
+class Classes(Named):
     """One class a node. `y` is int64 `[nodes]`: a place in `names`, or -1.
 
     Of two classes, number `positive` is the answer where its probability reaches `threshold`.
     Without a threshold, the answer is the likeliest class.
     """
 
-    names: list[str] | list[int]
     positive: int | None = None
     threshold: float | None = None
 
     task = "classification"
     unlabelled = -1
-
-    @property
-    def width(self) -> int:
-        return len(self.names)
 
     def activate(self, logits: Array) -> Array:
         return softmax(logits)
@@ -134,20 +161,19 @@ class Classes(Head):
 
 
 @dataclass(frozen=True)
-class Labels(Head):
+class Labels(Named):
     """Any number of labels a node. `y` is float32 `[nodes, labels]` of 0 and 1, or a row of NaN.
 
     A label is given where its probability reaches its place in `thresholds`, or else a half.
     """
 
-    names: list[str] | list[int]
     thresholds: list[float] | None = None
 
     task = "multilabel"
 
-    @property
-    def width(self) -> int:
-        return len(self.names)
+    def listed_in(self, text: str) -> list[str]:
+        """The labels in a text with no bar: itself if it is one, or else its parts."""
+        return [text] if self.place(text) >= 0 else JOINER.split(text)
 
     def activate(self, logits: Array) -> Array:
         return sigmoid(logits)
