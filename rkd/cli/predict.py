@@ -31,7 +31,7 @@ def predict(
 
     Args:
         run: A run folder, or its student folder.
-        input: A CSV, TSV or Parquet table, a folder with a nodes table, or an .npy or .npz file.
+        input: A table or a folder of its parts, a folder with a nodes table, or .npy or .npz.
         out: A .csv, .tsv or .parquet file; by default CSV on standard output.
         edges: For a context student, a table of the edges that touch these rows.
         features: A features.json for these rows; by default the one beside the input.
@@ -79,11 +79,11 @@ def predict(
                 "--ray needs --out, a folder for the Parquet files, at least one worker, and "
                 "--device cpu."
             )
-        rows = predict_on_ray(scorer, reader, out, ray, workers)
+        rows, notes = predict_on_ray(scorer, reader, out, ray, workers), reader.summary()
     else:
         from rkd.predict.stream import predict as stream
 
-        stream(scorer, reader, out)
+        notes = stream(scorer, reader, out)
         rows = reader.shares()["rows"]
-    for line in [f"Wrote {rows:,} rows to {out}."] * bool(out) + reader.summary():
+    for line in [f"Wrote {rows:,} rows to {out}."] * bool(out) + notes:
         print(line, file=sys.stderr)

@@ -118,7 +118,8 @@ def _arrays(data: Any) -> Iterator[tuple[str, Mapping[str, Any]]]:
     else:
         problem = "has no nodes table" if path.is_dir() else "is not named as a table or an .npz"
         raise RkdError(
-            f"{data} {problem if path.exists() else 'does not exist'}. Give a CSV or Parquet "
-            "table, a folder with nodes and edges tables, an .npz file, or one of: "
+            f"{data} {problem if path.exists() else 'does not exist'}. Give a CSV, Parquet, "
+            "Feather, JSON Lines or Excel table, a folder of its parts, a folder with nodes and "
+            "edges tables, an .npz file, or one of: "
             f"{', '.join(_BUILT_IN)}."
         )

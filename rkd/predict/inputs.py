@@ -22,7 +22,7 @@ from rkd.data.tables.file import TableFile
 from rkd.data.tables.labels import read_labels
 from rkd.data.tables.rows import check_no_totals
 from rkd.data.tables.storage import find_table, is_graph_folder, tables_named
-from rkd.data.tables.table import Cells, Conventions, Table
+from rkd.data.tables.table import Cells, Conventions, Table, plain_name
 from rkd.data.tables.tokens import TOKENS_COLUMN, TOKENS_FILE, TokenFile
 from rkd.runtime.encoder import Encoder
 from rkd.student.neighbors import Neighbors
@@ -124,13 +124,21 @@ class Reader:
             return
         options = self.options
         conventions = Conventions(options.decimal, options.dates)
-        file = TableFile(self.source, [options.id_column, *self.columns], conventions)
+        label = plain_name(options.label_column) if self.labels else None
+        file = TableFile(
+            self.source,
+            [options.id_column, *self.columns],
+            conventions,
+            is_spare=lambda name: bool(self.columns) and name != label,
+            known_by=None if self.labels else options.id_column,
+        )
         tables = file.batches(size)
         start, table = 0, next(tables)
         for following in tables:
             yield Batch(table, start, file.done)
             start, table = start + table.rows, following
         check_no_totals(table, options.id_column)
+        self.tally.counts["empty_rows"] = file.empty_rows
         yield Batch(table, start, 1.0)
 
     def chunk(self, rows: Any, start: int = 0) -> Chunk:
@@ -231,6 +239,11 @@ class Reader:
 
     def summary(self) -> list[str]:
         shares, lines = self.shares(), []
+        if empty := self.tally.counts["empty_rows"]:
+            lines.append(
+                f"Empty rows: {empty:,}. With no id column each is answered as a row of gaps, so "
+                "that every row keeps its number."
+            )
         if shares["unseen_categories"] is not None:
             lines.append(f"Unseen categories: {shares['unseen_categories']:.1%} of their cells")
             name, count = self.tally.unseen.most_common(1)[0]

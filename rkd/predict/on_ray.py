@@ -11,6 +11,7 @@ from pyarrow import parquet
 from rkd.base.errors import RkdError, require
 from rkd.base.files import atomic_folder
 from rkd.data.tables.frames import table_of
+from rkd.data.tables.storage import is_parquet, parts_of
 
 from .answers import Scorer
 from .inputs import Reader
@@ -45,9 +46,9 @@ def _start(address: str, workers: int) -> Any:
 
 def predict_on_ray(scorer: Scorer, reader: Reader, out: Path, address: str, workers: int) -> int:
     """Score a Parquet file, or a folder of them, into a folder, in no order; count the rows."""
-    source = reader.source
-    if not source.exists():
-        raise RkdError(f"{source} does not exist.")
+    parts = [path for path, _ in parts_of(reader.source.resolve())]
+    if other := next((path for path in parts if not is_parquet(path)), None):
+        raise RkdError(f"--ray reads only Parquet, and {other} is not named as Parquet.")
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise RkdError(f"{out} exists; with --ray, --out must be a new folder.")
     reader.needs_ids = True  # without an order, only ids say which row is which
@@ -55,7 +56,7 @@ def predict_on_ray(scorer: Scorer, reader: Reader, out: Path, address: str, work
     data = require("ray.data", "ray")
     try:
         with atomic_folder(out) as partial:
-            rows = data.read_parquet(str(source.resolve()))
+            rows = data.read_parquet(list(map(str, parts)), file_extensions=None)
             count: int = rows.count()
             scored = rows.map_batches(
                 _Worker,

@@ -8,22 +8,19 @@ import pyarrow as pa
 
 from rkd.base.errors import RkdError
 from rkd.data.tables.file import TableFile
-from rkd.data.tables.storage import ARROW_CODECS, is_parquet, is_table, stem_and_format
+from rkd.data.tables.storage import (
+    ARROW_CODECS,
+    EXCEL,
+    FEATHER,
+    JSON_LINES,
+    is_parquet,
+    is_table,
+    stem_and_format,
+)
 from rkd.data.tables.tokens import TOKENS_FILE
 from rkd.data.tables.write import csv_bytes
 
-_NOT_WRITTEN = {
-    ".json",
-    ".jsonl",
-    ".xlsx",
-    ".xls",
-    ".npy",
-    ".npz",
-    ".feather",
-    ".arrow",
-    ".zip",
-    ".xz",
-}
+_NOT_WRITTEN = {*JSON_LINES, *EXCEL, *FEATHER, ".npy", ".npz", ".zip", ".xz"}
 _GRAPH_FILES = {"nodes", "edges", stem_and_format(Path(TOKENS_FILE))[0], "edge_index", "x", "y"}
 
 
@@ -71,8 +68,10 @@ def check_destination(
 
 def _is_answers(path: Path) -> bool:
     """Whether an earlier `rkd predict` wrote it."""
+    if not is_table(path) or stem_and_format(path)[1] in _NOT_WRITTEN:
+        return False
     try:
-        names = list(next(TableFile(path).batches()).names) if is_table(path) else []
+        names = list(next(TableFile(path).batches()).names)
     except RkdError:
         return False
     answers = [name for name in names[1:] if name == "prediction" or name.startswith("p_")]

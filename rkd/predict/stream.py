@@ -8,10 +8,12 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
+from rkd.base.arrays import Array
 from rkd.base.files import atomic_file
 from rkd.base.threads import usable_cores
 
 from .answers import Scorer
+from .far_values import FarValues
 from .inputs import Batch, Reader, Tally
 from .outputs import Output
 
@@ -30,13 +32,14 @@ def _in_order(work: Callable[[_Item], Any], items: Iterable[_Item]) -> Iterator[
             yield pending.popleft().result()
 
 
-def predict(scorer: Scorer, reader: Reader, out: Path | None) -> None:
-    """Write the answers in the input's order; `reader` then has the tally."""
-    output = Output(out)
+def predict(scorer: Scorer, reader: Reader, out: Path | None) -> list[str]:
+    """Write the answers in the input's order, and return what to say of the rows."""
+    output, far = Output(out), FarValues(reader.network, scorer.student.profile)
 
-    def score(batch: Batch) -> tuple[Any, Tally, float]:
+    def score(batch: Batch) -> tuple[Any, Tally, Array, float]:
         chunk = reader.chunk(batch.rows, batch.start)
-        return output.prepared(scorer.score(chunk), not batch.start), chunk.tally, batch.done
+        result = output.prepared(scorer.score(chunk), not batch.start)
+        return result, chunk.tally, far.sample(chunk.x), batch.done
 
     with ExitStack() as stack:
         show = stack.enter_context(
@@ -44,14 +47,16 @@ def predict(scorer: Scorer, reader: Reader, out: Path | None) -> None:
         )
         path = out and stack.enter_context(atomic_file(out))
         writer: Any = None if path else sys.stdout.buffer
-        for result, tally, done in _in_order(score, reader.batches(scorer.extra_outputs)):
+        for result, tally, sample, done in _in_order(score, reader.batches(scorer.extra_outputs)):
             if path and writer is None:
                 writer = stack.enter_context(output.writer(path, result))
             writer.write(result)
             reader.tally.add(tally)
+            far.add(sample)
             show(done)
         if not path:
             writer.flush()
+    return reader.summary() + far.summary()
 
 
 @contextmanager

@@ -158,7 +158,7 @@ def test_a_spelling_means_the_same_in_every_chunk(tmp_path_factory, cells, delim
     write_columns(path, {"id": range(len(cells)), "c": cells}, delimiter=delimiter)
     encoding = Encoding("id", [Column("c", "number", 1, [0.0])], decimal=trained)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(table_files, "_BATCH_CELLS", 16)
+        patch.setattr(table_files, "BATCH_CELLS", 16)
         try:
             x = np.concatenate(
                 [encode(t, encoding, 1).x for t in TableFile(path, ["id"]).batches()]

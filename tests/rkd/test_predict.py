@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
 import rkd
@@ -14,6 +15,7 @@ from rkd.cli import main
 from rkd.data.tables import file as table_files
 from rkd.predict import on_ray
 from rkd.predict.inputs import Reader
+from rkd.report.drift import histograms
 from rkd.student.head import Classes, Labels, Regression
 from table_files import (
     COUNT,
@@ -28,7 +30,7 @@ from table_files import (
 
 
 def test_predict_matches_python_in_every_format(tmp_path, cli, table_run, monkeypatch):
-    monkeypatch.setattr(table_files, "_BATCH_CELLS", 64)  # many batches
+    monkeypatch.setattr(table_files, "BATCH_CELLS", 64)  # many batches
     folder, run = table_run
     frame, student = pd.read_csv(folder / "nodes.csv", dtype={"id": str}), rkd.load(run)
     neighbors = [[f"{(n + step) % 60:03d}" for step in (3, -3)] for n in range(60)]
@@ -199,6 +201,74 @@ def test_out_has_the_form_of_its_name_and_overwrites_only_answers(tmp_path, cli)
         cli("predict", run, folder, "--out", tmp_path / "p.xlsx")
 
 
+@pytest.mark.parametrize("names", [["a"], ["a", "b"]])
+@pytest.mark.parametrize("writer", ["pandas", "polars", "tsv", "xlsx"])
+def test_a_row_of_gaps_keeps_its_place(tmp_path, capfd, names, writer):
+    student = student_for(read(write_graph(tmp_path / "g")))
+    frame = pd.DataFrame({name: [None, 1.5, None, None, 3.0] for name in names})
+    path = tmp_path / f"new.{writer if writer in ('tsv', 'xlsx') else 'csv'}"
+    if writer == "polars":
+        pl.from_pandas(frame).write_csv(path)
+    elif writer == "xlsx":
+        frame.to_excel(path, index=False)
+    else:
+        frame.to_csv(path, index=False, sep="\t" if writer == "tsv" else ",")
+    main(["predict", str(saved(tmp_path, student)), str(path)])
+    printed = capfd.readouterr()
+    table = answers(printed.out)
+    assert table.id.tolist() == [0, 1, 2, 3, 4]
+    np.testing.assert_allclose(table.iloc[:, 2:], student.predict_proba(frame), atol=1e-6)
+    assert printed.err.startswith("Empty rows: 3.")
+
+
+def test_an_empty_row_among_rows_with_ids_is_skipped(tmp_path, cli):
+    run = saved(tmp_path, student_for(read(write_graph(tmp_path / "g"))))
+    rows = write_rows(tmp_path / "new.csv", [["id", "a"], ["x", ""], ["", ""], ["y", 1]])
+    assert answers(cli("predict", run, rows)).id.tolist() == ["x", "y"]
+
+
+def test_only_ids_that_a_spreadsheet_would_run_are_guarded(tmp_path, cli):
+    kept = [
+        "-x7Kq", "-_a-9Zq", "+ab/cD9==", "@ann", "@ann.lee", "-12", "-1e-5", "+447700900123",
+        "+1 (555) 010 0100", "-", "a=b", "1+1", "'x",
+    ]  # fmt: skip
+    formulas = [
+        "=1+1", " =A1", "\t=A1", "+1+1", "-2*(3+A1)", "@SUM(1)", "-sum (A1)", "+Sheet2!A1",
+        "-2+3+cmd|' /C calc'!A0", '+HYPERLINK("x")', "-1\n+f(2)",
+    ]  # fmt: skip
+    run = saved(tmp_path, student_for(read(write_graph(tmp_path / "g"))))
+    pd.DataFrame({"id": kept + formulas, "a": 1}).to_parquet(path := tmp_path / "new.parquet")
+    assert answers(cli("predict", run, path)).id.tolist() == kept + [f"'{f}" for f in formulas]
+
+
+def test_values_far_outside_training_are_said(tmp_path, capfd):
+    rng = np.random.default_rng(0)
+
+    def drawn(count):
+        return {
+            "a": rng.normal(1e6, 1, count),
+            "heavy": rng.lognormal(0, 3, count),
+            "rare": rng.lognormal(5, 1, count) * (rng.random(count) < 0.08),
+        }
+
+    graph = read(write_columns(tmp_path / "t.csv", {"label": [0, 1] * 500, **drawn(1000)}))
+    student = student_for(graph)
+    logits = student.logits(graph.x)
+    student.profile["drift"] = histograms(student.network, graph.x, None, logits, logits)
+    run = saved(tmp_path, student)
+
+    def said(rows):
+        main(["predict", str(run), str(write_columns(tmp_path / "new.csv", rows))])
+        return capfd.readouterr().err
+
+    for count in (0, 1, 20, 3000):
+        assert said(drawn(count)) == ""
+    rows = drawn(400)
+    rows["a"][::2] /= 1000
+    assert said(rows) == "Values far outside training: 50% of 'a'. Check their units.\n"
+    assert "of 'heavy'" in said(rows | {"heavy": rows["heavy"] * 1000})
+
+
 def test_many_classes_make_small_chunks(tmp_path):
     student = student_for(read(write_graph(tmp_path)), head=Classes(list(range(1000))))
     rows = write_columns(tmp_path / "new.csv", {"a": range(5000)})
@@ -212,8 +282,8 @@ def test_ray_matches_one_process(tmp_path, cli):
     folder = write_graph(tmp_path / "g")
     run = saved(tmp_path / "run", student_for(read(folder), context=True))
     (tmp_path / "in").mkdir()
-    for part in range(4):
-        pd.DataFrame(columns())[part::4].to_parquet(tmp_path / f"in/{part}.parquet", index=False)
+    for part, name in enumerate(["0.parquet", "1.pq", "2.PARQUET", "3.snappy.parq"]):
+        pd.DataFrame(columns())[part::4].to_parquet(tmp_path / "in" / name, index=False)
     flags = "--edges", folder / "edges.csv", "--ray", "local", "--workers", 1
     python("-m", "rkd", "predict", run, tmp_path / "in", *flags, "--out", tmp_path / "out")
     spread = pd.read_parquet(tmp_path / "out").sort_values("id", ignore_index=True)

@@ -64,7 +64,7 @@ def trained_options(options: DataOptions, network: Network) -> DataOptions:
     if encoding is None:
         return options
     trained: dict[str, Any] = {
-        "id_column": encoding.id_column,
+        "id_column": encoding.id_column or DataOptions.id_column,
         "label_column": encoding.label_column,
         "time_column": encoding.time_column,
         "unlabelled": tuple(encoding.unlabelled),
@@ -94,7 +94,14 @@ def read_edges(
 
     told = [getattr(options, key) for key in EDGE_OPTIONS]
     expected = ["source", "target", *(name for name in told if name and not is_number(name))]
-    file = TableFile(path, expected, Conventions(trained_decimal=options.decimal), is_data)
+    end_names = {"", *(name for pair in _END_NAMES for name in pair)}
+    file = TableFile(
+        path,
+        expected,
+        Conventions(trained_decimal=options.decimal),
+        is_data,
+        is_spare=lambda name: _bare_name(name) not in end_names,
+    )
     table = file.read()
     source, target = _end_columns(table, options, file.has_header)
     ends = as_ids(table, source, digits), as_ids(table, target, digits)

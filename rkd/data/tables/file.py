@@ -1,4 +1,4 @@
-"""CSV, TSV and Parquet tables, read through Arrow. Text files give text columns, so `007` stays."""
+"""A table in a file or a folder, as Arrow columns. Text files give text columns, so `007` stays."""
 
 import csv
 import io
@@ -16,12 +16,33 @@ from rkd.base.errors import RkdError
 from rkd.base.limits import check_limit
 
 from . import layout as lines_of
-from .layout import DELIMITERS, SPACES, Layout
-from .storage import DAMAGED, decompressed, is_parquet, parts_of
-from .table import Conventions, Table, check_distinct, is_named, plain_name
+from .formats import (
+    BATCH_CELLS,
+    Batches,
+    Sheet,
+    feather_batches,
+    in_batches,
+    json_batches,
+    parquet_batches,
+)
+from .layout import DELIMITERS, SAMPLE_LINES, SPACES, Layout
+from .storage import (
+    DAMAGED,
+    EXCEL,
+    FEATHER,
+    JSON_LINES,
+    PARQUET,
+    decompressed,
+    parts_of,
+    stem_and_format,
+)
+from .table import Conventions, Table, is_named, plain_name
 
-_SAMPLE_LINES = 100
-_BATCH_CELLS = 1 << 20
+_TYPED = {
+    **dict.fromkeys(PARQUET, parquet_batches),
+    **dict.fromkeys(FEATHER, feather_batches),
+    **dict.fromkeys(JSON_LINES, json_batches),
+}
 _BYTE_ORDER_MARK = "\ufeff"
 _BACKSLASH = (
     'has a backslash before a quote, as Spark and MySQL write. Save it with "" for a quote '
@@ -33,7 +54,9 @@ class TableFile:
     """`expected` are names that mark the header row.
 
     A file with no header is refused, unless `is_data` says that its first row is data; its columns
-    are then named 1, 2 and so on.
+    are then named 1, 2 and so on. Columns of one name are refused, unless `is_spare` says of that
+    plain name that it will not be read. An empty row is skipped, unless the file lacks the column
+    `known_by`: its rows are then known by their places alone, so each is kept.
     """
 
     def __init__(
@@ -42,11 +65,19 @@ class TableFile:
         expected: Iterable[str] = (),
         conventions: Conventions | None = None,
         is_data: Callable[[Layout], bool] | None = None,
+        *,
+        is_spare: Callable[[str], bool] = lambda name: False,
+        known_by: str | None = None,
     ) -> None:
         self.path, self.parts = path, parts_of(path)
         self.done = 0.0
         """The share of the table that has been read."""
         self.has_header = True
+        self.untyped: set[str] = set()
+        """The plain names of the columns that the file gives no type, and so come as text."""
+        self.empty_rows = 0
+        """How many were kept."""
+        self._is_spare, self._known_by = is_spare, known_by
         self._conventions = conventions or Conventions()
         self._expected, self._is_data = set(map(plain_name, expected)), is_data
 
@@ -78,14 +109,17 @@ class TableFile:
         names = None
         for number, (path, shared) in enumerate(self.parts):
             try:
-                for batch, done in self._parquet(path) if is_parquet(path) else self._text(path):
+                for batch, done in self._part(path):
                     for name in shared.keys() - set(batch.column_names):
                         cells = pa.repeat(pa.scalar(shared[name], pa.string()), len(batch))
                         batch = batch.append_column(name, cells)
+                        self.untyped.add(plain_name(name))
                     names = names or set(batch.column_names)
                     if odd := names ^ set(batch.column_names):
                         raise RkdError(
-                            f"Only some parts of {self.path} have a column {min(odd)!r}."
+                            f"Only some parts of {self.path} have a column {min(odd)!r}: "
+                            f"{path.name} differs from {self.parts[0][0].name}. A folder must "
+                            "hold the parts of one table, or tables named nodes and edges."
                         )
                     self.done = (number + done) / len(self.parts)
                     yield batch
@@ -96,30 +130,54 @@ class TableFile:
                     raise RkdError(f"{path} {_BACKSLASH}.") from None
                 raise RkdError(f"{path} cannot be read: {error}") from None
 
-    def _check_header(self, names: list[str]) -> None:
+    def _part(self, path: Path) -> Batches:
+        form = stem_and_format(path)[1]
+        if form not in _TYPED:
+            yield from self._excel(path) if form in EXCEL else self._text(path)
+            return
+        kept = None
+        for batch, done in _TYPED[form](path):
+            kept = kept or self._kept(batch.column_names)
+            yield batch.select(kept), done
+
+    def _kept(self, names: list[str]) -> list[int]:
+        """The places of the named columns, and of only the first where a spare name repeats."""
         check_limit("features", len(names), str(self.path))
-        check_distinct(str(self.path), names)
+        places: dict[str, int] = {}
+        for place, name in enumerate(names):
+            plain = plain_name(name)
+            repeated = is_named(name) and places.setdefault(plain, place) != place
+            if repeated and (plain in self._expected or not self._is_spare(plain)):
+                raise RkdError(
+                    f"{self.path} has more than one column named {name.strip()!r}. Rename one, "
+                    "or if neither is needed, name it in --ignore when distilling."
+                )
+        return list(places.values())
 
-    def _parquet(self, path: Path) -> Iterator[tuple[Any, float]]:
-        from pyarrow import parquet
+    def _keeps_empty(self, names: list[str]) -> bool:
+        return bool(self._known_by) and plain_name(self._known_by) not in map(plain_name, names)
 
-        with parquet.ParquetFile(path, pre_buffer=False, buffer_size=1 << 18) as file:
-            self._check_header(file.schema_arrow.names)
-            total, read = file.metadata.num_rows, 0
-            if not total:
-                yield file.read(), 1.0
-                return
-            group = file.metadata.row_group(0)
-            values = sum(group.column(n).num_values for n in range(group.num_columns))
-            per_row = values // max(1, group.num_rows)
-            for batch in file.iter_batches(max(256, _BATCH_CELLS // max(16, per_row))):
-                read += len(batch)
-                yield pa.Table.from_batches([batch]), read / total
+    def _named(self, names: list[str], batches: Batches) -> Batches:
+        """The rows below a header, under its `names`."""
+        kept, keeps_empty = self._kept(names), self._keeps_empty(names)
+        self.untyped.update(map(plain_name, names))
+        for batch, done in batches:
+            filled = _without_empty_rows(batch)
+            if keeps_empty:
+                self.empty_rows += len(batch) - len(filled)
+            rows = (batch if keeps_empty else filled).select(kept)
+            yield rows.rename_columns([names[place] for place in kept]), done
 
-    def _text(self, path: Path) -> Iterator[tuple[Any, float]]:
+    def _excel(self, path: Path) -> Batches:
+        sheet = Sheet(path, self._expected)
+        names = self._names(path, sheet.layout)
+        rows = sheet.below(sheet.layout.stop if self.has_header else sheet.layout.start)
+        return self._named(names, in_batches(rows))
+
+    def _text(self, path: Path) -> Batches:
         with path.open("rb") as file:
             text = io.TextIOWrapper(decompressed(path, file), "utf-8", newline="")
-            written = list(islice(text, _SAMPLE_LINES))
+            written = list(islice(text, SAMPLE_LINES))
         lines = [line.removeprefix(_BYTE_ORDER_MARK) for line in written]
         layout = lines_of.layout_of(lines, self._expected)
         names = self._names(path, layout)
@@ -127,16 +185,21 @@ class TableFile:
             raise RkdError(f"{path} {_BACKSLASH}.")
         self._conventions = replace(self._conventions, semicolons=layout.delimiter == ";")
         skipped = layout.stop if self.has_header else layout.start
-        kept = [place for place, name in enumerate(names) if is_named(name)]
-        yield pa.table({names[place]: pa.array([], pa.string()) for place in kept}), 0.0
-        if len(lines) < _SAMPLE_LINES and not any(map(str.strip, lines[skipped:])):
-            return
-        with pa.OSFile(str(path)) as file:
-            stream = decompressed(path, file)
-            stream.read(len("".join(written[:skipped]).encode()))
-            for batch in _rows(stream, layout, max(4 * _BATCH_CELLS, 8 * max(map(len, lines)))):
-                batch = _without_empty_rows(batch).select(kept)
-                yield batch.rename_columns([names[p] for p in kept]), file.tell() / file.size()
+        keeps_empty = self._keeps_empty(names)
+        has_rows = any(line.strip() or keeps_empty for line in lines[skipped:])
+
+        def batches() -> Batches:
+            yield pa.table([pa.array([], pa.string())] * len(names), names), 0.0
+            if len(lines) < SAMPLE_LINES and not has_rows:
+                return
+            block = max(4 * BATCH_CELLS, 8 * max(map(len, lines)))
+            with pa.OSFile(str(path)) as file:
+                stream = decompressed(path, file)
+                stream.read(len("".join(written[:skipped]).encode()))
+                for batch in _rows(stream, layout, block, keeps_empty):
+                    yield batch, file.tell() / file.size()
+
+        return self._named(names, batches())
 
     def _names(self, path: Path, layout: Layout) -> list[str]:
         header = layout.header
@@ -151,12 +214,11 @@ class TableFile:
                 f"{path} starts with a row of numbers, so its header is missing. "
                 "Add a first line that names the columns."
             )
-        self._check_header(header)
         return header
 
 
-def _rows(stream: Any, layout: Layout, block: int) -> Iterator[Any]:
-    """Tables of text columns."""
+def _rows(stream: Any, layout: Layout, block: int, keeps_empty: bool) -> Iterator[Any]:
+    """Tables of text columns. An empty line is a whole row only in a file of one column."""
     from pyarrow import csv as arrow_csv
 
     width, spaced = len(layout.header), layout.delimiter == SPACES
@@ -168,6 +230,7 @@ def _rows(stream: Any, layout: Layout, block: int) -> Iterator[Any]:
             delimiter="\x1f" if spaced else layout.delimiter,
             quote_char=not spaced and '"',
             newlines_in_values=True,
+            ignore_empty_lines=width > 1 or not keeps_empty,
             invalid_row_handler=lambda row: (
                 "error" if row.text.strip(DELIMITERS + ' "') else "skip"
             ),
@@ -185,7 +248,9 @@ def _rows(stream: Any, layout: Layout, block: int) -> Iterator[Any]:
 
 def _without_empty_rows(batch: Any) -> Any:
     def filled(cells: Any) -> Any:
-        return pc.not_equal(pc.utf8_trim_whitespace(cells), "")
+        if not pa.types.is_string(cells.type):
+            return pc.is_valid(cells)
+        return pc.not_equal(pc.utf8_trim_whitespace(cells), "").fill_null(False)
 
     if pc.all(filled(batch.column(0)), min_count=0).as_py():
         return batch

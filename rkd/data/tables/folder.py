@@ -1,6 +1,7 @@
 """A graph as a user brings it: one table, or a folder of nodes, edges and perhaps features.json."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +30,7 @@ from .fit import fit_columns
 from .labels import fit_labels, no_labels, read_labels
 from .numbers import as_numbers, table_marks
 from .rows import RawRows, check_no_totals, unique_ids
-from .splits import given_splits
+from .splits import SPLIT_COLUMNS, given_splits
 from .storage import find_table, is_graph_folder, tables_named
 from .table import Cells, Conventions, Table, plain_name
 from .times import as_times, is_time, time_share
@@ -40,11 +41,11 @@ def read_tables(
     path: Path, options: DataOptions, seed: int, fold: int | None, label_required: bool = True
 ) -> Graph:
     """The encoding is fitted without the nodes that `fold` hides."""
-    table, ids = _read_nodes(path, options)
+    table, ids, file = _read_nodes(path, options)
     _check_roles(table, options)
     digits, times = id_digits(ids), _times(table, options.time_column)
     if options.label_column in table:
-        y, head = fit_labels(table, options, strict=label_required)
+        y, head = fit_labels(table, options, label_required)
     elif label_required:
         raise RkdError(
             f"{table.source} has no column {options.label_column!r}; name its labels with "
@@ -60,10 +61,14 @@ def read_tables(
             f"the rows alone, pass --data {table.source}."
         )
     table, token_notes = _with_tokens(path, table, ids, digits)
+    if len(file.parts) > 1:
+        notes.append(f"The {len(file.parts):,} files in {file.path} are read as one table.")
 
     def read(copies: Array | None) -> Graph:
         targets = split_targets(y, head, given, seed, fold, times, bool(options.link), copies)
         encoding, left_out = _fit_encoding(table, options, targets.hidden, digits)
+        if not _has_ids(path, options):
+            encoding = replace(encoding, id_column="")
         targets = replace(targets, notes=(*targets.notes, *notes, *token_notes, *left_out))
         graph = _graph(path, table, ids, encoding, edges, targets, options.directed, None)
         return replace(graph, times=times)
@@ -78,7 +83,7 @@ def read_tables_like(path: Path, options: DataOptions, network: Network) -> Grap
         raise RkdError(f"This student was trained on arrays, and {path} holds tables.")
     relations = network.pool.relations if network.pool else (Relation(),)
     options = trained_options(options, network)
-    table, ids = _read_nodes(path, options, encoding)
+    table, ids, _ = _read_nodes(path, options, encoding)
     y = no_labels(table.rows, head)
     if options.label_column in table:
         y = read_labels(table, options.label_column, head, options.unlabelled)
@@ -125,23 +130,49 @@ def _described(graph: Graph, edges: EdgeTable | None) -> Graph:
 
 def _read_nodes(
     path: Path, options: DataOptions, encoding: Encoding | None = None
-) -> tuple[Table, Cells]:
+) -> tuple[Table, Cells, TableFile]:
     """A table with no edges to join needs no ids, and its rows are then numbered."""
     name, in_folder = options.id_column, is_graph_folder(path)
     expected = [name, options.label_column, *options.link]
     conventions = Conventions(options.decimal, options.dates)
-    table = TableFile(
-        find_table(path, "nodes") if in_folder else path, expected, conventions
-    ).read()
+    source = find_table(path, "nodes") if in_folder else path
+    file = TableFile(source, expected, conventions, is_spare=partial(_is_spare, options, encoding))
+    table = file.read()
     table = table.trained_with(encoding.decimal) if encoding else table
     if not table.rows:
         raise RkdError(f"{table.source} has no rows.")
     check_no_totals(table, name)
-    if name in table:
-        return table, unique_ids(table, name, encoding.id_digits if encoding else 0)
+    if name in table and _has_ids(path, options, encoding):
+        try:
+            return table, unique_ids(table, name, encoding.id_digits if encoding else 0), file
+        except RkdError as error:
+            if _needs_ids(path, options):
+                raise
+            raise RkdError(f"{error} If it is not the rows' id, pass --ignore {name}.") from None
     if name != DataOptions.id_column or (in_folder and tables_named(path, "edges")):
         raise RkdError(f"{table.source} has no column {name!r}; name its ids with --id-column.")
-    return table, pa.array(np.arange(table.rows)).cast(pa.large_string())
+    return table, pa.array(np.arange(table.rows)).cast(pa.large_string()), file
+
+
+def _needs_ids(path: Path, options: DataOptions) -> bool:
+    """Whether a flag names them, or another file refers to them."""
+    joined = is_graph_folder(path) and (
+        tables_named(path, "edges") or (path / TOKENS_FILE).exists()
+    )
+    return bool(joined) or options.id_column != DataOptions.id_column
+
+
+def _has_ids(path: Path, options: DataOptions, encoding: Encoding | None = None) -> bool:
+    """Not if `--ignore id` says so, now or in training, which an empty `id_column` records."""
+    ignored = DataOptions.id_column in map(plain_name, options.ignore)
+    return _needs_ids(path, options) or not (ignored or (encoding and not encoding.id_column))
+
+
+def _is_spare(options: DataOptions, encoding: Encoding | None, name: str) -> bool:
+    used = [options.time_column, *SPLIT_COLUMNS]
+    if encoding:
+        return name not in map(plain_name, [*used, *(column.name for column in encoding.columns)])
+    return name in map(plain_name, options.ignore) and name not in map(plain_name, used)
 
 
 def _check_roles(table: Table, options: DataOptions) -> None:

@@ -11,6 +11,8 @@ from rkd.student.plain_cells import NUMBER
 
 from .table import plain_name
 
+SAMPLE_LINES = 100
+"""So many lines of a file show its layout."""
 DELIMITERS = ";\t,|"
 SPACES = " "
 """As a delimiter: any run of spaces, with no quoting."""
@@ -35,11 +37,10 @@ def layout_of(lines: list[str], expected: set[str]) -> Layout:
     """The delimiter that explains the lines best."""
     if lines and all(map(_NETWORKX.fullmatch, lines)):
         return Layout(SPACES, lines[0].split(maxsplit=2), stop=1)
-    with _cells_up_to(sum(map(len, lines))):
-        layouts = [_layout(lines, delimiter, expected) for delimiter in DELIMITERS]
+    layouts = [layout_with(lines, delimiter, expected) for delimiter in DELIMITERS]
     best = max(layouts, key=lambda one: (one.named, len(one.header) > 1, one.agreeing))
     if len(best.header) == 1 and not best.named:
-        spaced = _layout(lines, SPACES, expected)
+        spaced = layout_with(lines, SPACES, expected)
         return spaced if spaced.agreeing >= best.agreeing - 1 and len(spaced.header) > 1 else best
     return best
 
@@ -68,9 +69,10 @@ def _rows(lines: list[str], delimiter: str) -> list[tuple[list[str], int, int]]:
     return rows
 
 
-def _layout(lines: list[str], delimiter: str, expected: set[str]) -> Layout:
+def layout_with(lines: list[str], delimiter: str, expected: set[str]) -> Layout:
     """Find the header below any titles. A comment is the header only if it has an expected name."""
-    rows = _rows(lines, delimiter)
+    with _cells_up_to(sum(map(len, lines))):
+        rows = _rows(lines, delimiter)
     data = [n for n, (_, start, _) in enumerate(rows) if not _COMMENT.match(lines[start])]
     data = data or list(range(len(rows)))
     widths = Counter(len(rows[n][0]) for n in reversed(data))

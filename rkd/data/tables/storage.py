@@ -2,6 +2,7 @@
 
 import lzma
 import zipfile
+from collections import Counter
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -10,12 +11,17 @@ import pyarrow as pa
 
 from rkd.base.errors import RkdError
 
-_PARQUET = (".parquet", ".pq")
-_FORMATS = (".csv", ".tsv", ".txt", ".edgelist", *_PARQUET)
+PARQUET = (".parquet", ".pq", ".parq")
+FEATHER = (".feather", ".arrow", ".ipc")
+JSON_LINES = (".jsonl", ".ndjson", ".json")
+EXCEL = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_FORMATS = (".csv", ".tsv", ".txt", ".edgelist", *PARQUET, *FEATHER, *JSON_LINES, *EXCEL)
 ARROW_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 _COMPRESSED = (*ARROW_CODECS, ".xz", ".zip")
 DAMAGED = (pa.ArrowException, OSError, EOFError, lzma.LZMAError, zipfile.BadZipFile)
 """What reading a file that is cut short or mislabelled raises."""
+_LOGS = {"Delta": "_delta_log", "Hudi": ".hoodie", "Iceberg": "metadata/*metadata.json*"}
+"""These tables keep the files of old and deleted rows. Only the log says which files count."""
 
 
 def stem_and_format(path: Path) -> tuple[str, str]:
@@ -26,18 +32,22 @@ def stem_and_format(path: Path) -> tuple[str, str]:
 
 
 def is_parquet(path: Path) -> bool:
-    return stem_and_format(path)[1] in _PARQUET
+    return stem_and_format(path)[1] in PARQUET
 
 
 def is_table(path: Path) -> bool:
-    """Whether it is named as a table, or is a folder of parts as Spark and its like write them."""
+    """Whether it is named as a table, or is a folder of one table's parts."""
     if stem_and_format(path)[1] in _FORMATS:
         return True
-    return path.is_dir() and any(map(_looks_like_part, path.iterdir()))
+    if not path.is_dir() or tables_named(path, "edges") or (path / "features.json").exists():
+        return False
+    return any(map(_looks_like_part, path.rglob("*")))
 
 
 def _looks_like_part(path: Path) -> bool:
-    return path.name.startswith(("part", "_SUCCESS")) or is_parquet(path) or "=" in path.name
+    """Spark, Hive and Redshift may give a part no suffix, but they number it."""
+    numbered = path.name.startswith("part") or (path.name[0].isdigit() and "_" in path.name)
+    return path.is_file() and (numbered or stem_and_format(path)[1] in _FORMATS)
 
 
 def tables_named(folder: Path, stem: str) -> list[Path]:
@@ -48,10 +58,10 @@ def tables_named(folder: Path, stem: str) -> list[Path]:
 def find_table(folder: Path, stem: str) -> Path:
     """Of several, one that is plainly CSV, TSV or Parquet wins over its archive or its notes."""
     found = tables_named(folder, stem)
-    found = [path for path in found if path.suffix.lower() in (".csv", ".tsv", *_PARQUET)] or found
+    found = [path for path in found if path.suffix.lower() in (".csv", ".tsv", *PARQUET)] or found
     if len(found) != 1:
         has = " and ".join(path.name for path in found) or "none"
-        raise RkdError(f"{folder} needs one of {stem}.csv, .tsv, .txt or .parquet; it has {has}.")
+        raise RkdError(f"{folder} needs one of {stem}.csv, .parquet or the like; it has {has}.")
     return found[0]
 
 
@@ -65,17 +75,42 @@ def parts_of(path: Path) -> list[tuple[Path, dict[str, str | None]]]:
         raise RkdError(f"{path} does not exist.")
     if not path.is_dir():
         return [(path, {})]
-    parts = []
-    for file in sorted(path.rglob("*"), key=lambda file: (len(str(file)), str(file))):
-        steps = file.relative_to(path).parts
-        hidden = any(step.startswith(("_", ".")) for step in steps)
-        if file.is_file() and file.stat().st_size and not hidden:
-            pairs = (unquote(step).split("=", 1) for step in steps[:-1] if "=" in step)
-            keys = {k: None if v == "__HIVE_DEFAULT_PARTITION__" else v for k, v in pairs}
-            parts.append((file, keys))
-    if not parts:
+    files = [
+        file
+        for file in sorted(path.rglob("*"), key=lambda file: (len(str(file)), str(file)))
+        if file.is_file() and file.stat().st_size and not _is_aside(file.relative_to(path))
+    ]
+    _check_no_log({folder for file in files for folder in file.parents} | {*path.resolve().parents})
+    if not files:
         raise RkdError(f"{path} is a folder with no part files.")
-    return parts
+    named = (file for file in files if stem_and_format(file)[1] in _FORMATS)
+    copies = Counter(file.parent / stem_and_format(file)[0] for file in named)
+    if copies.total() > len(copies):
+        stem = copies.most_common(1)[0][0]
+        raise RkdError(f"{stem} is there in more than one form. Name the file to read.")
+    return [(file, _partition(file.relative_to(path))) for file in files]
+
+
+def _is_aside(file: Path) -> bool:
+    """Whether it is hidden, or is about the parts and holds no rows."""
+    stem, form = stem_and_format(file)
+    about = stem == "readme" or stem.endswith("manifest") or form in (".md", ".manifest", ".crc")
+    return about or any(step.startswith(("_", ".", "~$")) for step in file.parts)
+
+
+def _partition(file: Path) -> dict[str, str | None]:
+    pairs = (unquote(step).split("=", 1) for step in file.parts[:-1] if "=" in step)
+    return {name: None if value == "__HIVE_DEFAULT_PARTITION__" else value for name, value in pairs}
+
+
+def _check_no_log(folders: set[Path]) -> None:
+    for folder in folders:
+        for kind, log in _LOGS.items():
+            if any(folder.glob(log)):
+                raise RkdError(
+                    f"{folder} is a table in {kind} format, whose files may hold old and deleted "
+                    f"rows too. Read it with a {kind} library, and save its rows as Parquet."
+                )
 
 
 def decompressed(path: Path, file: Any) -> Any:

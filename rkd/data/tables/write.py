@@ -9,18 +9,29 @@ from pyarrow import csv
 from .cells import is_text
 from .table import Cells
 
+_OPERAND = r"""[-+(\s]*(?:[\d.]+(?:e[-+]?\d+)?|\$?[a-z]{1,3}\$?\d+|"[^"]*")[)%\s]*"""
+_ARITHMETIC = rf"{_OPERAND}(?:[-+*/^&=<>:]+{_OPERAND})+$"
+_CALL = r".*(?:\pL[\w.]*\s*\(|[|!\[])"
+"""Of a function, or of another file or program."""
+_FORMULA = rf"(?is)^\s*(?:=.|[-+@](?:{_CALL}|{_ARITHMETIC}))"
+
 
 def _as_literal(text: Cells) -> Cells:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    risky = pc.match_substring_regex(text, r"^\s*[=+\-@]|^[\t\r]")
-    if not pc.any(risky).as_py():
+    runs = pc.match_substring_regex(text, _FORMULA)
+    if not pc.any(runs).as_py():
         return text
-    risky = pc.and_not(risky, pc.match_substring_regex(text, r"^[+-]\d+(\.\d+)?$"))
-    return pc.if_else(risky, pc.utf8_replace_slice(text, 0, 0, "'"), text)
+    return pc.if_else(runs, pc.utf8_replace_slice(text, 0, 0, "'"), text)
+
+
+def _written(cells: Cells) -> Cells:
+    if pa.types.is_boolean(cells.type):  # as such classes are named everywhere else
+        return pc.if_else(cells, "True", "False")
+    return _as_literal(cells.cast(pa.string())) if is_text(cells) else cells
 
 
 def csv_bytes(table: pa.Table, header: bool, delimiter: str = ",") -> Any:
-    columns = [_as_literal(c.cast(pa.string())) if is_text(c) else c for c in table.columns]
+    columns = list(map(_written, table.columns))
     sink = pa.BufferOutputStream()
     if header:
         names = (
