@@ -130,10 +130,10 @@ def test_several_labels(tmp_path, cells):
     [
         (("a", "b", "NA"), "--unlabelled=NA", {"unlabelled": ("NA",)}, ["a", "b"]),
         (("a", "b", "NA"), "--unlabelled ''", {"unlabelled": ("",)}, ["NA", "a", "b"]),
-        ((0, 1, -1.0), "--unlabelled=-1", {"unlabelled": ("-1",)}, ["0", "1"]),
+        ((0, 1, -1.0), "--unlabelled=-1", {"unlabelled": ("-1",)}, [0, 1]),
         (("home", "HOME", "b"), "'HOME' and 'home'", {"label_case": "merge"}, ["HOME", "b"]),
         (("a", "A"), "--label-case keep", {"label_case": "keep"}, ["A", "a"]),
-        ((0.5, 1, 2), "--task regression", {"task": "classification"}, ["0.5", "1", "2"]),
+        ((0.5, 1, 2), "--task regression", {"task": "classification"}, [0.5, 1, 2]),
         (("a|b", "c|d"), "--task multilabel", {"task": "classification"}, ["a|b", "c|d"]),
     ],
 )
@@ -144,7 +144,7 @@ def test_a_doubtful_label_is_refused_until_a_flag_settles_it(
     with pytest.raises(RkdError, match=message):
         read(folder)
     assert read(folder, **settled).head == Classes(classes)
-    assert read(write_graph(tmp_path, label=cycled(-1, 1, "1.0"))).head == Classes(["-1", "1"])
+    assert read(write_graph(tmp_path, label=cycled(-1, 1, "1.0"))).head == Classes([-1, 1])
 
 
 def test_test_rows_choose_nothing(tmp_path):

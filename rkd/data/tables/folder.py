@@ -45,7 +45,8 @@ def read_tables(
     _check_roles(table, options)
     digits, times = id_digits(ids), _times(table, options.time_column)
     if options.label_column in table:
-        y, head = fit_labels(table, options, label_required)
+        untyped = plain_name(options.label_column) in file.untyped
+        y, head = fit_labels(table, options, label_required, untyped)
     elif label_required:
         raise RkdError(
             f"{table.source} has no column {options.label_column!r}; name its labels with "

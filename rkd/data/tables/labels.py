@@ -1,8 +1,9 @@
 """The label column: what kind of target it holds, and each row's label."""
 
+import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import numpy as np
 import pyarrow as pa
@@ -11,8 +12,7 @@ from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
 from rkd.base.limits import check_limit
 from rkd.data.options import DataOptions
-from rkd.student.encoding import Column
-from rkd.student.head import Classes, Head, Labels, Regression
+from rkd.student.head import JOINER, Classes, Head, Labels, Names, Regression
 from rkd.student.spelling import GAPS, canonical_id
 
 from .cells import among, as_text, distinct_text, is_numeric, is_text, matches
@@ -24,15 +24,23 @@ _NO_LABEL = {"", r"\N", "NaN", "nan", "<NA>", "#N/A"}
 _MAYBE_NO_LABEL = (GAPS - _NO_LABEL) | {"?", "-1"}
 _FEW_NUMBERS, _MOST_CLASS_NUMBERS = 20, 100
 """Whole numbers are classes if they are few, or up to a hundred that count up from 0 or 1."""
+_WHOLE = re.compile(r"[+-]?(0|[1-9][0-9]*)")
+_FRACTION = re.compile(r"-?(0|[1-9][0-9]{0,7})\.[0-9]{1,7}")
+_TRUTHS = {"false": False, "true": True}
+_Found = tuple[Array, list[str], Array]
+"""Each label's row, the distinct labels, and each label's place among those."""
 
 
-def fit_labels(table: Table, options: DataOptions, strict: bool = True) -> tuple[Array, Head]:
+def fit_labels(
+    table: Table, options: DataOptions, strict: bool = True, untyped: bool = False
+) -> tuple[Array, Head]:
     """`y`, with a head that has every class in the column.
 
-    Unless `strict`, a column that leaves doubt gives no labels, and is not refused.
+    Unless `strict`, a column that leaves doubt gives no labels, and is not refused. An `untyped`
+    column is text only because its file has no types, so it may stand for numbers or truth values.
     """
     try:
-        y, head = _fit_labels(table, options)
+        y, head = _fit_labels(table, options, untyped)
     except RkdError:
         if strict:
             raise
@@ -49,12 +57,12 @@ def no_labels(count: int, head: Head) -> Array:
     return np.full(count, head.unlabelled)
 
 
-def _fit_labels(table: Table, options: DataOptions) -> tuple[Array, Head]:
+def _fit_labels(table: Table, options: DataOptions, untyped: bool) -> tuple[Array, Head]:
     name = options.label_column
     task = options.task or _task_of(table, name)
     if task == Regression.task:
         return _numbers(table, name, options.unlabelled), Regression()
-    rows, texts, places = _cells(table, name, task == Labels.task)
+    rows, texts, places = _label_sets(table, name) if task == Labels.task else _single(table, name)
     spellings = defaultdict(list)
     for text in set(texts) - _gaps(table, name, texts, options.unlabelled, task):
         spellings[_identity(text, options.label_case)].append(unicodedata.normalize("NFC", text))
@@ -62,37 +70,100 @@ def _fit_labels(table: Table, options: DataOptions) -> tuple[Array, Head]:
     names = sorted(min(same, key=lambda text: (len(text), text)) for same in spellings.values())
     if not options.label_case:
         _check_case(table, name, names)
-    numbers = {_identity(text, options.label_case): n for n, text in enumerate(names)}
+    cells = table[name].flatten() if is_list(table[name]) else table[name]
+    values: Names = names if is_text(cells) and not untyped else _typed(names)
+    order = np.argsort(np.array(values, object)).tolist()
+    numbers = {_identity(names[place], options.label_case): n for n, place in enumerate(order)}
     found = [numbers.get(_identity(text, options.label_case), -1) for text in texts]
-    head = Labels(names) if task == Labels.task else Classes(names)
+    values.sort()
+    head = Labels(values) if task == Labels.task else Classes(values)
     return _y(head, table.rows, rows, np.array(found, np.int64)[places]), head
+
+
+def _typed(names: list[str]) -> Names:
+    """As truth values or numbers, if all are such and none is lost by it, as `007` would be."""
+    texts = list(map(canonical_id, names))
+    values: Names = names
+    if all(text.lower() in _TRUTHS for text in texts):
+        values = [_TRUTHS[text.lower()] for text in texts]
+    elif all(_WHOLE.fullmatch(text) and abs(float(text)) < 2**63 for text in texts):
+        values = list(map(int, texts))
+    elif all(_FRACTION.fullmatch(text if "." in text else f"{text}.0") for text in texts):
+        values = list(map(float, texts))
+    return values if len(set(values)) == len(names) else names
 
 
 def read_labels(table: Table, name: str, head: Head, unlabelled: Collection[str] = ()) -> Array:
     """`y` for a trained head. A class that it lacks is number `head.width`; a label is dropped."""
     if not isinstance(head, Classes | Labels):
         return _numbers(table, name, unlabelled)
-    known = Column(name, "category", head.width, values=list(map(str, head.names)))
     gaps = {*_NO_LABEL, *_MAYBE_NO_LABEL, *map(canonical_id, unlabelled)}
 
     def number(text: str) -> int:
-        place = known.place(text) if text not in _NO_LABEL or text in known.values else -1
+        place = head.place(text) if text not in _NO_LABEL or text in head.names else -1
         return place if place >= 0 or canonical_id(text) in gaps else head.width
 
-    rows, texts, places = _cells(table, name, isinstance(head, Labels))
+    rows, texts, places = (
+        _divided(table, name, _items(table, name), head.listed_in)
+        if isinstance(head, Labels)
+        else _single(table, name)
+    )
     return _y(head, table.rows, rows, np.array(list(map(number, texts)), np.int64)[places])
 
 
-def _cells(table: Table, name: str, several: bool) -> tuple[Array, list[str], Array]:
-    """Each label's row, the distinct labels, and each label's place among those."""
-    if not several:
-        return np.arange(table.rows), *distinct_text(table, name)
+def _single(table: Table, name: str) -> _Found:
+    return np.arange(table.rows), *distinct_text(table, name)
+
+
+def _items(table: Table, name: str) -> _Found:
+    """Of lists, or of names joined by bars."""
     lists = as_lists(table, name)
     rows = np.repeat(np.arange(table.rows), list_lengths(lists))
     texts, places = distinct_text(table, name, lists.flatten())
     if set(map(canonical_id, texts)) == {"0", "1"} and list_lengths(lists).max() > 2:
         raise table.error(name, "holds a 0 or 1 for each label; list the labels' names instead")
     return rows, texts, places
+
+
+def _divided(table: Table, name: str, found: _Found, parts: Callable[[str], list[str]]) -> _Found:
+    rows, texts, places = found
+    lists = pa.array(list(map(parts, texts)), pa.large_list(pa.large_string())).take(places)
+    return np.repeat(rows, list_lengths(lists)), *distinct_text(table, name, lists.flatten())
+
+
+def _label_sets(table: Table, name: str) -> _Found:
+    """Without lists or bars, commas or semicolons divide labels, if their parts recur."""
+    rows, texts, _ = found = _items(table, name)
+    if is_list(table[name]) or are_wrapped(as_text(table, name)):
+        return found
+    marks = set(JOINER.findall("".join(texts)))
+    if len(np.unique(rows)) < len(rows):
+        doubtful = _made_of_others(texts, JOINER)
+    elif len(marks) == 1 and _parts_recur(texts, JOINER):
+        return _divided(table, name, found, JOINER.split)
+    else:
+        doubtful = next(filter(JOINER.search, texts), None) or _made_of_others(texts, r"\W+")
+    if doubtful:
+        raise table.error(
+            name,
+            f"{doubtful!r} could be one label or several. Join each row's labels with |, "
+            """or list them as ["a", "b"]""",
+        )
+    return found
+
+
+def _parts_recur(texts: list[str], between: re.Pattern[str] | str) -> bool:
+    """Whether a part of some joined text is in another text too."""
+    divided = [[part.strip() for part in re.split(between, text)] for text in texts]
+    counts = Counter(part for parts in divided for part in parts)
+    return any(counts[part] > 1 for parts in divided if len(parts) > 1 for part in parts)
+
+
+def _made_of_others(texts: list[str], between: re.Pattern[str] | str) -> str | None:
+    """A text whose parts are all among `texts` by themselves."""
+    alone = set(texts) - {""}
+    divided = ((text, [part.strip() for part in re.split(between, text)]) for text in texts)
+    return next((t for t, parts in divided if len(parts) > 1 and alone.issuperset(parts)), None)
 
 
 def _y(head: Head, count: int, rows: Array, numbers: Array) -> Array:
@@ -133,17 +204,16 @@ def _task_of(table: Table, name: str) -> str:
     distinct = pa.array(texts, pa.large_string())
     if are_wrapped(distinct) and not any(text.startswith("(") for text in texts):
         return Labels.task
-    if joined := [text for text in texts if "|" in text]:
-        parts = Counter(part for text in texts for part in text.split("|"))
-        if any(parts[part] > 1 for text in joined for part in text.split("|")):
-            return Labels.task
-        raise table.error(
-            name,
-            f"{joined[0]!r} could be one class or several labels. "
-            "Pass --task classification or --task multilabel",
-        )
+    if _parts_recur(texts, r"\|"):
+        return Labels.task
     if len(texts) > 2 and numeric_share(distinct) == 1:
         _check_class_numbers(table, name)
+    if joined := next((t for t in texts if "|" in t), None) or _made_of_others(texts, JOINER):
+        raise table.error(
+            name,
+            f"{joined!r} could be one class or several labels. "
+            "Pass --task classification or --task multilabel",
+        )
     return Classes.task
 
 
@@ -174,9 +244,8 @@ def _gaps(
     doubtful = sorted(values & _MAYBE_NO_LABEL)
     if doubtful == ["NA"] and any(map(_has_empty_cells, map(table.__getitem__, table.names))):
         doubtful = []
-    if doubtful and not (
-        unlabelled or "" in values or values == {"-1", "1"} or task == Labels.task
-    ):
+    signs = values in ({"-1", "1"}, {"-1", "+1"})
+    if doubtful and not (unlabelled or "" in values or signs or task == Labels.task):
         raise table.error(
             name,
             f"{doubtful[0]!r} could be a class or a missing label. Pass "
