@@ -14,6 +14,7 @@ from rkd.training.trained import Answers, Trained
 
 from . import scores
 from .chance import beats_chance
+from .dates import mixed_dates
 from .figures import Figures, deciding_measure, per_class
 from .importance import importance
 from .latency import latency
@@ -21,6 +22,7 @@ from .leaks import leaks
 from .machine import describe_machine
 from .operating import operating_point, residuals
 from .profile import profile_of
+from .telltales import telltales
 from .threshold import Aim, aim_for, with_positive, with_threshold
 from .verdict import verdict
 
@@ -52,9 +54,10 @@ def assess(
         **_measurements(graph, trained, student, aim),
         "policy": scores.policy_scores(graph, trained),
         "leaks": leaks(graph, trained.network),
+        "telltales": telltales(graph, trained.network),
         "latency": latency(graph, student, trained),
         **describe_machine(),
-        "settings": asdict(settings),
+        "settings": asdict(settings) | {"student": "context" if settings.context else "mlp"},
         "device": device,
         "seconds": round(time.monotonic() - started, 1),
     }
@@ -68,6 +71,9 @@ def _data(graph: Graph) -> dict[str, Any]:
         "task": graph.head.task,
         "nodes": graph.num_nodes,
         "edges": graph.adjacency.nnz // 2,
+        "links": [link.name for link in graph.links],
+        "copies": graph.num_copies,
+        "mixed_dates": mixed_dates(graph),
         "features": graph.x.shape[1],
         **{name: len(getattr(graph, name)) for name in ("train", "val", "test")},
         "classes": getattr(graph.head, "names", []),
@@ -101,6 +107,8 @@ def _measurements(
     logits, y = scores.logits_on(graph, answers, name), graph.y[nodes]
     rivals = {model: sets[name] for model, sets in figures.items() if name in sets}
     own = rivals.pop("student")
+    if trained.method == "mlp":  # it is its own rival, and could only tie
+        rivals.pop("mlp", None)
     measure = deciding_measure(head, own, graph.y[np.r_[graph.train, graph.val]], aim is not None)
     models = {model: scores.described(sets) for model, sets in figures.items()}
     models["teacher"] |= {"name": trained.teacher_name, "curves": None}

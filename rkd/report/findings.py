@@ -32,6 +32,8 @@ def _comparisons(report: dict[str, Any]) -> Iterator[str]:
     own = report["student"][name]
     nodes = describe_nodes(name, own["nodes"])
     yield f"{capital(TITLES[measure])} on {nodes}: {with_interval(own, measure)}."
+    if copies := report["data"]["copies"]:
+        yield f"{copies:,} rows are copies of others. No split parts them, and a test counts one."
     for model, compared in report["comparisons"].items():
         if model != "trees_with_context":
             theirs = figure(scores_of(report, model)[name][measure], measure)

@@ -37,6 +37,7 @@ def render_page(report: dict[str, Any]) -> str:
     return environment.from_string(template).render(
         report=report,
         own=own,
+        taught=student["method"] != "mlp",
         say=wording,
         titles=TITLES,
         measures=[name for name in TITLES if name in own],

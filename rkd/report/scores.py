@@ -6,6 +6,7 @@ import numpy as np
 
 from rkd.base.arrays import Array
 from rkd.data.graph import Graph
+from rkd.data.splits import one_of_each
 from rkd.runtime.student import Student
 from rkd.student.head import Head
 from rkd.training.trained import Answers, Trained
@@ -18,8 +19,11 @@ _CHUNK_ROWS = 16_384
 
 
 def node_sets(graph: Graph) -> dict[str, Array]:
-    """Those of `NODE_SETS` that the run has."""
-    sets = graph.unseen, np.setdiff1d(graph.test, graph.hidden)
+    """Those of `NODE_SETS` that the run has. Copies count as one test node: they are no more
+    evidence than one.
+    """
+    test = one_of_each(graph.test, graph.copies)
+    sets = np.intersect1d(test, graph.hidden), np.setdiff1d(test, graph.hidden)
     pairs = zip(NODE_SETS, (*sets, graph.val), strict=True)
     return {name: nodes for name, nodes in pairs if len(nodes)}
 
@@ -64,19 +68,22 @@ def model_scores(graph: Graph, answers: Answers) -> dict[str, Any]:
 
 
 def policy_scores(graph: Graph, trained: Trained) -> dict[str, Any] | None:
-    """The share of nodes that learned the teacher's answer, and how right and wrong ones fared."""
+    """The share of nodes that learned the teacher's answer, and how right and wrong ones fared.
+
+    Only seen test nodes can tell the latter: any other answer is kept or dropped by its label.
+    """
     if trained.kept is None:
         return None
-    sets, head = node_sets(graph), trained.network.head
-    name = "seen" if "seen" in sets else "val"
-    nodes = sets[name]
-    wrong = head.wrong(head.activate(logits_on(graph, trained.teacher, name)), graph.y[nodes])
+    share, head = float(np.delete(trained.kept, graph.hidden).mean()), trained.network.head
+    if (nodes := node_sets(graph).get("seen")) is None or share in (0, 1):
+        return {"kept": share} | dict.fromkeys(("right_kept", "wrong_dropped", "judged_on"))
+    wrong = head.wrong(head.activate(trained.teacher.nodes[nodes]), graph.y[nodes])
     kept = trained.kept[nodes]
     return {
-        "kept": float(np.delete(trained.kept, graph.hidden).mean()),
+        "kept": share,
         "right_kept": None if wrong.all() else float(kept[~wrong].mean()),
         "wrong_dropped": float(1 - kept[wrong].mean()) if wrong.any() else None,
-        "judged_on": describe_nodes(name, len(nodes)),
+        "judged_on": describe_nodes("seen", len(nodes)),
     }
 
 

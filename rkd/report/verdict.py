@@ -7,7 +7,7 @@ from typing import Any
 from .figures import TITLES
 from .findings import findings
 from .threshold import Aim
-from .wording import listing, with_interval
+from .wording import listing, telltale, with_interval
 
 _FEWEST_NODES = 30
 _FEWEST_POSITIVES = 30
@@ -18,6 +18,10 @@ _LOST_CLASSES = 0.25
 """Never finding this share of the classes is a failure, and finding more is a caution."""
 _MISCALIBRATED = {"bad": 0.10, "mixed": 0.05}
 _LARGE_GAP = 0.03
+_SHARE_TOLERANCE = 0.1
+"""Of an aim's share. Enough test nodes would tell any threshold from its aim."""
+_LEANS_ON = 0.1
+"""The share of all contributions from which a student is said to go by a column."""
 
 Report = dict[str, Any]
 
@@ -102,12 +106,31 @@ def _miscalibrated(report: Report) -> Concern | None:
 
 
 def _leak(report: Report) -> Concern | None:
-    if not (names := [leak["column"] for leak in report["leaks"]]):
+    names = list(dict.fromkeys(one["column"] for one in report["leaks"] + report["telltales"]))
+    if not names:
+        return None
+    why = "one column alone gives the label away"
+    if not report["leaks"]:
+        why = telltale(report["telltales"][0])
+    return Concern(
+        "mixed",
+        f"Check {listing(names)} before you ship: {why}. "
+        "If it is not known when you predict, leave it out with --ignore.",
+    )
+
+
+def _not_later_rows(report: Report) -> Concern | None:
+    """Related rows, or a student that goes by the date, learn from the future of the test rows."""
+    data, shares = report["data"], {one["name"]: one["share"] for one in report["importance"]}
+    dates = data["mixed_dates"]
+    related = data["links"] or report["student"]["context"]
+    if not dates or not (related or sum(shares.get(name, 0) for name in dates) >= _LEANS_ON):
         return None
     return Concern(
         "mixed",
-        f"Check {listing(names)} before you ship: one column alone gives the label away. "
-        "If it is not known when you predict, leave it out with --ignore.",
+        f"Not measured on later rows: the split mixes the dates of {listing(dates)}, so the "
+        "student learned from the test rows' future. Before you ship, name the time of a row in "
+        "--time-column, and give no split that is out of its order.",
     )
 
 
@@ -145,10 +168,22 @@ def _missed_aim(report: Report) -> Concern | None:
     if not (point := report["operating_point"]) or not point["aim"]:
         return None
     aim, scores = Aim.parse(point["aim"]), _scores(report)
-    if aim.kind not in ("precision", "recall") or scores["intervals"][aim.kind][1] >= aim.level:
-        return None
-    reached = with_interval(scores, aim.kind)
-    return Concern("mixed", f"The threshold misses its aim of {aim}: it reaches {reached}.")
+    name = "flagged" if aim.kind == "share" else aim.kind
+    low, high = scores["intervals"][name]
+    instead = f"it reaches {with_interval(scores, name)}"
+    if aim.kind == "share":
+        far = abs(scores[name] - aim.level) > _SHARE_TOLERANCE * aim.level
+        missed = far and not low <= aim.level <= high
+        instead = f"it flags {with_interval(scores, name)}"
+    elif aim.kind == "f1":
+        best = max(point["table"], key=lambda row: row["f1"])
+        missed = high < best["intervals"]["f1"][0]
+        instead += f", and {best['threshold']:.3g} would reach {with_interval(best, name)}"
+    else:
+        missed = high < aim.level
+    return (
+        Concern("mixed", f"The threshold misses its aim of {aim}: {instead}.") if missed else None
+    )
 
 
 def _behind_teacher(report: Report) -> Concern | None:
@@ -169,6 +204,7 @@ _CHECKS: tuple[Callable[[Report], Concern | None], ...] = (
     _beaten_by_mlp,
     _leak,
     _not_new_nodes,
+    _not_later_rows,
     _few_positives,
     _lost_classes,
     _miscalibrated,

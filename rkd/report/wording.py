@@ -60,3 +60,11 @@ def listing(names: list[Any], most: int = 3) -> str:
     """Users' names, quoted so that no character of theirs acts on a terminal."""
     shown = ", ".join(repr(str(name)) for name in names[:most])
     return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def telltale(found: dict[str, Any]) -> str:
+    """Such as `in 'refund', being filled means 'fraud' 99% of the time, and marks 60% of them`."""
+    return (
+        f"in {listing([found['column']])}, {found['values']} means {listing([found['class']])} "
+        f"{found['purity']:.0%} of the time, and marks {found['covers']:.0%} of them"
+    )

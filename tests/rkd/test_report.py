@@ -84,6 +84,25 @@ def test_the_policy_is_judged_against_the_teachers_mistakes():
     assert policy["kept"] == pytest.approx(right[:480].mean())
 
 
+@pytest.mark.parametrize("hidden", [0.5, 0.2])
+def test_the_page_claims_nothing_that_is_true_by_construction(hidden):
+    head, logits, y = calibrated("many", 600)
+    graph, trained = made(head, logits, y, hidden=hidden)
+    kept = logits.argmax(axis=1) == y if hidden == 0.5 else np.ones(600, bool)
+    report = assessed(graph, replace(trained, kept=kept)).report
+    assert report["policy"]["right_kept"] is None and "were kept" not in render_page(report)
+
+
+def test_the_page_names_only_what_the_run_had(tmp_path):
+    page = render_page(shop_run(tmp_path / "run").report)
+    assert "GNN" not in page and "Seen nodes" not in page
+    graph, trained = made(*calibrated("many", 600))
+    assert assessed(graph, trained, link=("card",)).report["settings"]["student"] == "context"
+    plain = replace(trained, method="mlp", baselines={"mlp": trained.teacher})
+    report = assessed(graph, plain, method="mlp").report
+    assert "mlp" not in report["comparisons"] and "teacher GCN" not in render_page(report)
+
+
 @given(st.floats(-1e9, 1e9), st.sampled_from([0, 1e-3, 0.7, 1, 35, 4e6]))
 def test_an_axis_covers_its_values_with_a_few_distinct_ticks(low, reach):
     values = np.float32([low, low + reach]).astype(float)

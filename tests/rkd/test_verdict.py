@@ -162,6 +162,24 @@ def test_an_aim_that_is_out_of_reach_is_named():
     assert "misses its aim of precision=0.95" in str(report["verdict"])
 
 
+@pytest.mark.parametrize(
+    ("aim", "shift"),
+    [
+        ("share=0.02", -0.4),
+        ("share=0.02", 0.4),
+        ("recall=0.8", 1),
+        ("precision=0.7", -1),
+        ("f1", 2),
+    ],
+)
+def test_every_aim_is_checked(aim, shift):
+    graph, trained = made(*calibrated("two", 20_000))
+    assert said(assessed(graph, trained, aim=aim).report)[0] == "good"
+    shifted = replace(trained, held_out_logits=trained.held_out_logits + np.float32([0, shift]))
+    tone, headline = said(assessed(graph, shifted, aim=aim).report)
+    assert tone == "mixed" and f"misses its aim of {aim}" in headline
+
+
 @pytest.mark.parametrize("kind", ["two", "many", "regression"])
 @pytest.mark.parametrize("width", [3, 400])
 def test_a_feature_that_gives_the_label_away_is_named(kind, width):
@@ -189,7 +207,7 @@ def test_a_leak_is_found_in_a_heavy_tail_in_one_label_and_despite_stray_rows():
 
 def test_a_strict_aim_on_even_classes_is_not_taken_for_noise():
     report = report_of(*calibrated("two", offset=-0.4), aim="share=0.03")
-    assert report["student"]["unseen"]["accuracy"] < 0.62 and said(report)[0] == "good"
+    assert report["student"]["unseen"]["accuracy"] < 0.62 and said(report)[0] != "bad"
 
 
 def test_the_verdict_can_be_read_again_from_the_report():

@@ -88,10 +88,10 @@ def shop_rows(count, seed=0, first=0, spend=0.0, cities=("Oslo", "Lima", "Pune")
     return [list(columns), *map(list, zip(*columns.values(), strict=True))]
 
 
-def shop_run(folder, rows=None, age_weight=0.0):
+def shop_run(folder, rows=None, age_weight=0.0, **options):
     """Save a context student that scores `shop_rows` by their true odds, plus a little of age."""
     table = write_rows(folder.with_suffix(".csv"), rows or shop_rows(3000))
-    graph = load_graph(table, DataOptions(link=("card",)), 0, 0)
+    graph = load_graph(table, DataOptions(link=("card",), **options), 0, 0)
     keys = graph.without(graph.hidden)[0].links[0].keys
     pool = Pool(NodeStore.of(keys, np.ones((len(keys), 1))), graph.relations)
     weight = np.zeros((graph.x.shape[1] + 1, 2), np.float32)
