@@ -60,9 +60,11 @@ def tree_baselines(
             trees = boost_again(trees, rows, targets) if visible.refits else trees
             logits = np.zeros((graph.num_nodes, head.width), np.float32)
             logits[tested] = trees.logits(later)
-            baselines[name] = tree_answers(logits, val_logits, trees, rows)
+            baselines[name] = tree_answers(logits, val_logits, [trees], rows)
     return baselines
 
 
-def tree_answers(logits: Array, val_logits: Array, trees: Trees, rows: Array) -> TreeAnswers:
-    return TreeAnswers(logits, val_logits, SavedTrees(trees.boosters, rows[:EXAMPLE_ROWS].copy()))
+def tree_answers(logits: Array, val_logits: Array, trees: list[Trees], rows: Array) -> TreeAnswers:
+    """`logits` are the mean of all the `trees`, so all are kept to be timed."""
+    boosters = [booster for one in trees for booster in one.boosters]
+    return TreeAnswers(logits, val_logits, SavedTrees(boosters, rows[:EXAMPLE_ROWS].copy()))

@@ -116,5 +116,5 @@ def _answers(
         trees, example = answers["trees"], material.passes[0][-1].for_trees
         fair = material.context or not material.visible.has_context
         name = "trees" if fair else "trees_with_context"
-        baselines[name] = tree_answers(trees.nodes, trees.val, teachers.trees[0], example)
+        baselines[name] = tree_answers(trees.nodes, trees.val, teachers.trees, example)
     return answers["teacher"], baselines, answers["student"].val
