@@ -50,7 +50,7 @@ def telltales(graph: Graph, network: Network) -> list[dict[str, Any]]:
         marks = [
             (hits, rows, name, how, truth.sum())
             for name, truth in cases.items()
-            for how, rows, hits in _marks(places, np.isnan(values).any(), ordered, truth)
+            for how, rows, hits in _marks(places, bool(np.isnan(values).any()), ordered, truth)
             if hits >= least
         ]
         if marks:
@@ -99,9 +99,10 @@ def _marks(
     for how, inside, right, beside in sorts:
         purity = right / np.maximum(inside, 1)
         elsewhere = (hits.sum() - right) / np.maximum(len(truth) - inside, 1)
-        # One stray is added, so that a few rows cannot be pure by luck.
+        # Strays are added, so that a few rows cannot be pure by luck.
         telling = right * (1 - elsewhere) >= _ODDS * (inside - right + 1) * elsewhere
-        telling &= (purity >= _PURE) & (beside <= elsewhere + _CLIFF * (purity - elsewhere))
+        telling &= right >= _PURE * (inside + 2)
+        telling &= beside <= elsewhere + _CLIFF * (purity - elsewhere)
         if telling.any():
             best = np.where(telling, 2 * right - inside, -np.inf).argmax()
             yield how, int(inside[best]), int(right[best])
@@ -110,7 +111,7 @@ def _marks(
 def _ranges(rows: Array, hits: Array) -> tuple[Array, Array, Array]:
     """From the first value to each: the rows, the hits, and the rate in the band that follows.
 
-    That rate is 1 for a range that has begun to fade in its own last band.
+    That rate is 1 for a range that has begun to fade in its own last band, or is too short to tell.
     """
     rows, hits = rows.cumsum(), hits.cumsum()
     band = np.maximum(_FEWEST_IN_A_BAND, _BAND * rows)
@@ -118,4 +119,4 @@ def _ranges(rows: Array, hits: Array) -> tuple[Array, Array, Array]:
     starts = np.searchsorted(rows, rows - band / 2, "right")
     last = (hits - np.r_[0, hits][starts]) / (rows - np.r_[0, rows][starts])
     following = (hits[ends] - hits) / np.maximum(rows[ends] - rows, 1)
-    return rows, hits, np.where(last >= _PURE, following, 1)
+    return rows, hits, np.where((last >= _PURE) & (rows >= _FEWEST_IN_A_BAND), following, 1)
