@@ -17,12 +17,13 @@ from rkd.runtime.student import Student
 from rkd.training.saved_trees import SavedTrees
 
 from ..compiled_trees import COMPILERS, compiled
-from ..real_tables import KEPT_RUNS
+from ..rivals import Rival
 from ..tables import format_table
 from ..trees import after, look_ups
 from .workbench import Workbench
 
 Case = tuple[Callable[..., Any], Sequence[tuple[Any, ...]]]
+SIDES = ("rkd", "rival", "compiled")
 _BATCH, _TURNS, _SECONDS = 10_000, 7, 0.02
 _NODES, _NEIGHBORS, _CALLS = 2_000, 10, 200
 _FEW, _MANY = 13, 64
@@ -37,51 +38,57 @@ def _medians(cases: Mapping[str, Case]) -> dict[str, float]:
     return dict(zip(cases, np.median(turns[1:], axis=0).tolist(), strict=True))
 
 
-def _against_trees(run: Path) -> dict[str, Any]:
-    student, trees = rkd.load(run, threads=1), SavedTrees.load(run)
-    assert trees is not None
+def timed_beside(run: Path, rival: Rival | None = None) -> dict[str, Any]:
+    """The run's student and a rival, by default the run's own trees. Times are by batch size."""
+    student, rival = rkd.load(run, threads=1), rival or SavedTrees.load(run)
+    assert rival is not None
     sample = sample_for(run, student)
     student = Student(sample.known_to(student.network), threads=1)
     ours, read = user_method(student, sample), look_ups(student, sample)
-    peers = {
-        name: compiled(name, trees.boosters, trees.rows, 1) for name in filter(find_spec, COMPILERS)
-    }
-    found: dict[str, Any] = {"trees": sum(booster.num_trees() for booster in trees.boosters)}
+    compilers = filter(find_spec, COMPILERS) if rival.boosters else ()
+    peers = {name: compiled(name, rival.boosters, rival.rows, 1) for name in compilers}
+    found: dict[str, Any] = {"trees": sum(booster.num_trees() for booster in rival.boosters)}
     for batch in (1, _BATCH):
         raw = [rows.user_call() for rows in sample.batches(batch)]
-        lightgbm, ready = trees.calls(batch)
+        theirs, ready = rival.calls(batch)
         both = [(*one, *other) for one, other in zip(raw, ready, strict=False)]
-        cases = {"rkd": (ours, raw[: len(both)]), "lightgbm": (lightgbm, ready)}
+        cases = {"rkd": (ours, raw[: len(both)]), "rival": (theirs, ready)}
         times = _medians(cases | {name: (after(read, call), both) for name, call in peers.items()})
-        fastest = min((times.pop(name) for name in peers), default=np.nan)
+        fastest = min((times.pop(name) for name in peers), default=None)
         found[str(batch)] = times | {"compiled": fastest}
     named = 0 if sample.neighbors is None else len(sample.neighbors.keys)
     return found | {"neighbors": named / len(sample)}
 
 
-def _runs_with_trees(bench: Workbench) -> list[Path]:
-    """The runs that were put in `table-runs/`, or else the synthetic payments'."""
-    own = sorted(file.parents[1] for file in bench.folder.glob(f"{KEPT_RUNS}/*/trees/trees.json"))
-    return own or [bench.payments_run()]
-
-
-def against_trees(bench: Workbench) -> str:
-    found = {
-        run.name: bench.once(f"raw rows {run.name}", _against_trees, run)
-        for run in _runs_with_trees(bench)
+def mean_times(results: Sequence[Mapping[str, Any]], batch: int = 1) -> dict[str, float]:
+    """Microseconds a row for each of `SIDES`, over results of `timed_beside`. NaN if not timed."""
+    return {
+        side: float(np.array([one[str(batch)][side] for one in results], float).mean()) / batch
+        for side in SIDES
     }
+
+
+def timing_tables(found: Mapping[str, Sequence[Mapping[str, Any]]]) -> str:
     tables = []
     for batch, title in (1, "one dict"), (_BATCH, f"{_BATCH:,} dicts"):
         rows = []
-        for name, result in found.items():
-            own, *others = (result[str(batch)][key] for key in ("rkd", "lightgbm", "compiled"))
-            times = (f"{time / batch:.2f}" for time in (own, *others))
-            ratios = (f"{time / own:.1f}x" for time in others)
-            rows.append([name, result["trees"], f"{result['neighbors']:.0f}", *times, *ratios])
-        header = [title, "trees", "neighbours", "rkd, µs a row", "LightGBM, features ready"]
-        header += ["compiled trees with look-ups", "over LightGBM", "over compiled"]
+        for name, results in found.items():
+            own, *others = mean_times(results, batch).values()
+            sizes = (
+                f"{np.mean([one[key] for one in results]):.0f}" for key in ("trees", "neighbors")
+            )
+            times = ("" if np.isnan(time) else f"{time:.2f}" for time in (own, *others))
+            ratios = ("" if np.isnan(time) else f"{time / own:.1f}x" for time in others)
+            rows.append([name, *sizes, *times, *ratios])
+        header = [title, "trees", "neighbours", "rkd, µs a row", "rival, features ready"]
+        header += ["compiled trees with look-ups", "over the rival", "over compiled"]
         tables.append(format_table(header, rows))
     return "\n\n".join(tables)
+
+
+def against_trees(bench: Workbench) -> str:
+    """On the synthetic payments, beside the trees of that run's report."""
+    return timing_tables({"payments": [bench.once("raw rows", timed_beside, bench.payments_run())]})
 
 
 def _mixed_run(bench: Workbench, columns: int) -> Path:
