@@ -4,6 +4,7 @@ TensorRT reports most failures by returning False or None, so every result is ch
 """
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,19 @@ def _checked(result: Any, action: str) -> Any:
     return result
 
 
+@lru_cache
+def _logger() -> Any:
+    """The process's one logger, with which TensorRT's own plugins have been registered.
+
+    Building and loading both need them: a sparse table student has a ScatterElements that adds,
+    which TensorRT runs as a plugin.
+    """
+    trt = _tensorrt()
+    logger = trt.Logger(trt.Logger.WARNING)
+    _checked(trt.init_libnvinfer_plugins(logger, ""), "register its plugins")
+    return logger
+
+
 def plan_origin() -> dict[str, str]:
     """A plan loads only under this TensorRT, to the fourth number, on this GPU architecture."""
     version = _tensorrt().__version__
@@ -47,8 +61,7 @@ def plan_origin() -> dict[str, str]:
 
 
 def build_plan(model: bytes, profile: dict[str, Any]) -> bytes:
-    trt = _tensorrt()
-    logger = trt.Logger(trt.Logger.WARNING)
+    trt, logger = _tensorrt(), _logger()
     builder = trt.Builder(logger)
     # The flag's value differs between versions. The graph alone sets the precision.
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
@@ -76,10 +89,8 @@ def build_plan(model: bytes, profile: dict[str, Any]) -> bytes:
 
 class TensorRtRunner(CudaGraphRunner):
     def __init__(self, plan: bytes, schema: Schema) -> None:
-        trt = _tensorrt()
+        self.runtime = _tensorrt().Runtime(_logger())
         super().__init__(schema)
-        self.logger = trt.Logger(trt.Logger.WARNING)
-        self.runtime = trt.Runtime(self.logger)
         self.engine = _checked(self.runtime.deserialize_cuda_engine(plan), "load the plan")
         size = max(1, self.engine.device_memory_size_v2)
         self.scratch = torch.empty(size, dtype=torch.uint8, device="cuda")

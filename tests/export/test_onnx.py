@@ -1,5 +1,6 @@
 from dataclasses import replace
 from importlib.util import find_spec
+from unittest.mock import Mock
 
 import numpy as np
 import onnx
@@ -13,7 +14,7 @@ from onnx import TensorProto, numpy_helper
 from builders import network_of, random_student, save_run
 from networks import HEADS, any_network, any_pool, any_sample, network_on
 from rkd.base.errors import RkdError
-from rkd.export import onnx_export
+from rkd.export import onnx_export, tensorrt_engine
 from rkd.export.onnx_export import checked_onnx, unchecked_onnx
 from rkd.export.onnx_graph import build_graph
 from rkd.export.onnx_runtime import OnnxRunner
@@ -309,16 +310,27 @@ def test_asking_for_a_gpu_never_falls_back(tmp_path, demo_run, cli):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("first_call", ["Builder", "Runtime"])
+def test_tensorrts_plugins_are_registered_before_a_plan_is_built_or_loaded(monkeypatch, first_call):
+    """A mock shows the order of our calls, and nothing about TensorRT."""
+    trt = Mock(**{f"{first_call}.side_effect": InterruptedError})
+    monkeypatch.setattr(tensorrt_engine, "_tensorrt", lambda: trt)
+    monkeypatch.setattr(tensorrt_engine, "_logger", tensorrt_engine._logger.__wrapped__)
+    start = {"Builder": tensorrt_engine.build_plan, "Runtime": tensorrt_engine.TensorRtRunner}
+    with pytest.raises(InterruptedError):
+        start[first_call](b"", None)
+    assert [call[0] for call in trt.mock_calls] == ["Logger", "init_libnvinfer_plugins", first_call]
+
+
 @needs_gpu
 @pytest.mark.parametrize("inputs", ["dense", "sparse"])
 @pytest.mark.parametrize("head", HEADS)
 def test_tensorrt_plans_match(inputs, head):
     pytest.importorskip("tensorrt")
-    from rkd.export.tensorrt_engine import checked_plan
-
     rng = np.random.default_rng(0)
     network = any_network(rng, head)
-    _, parity = checked_plan(Student(network), any_sample(rng, network), inputs, "fp32")
+    sample = any_sample(rng, network)
+    _, parity = tensorrt_engine.checked_plan(Student(network), sample, inputs, "fp32")
     assert parity.max_error < 1e-4
 
 
