@@ -13,7 +13,7 @@ from rkd import __version__
 from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
 from rkd.base.kinds import Inputs, Precision
-from rkd.runtime.schema import TAG, Schema, TensorSpec, schema_of
+from rkd.runtime.schema import GAPS_ABOVE, TAG, Schema, TensorSpec, schema_of
 from rkd.student.network import Network
 
 from .lowering.builder import Builder, Value
@@ -94,10 +94,24 @@ def _request(graph: Builder, network: Network, schema: Schema) -> Request:
         rows = DenseRows(inputs["features"])
     else:
         assert network.encoding is not None
+        if TAG in schema.outputs:  # a served graph, whose callers may have only JSON
+            inputs |= _gaps_as_nan(graph, schema)
         rows = DenseRows(encoded(network.encoding, inputs))
         if network.pool:
             keys = keys_of(ragged["neighbor_ids"], network.encoding, network.pool)
     return Request(rows, keys, ragged.get("neighbor_relations"), ragged.get("neighbor_weights"))
+
+
+def _gaps_as_nan(graph: Builder, schema: Schema) -> dict[str, Value]:
+    """The number columns, by name. They are joined first, since each node takes time."""
+    widths = {spec.name: spec.width for spec in schema.inputs if spec.datatype == "FP64"}
+    if not widths:
+        return {}
+    numbers = graph.concat(Value(graph, name) for name in widths)
+    gaps = (numbers > np.float64(GAPS_ABOVE)) & (numbers < np.float64("inf"))
+    numbers = gaps.where(np.float64("nan"), numbers)
+    columns = graph.ops("Split", len(widths), numbers, list(widths.values()), axis=1)
+    return dict(zip(widths, columns, strict=True))
 
 
 def _give_outputs(

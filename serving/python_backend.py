@@ -11,7 +11,7 @@ from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
 from rkd.runtime import layout
 from rkd.runtime.handle import Keys
-from rkd.runtime.schema import Tensors
+from rkd.runtime.schema import GAPS_ABOVE, Tensors
 from rkd.runtime.student import Student
 from rkd.student.head import Classes
 from rkd.student.keys import NO_NODE, node_key
@@ -105,13 +105,16 @@ class PythonBackend:
                 continue
             if column.kind == "vector":
                 sizes.append([layout.DOUBLES - column.width] * len(tensor))
-                lengths, data = [8 * column.width] * len(tensor), np.ascontiguousarray(tensor)
+                lengths, data = [8 * column.width] * len(tensor), np.array(tensor, order="C")
+                _gaps_to_nan(data)
             else:
                 sizes.append(lengths := list(map(len, tensor.flat)))
                 data = np.frombuffer(b"".join([*tensor.flat, b"\0"]), np.uint8)
             values.append(list(accumulate(lengths[:-1], initial=data.ctypes.data)))
             kept.append(data)
-        return np.array([sizes, values], np.int64).T.copy().view(layout.CELL)[:, :, 0], kept
+        cells = np.array([sizes, values], np.int64).T.copy().view(layout.CELL)[:, :, 0]
+        _gaps_to_nan(cells["number"])  # an address, read as a number, is nearly 0
+        return cells, kept
 
     def _from_cells(self, cells: Array, neighbors: Tensors, wanted: int) -> Array:
         runtime, keys = self._student.runtime, None
@@ -126,6 +129,11 @@ class PythonBackend:
             if _is_unusual(runtime.call(alone, None, wanted)):
                 raise RkdError(rules.bad_cell(column.name, column.kind))
         return runtime.checked(answer)
+
+
+def _gaps_to_nan(numbers: Array) -> None:
+    if np.count_nonzero(large := numbers > GAPS_ABOVE):
+        numbers[large & np.isfinite(numbers)] = np.nan
 
 
 def _is_unusual(answer: Array | int) -> bool:

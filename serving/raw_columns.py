@@ -8,7 +8,7 @@ from rkd.data.tables.encode import typed_values
 from rkd.data.tables.frames import table_of
 from rkd.data.tables.lists import as_lists, list_lengths
 from rkd.data.tables.table import Table
-from rkd.runtime.schema import Tensors
+from rkd.runtime.schema import GAPS_ABOVE, Tensors
 from rkd.student.encoding import Column, Encoding
 
 
@@ -22,7 +22,8 @@ def column_tensors(rows: object, encoding: Encoding) -> Tensors:
 def _tensor(table: Table, column: Column) -> Array:
     if column.kind in {"number", "vector"}:
         width = column.width if column.kind == "vector" else 1
-        return typed_values(table, column).astype(np.float64).reshape(table.rows, width)
+        numbers = typed_values(table, column).astype(np.float64).reshape(table.rows, width)
+        return np.where(numbers > GAPS_ABOVE, np.inf, numbers)  # too large, and not a gap
     if column.kind == "time":
         moments = (1e6 * typed_values(table, column)).round().astype("datetime64[us]")
         cells = np.where(np.isnat(moments), "", np.datetime_as_string(moments)).tolist()

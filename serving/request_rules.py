@@ -20,7 +20,10 @@ NEW_FEATURES = (
 
 
 def missing_column(name: str) -> str:
-    return f"The request lacks the column {name!r}. Send NaN or empty text for a missing value."
+    return (
+        f"The request lacks the column {name!r}. For a missing value, send NaN or 1e308 in a "
+        "number column, and empty text in any other."
+    )
 
 
 def bad_cell(name: str, kind: str) -> str:

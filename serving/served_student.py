@@ -11,6 +11,7 @@ from rkd.base.errors import RkdError
 from rkd.runtime import layout
 from rkd.runtime.feature_rows import BAD_INDEX, NOT_FINITE
 from rkd.runtime.predictor import Predictor, is_table
+from rkd.runtime.schema import GAPS_ABOVE
 from rkd.student.neighbors import Neighbors
 
 from .batches import Lists, Rows, nonzeros
@@ -70,7 +71,7 @@ class ServedStudent(Predictor):
         try:
             for name, kind in self._plain_columns:
                 cell = row[name]
-                if kind == "number" and isinstance(cell, (float, int)):
+                if kind == "number" and isinstance(cell, (float, int)) and not cell > GAPS_ABOVE:
                     data.append(_DOUBLE(cell))
                 elif kind != "number" and type(cell) is str:
                     data.append(_LENGTH(len(text := cell.encode())) + text)

@@ -16,6 +16,11 @@ from rkd.student.network import Network
 Tensors = dict[str, Array]
 NONZEROS, DEGREE = "nonzeros", "degree"
 """The two widths that each request chooses for itself."""
+GAPS_ABOVE = 9e307
+"""JSON has no NaN, and Triton refuses null, so a served model takes 1e308 for a gap in a number.
+
+Any finite number above this counts, however a JSON library rounds it. No real cell may be so large.
+"""
 
 _DTYPES = {
     "FP32": np.float32,

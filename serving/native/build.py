@@ -18,6 +18,7 @@ from platformdirs import user_cache_path
 from rkd.base.errors import RkdError
 from rkd.base.files import atomic_file
 from rkd.runtime.native import kernel_sources
+from rkd.runtime.schema import GAPS_ABOVE
 
 from .cpu import DEFAULT_CPU, DEFAULT_FEATURES
 
@@ -33,7 +34,7 @@ class CannotBuild(RkdError):
 @cache
 def build_number(cpu: str) -> int:
     """Changes with anything that the library is compiled from."""
-    digest = hashlib.sha256(f"{cpu} {metadata.version('numba')}".encode())
+    digest = hashlib.sha256(f"{cpu} {metadata.version('numba')} {GAPS_ABOVE}".encode())
     own = sorted(Path(__file__).parent.glob("*.py"))
     for file in (*kernel_sources(), *own, own[0].parent.parent / "request_rules.py"):
         digest.update(file.read_bytes())

@@ -15,12 +15,14 @@ from rkd.runtime.kernels.memory import (
     cell_at,
     clear,
     copy,
+    doubles_at,
     ints_at,
     longs_at,
     part,
     record_at,
     stack_words,
 )
+from rkd.runtime.schema import GAPS_ABOVE
 
 from ..request_rules import NEIGHBORS, ONE_FORM
 from . import c_api as c
@@ -131,6 +133,14 @@ def _split_texts(tensor: Any, count: int, cells: int, stride: int) -> bool:
 
 
 @helper
+def _gaps_to_nan(tensor: Any, count: int) -> None:
+    numbers = doubles_at(tensor.data)
+    for place in range(count):
+        if GAPS_ABOVE < numbers[place] < np.inf:
+            numbers[place] = np.nan
+
+
+@helper
 def _read_columns(model: Any, tensors: int, work: Any, pool: int) -> int:
     count = model.input_count - FIRST_COLUMN
     for slot in range(FIRST_COLUMN, model.input_count):
@@ -147,7 +157,9 @@ def _read_columns(model: Any, tensors: int, work: Any, pool: int) -> int:
             _tensor(tensors, FIRST_COLUMN + column),
         )
         cells = work.cells + column * _CELL_BYTES
-        if not spec.item_size and not _split_texts(tensor, work.rows, cells, stride):
+        if spec.item_size:
+            _gaps_to_nan(tensor, work.rows * tensor.width)
+        elif not _split_texts(tensor, work.rows, cells, stride):
             return c.refusal(part(spec, spec.misshapen))
         for row in range(work.rows if spec.item_size else 0):
             cell, numbers = cell_at(cells + row * stride), tensor.data + 8 * row * tensor.width

@@ -27,7 +27,7 @@ ODD_TEXTS = [
     *["é" * 200, "paid late " * 300, "語", "[", "[1,2", "9223372036854775808", "7.0"],
 ]
 ODD_NUMBERS = [0, -1, 1, 2, 13, 14, 2**31 - 1, -(2**31)]
-ODD_FLOATS = [0.0, -1.0, 1e-40, 3e38, 1e300, np.inf, -np.inf, np.nan]
+ODD_FLOATS = [0.0, -1.0, 1e-40, 3e38, 1e300, 1e308, -1e308, np.inf, -np.inf, np.nan]
 
 
 @pytest.fixture(scope="module")

@@ -7,13 +7,13 @@ import signal
 import subprocess
 import sys
 import time
-import urllib.request
 
 import numpy as np
 import psutil
 import pytest
 
 from builders import random_rows
+from proxy import fetch
 from rkd import RkdError
 from rkd.bench.performance.soak import soak
 from rkd.bench.senders import closed_loop, on_sockets, on_threads, open_loop
@@ -26,12 +26,6 @@ from rkd.serving.repository import publish
 from rkd.serving.serve import serving
 from rkd.serving.server import Address
 from table_students import column_tensors, table_rows, typed_neighbors
-
-
-def fetch(url, body=None):
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with direct.open(f"http://{url}", body, timeout=30) as reply:
-        return json.load(reply)
 
 
 def stock_call(triton, protocol, model, tensors, **options):

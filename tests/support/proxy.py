@@ -1,12 +1,20 @@
-"""A load balancer on loopback: each request goes to the next of its servers."""
+"""HTTP on loopback: a plain client, and a load balancer whose servers take turns."""
 
 import http.client
 import itertools
+import json
 import ssl
 import subprocess
 import threading
+import urllib.request
 from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+def fetch(url, body=None):
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(f"http://{url}", body, timeout=30) as reply:
+        return json.load(reply)
 
 
 class Forwarder(BaseHTTPRequestHandler):

@@ -1,0 +1,49 @@
+"""What callers other than `rkd.connect` send to the real server, and how others run Triton."""
+
+import json
+import math
+
+import numpy as np
+import pytest
+
+import rkd
+from proxy import fetch
+from rkd import RkdError
+from rkd.serving.protocol import request_of
+from table_students import column_tensors, table_rows, typed_neighbors
+
+EACH_BACKEND = pytest.mark.parametrize("model", ["threshold", "python", "columns-graph"])
+
+
+def raw_rows(student, count):
+    """As Python takes them, with their neighbours, and as tensors."""
+    columns, (lists, neighbors) = student.encoding.columns, typed_neighbors(count)
+    rows = table_rows(count, columns)
+    rows[0] |= {"spend": math.nan, "place": [math.nan, math.nan]}
+    return rows, lists, column_tensors(rows, columns) | neighbors
+
+
+def json_inputs(tensors):
+    return [
+        {"name": name, "datatype": kind, "shape": shape, "data": tensors[name].ravel().tolist()}
+        for name, kind, shape in request_of(tensors).inputs
+    ]
+
+
+@EACH_BACKEND
+@pytest.mark.parametrize("gap", ["1e308", "1e+308", "1.0E308", "1.7976931348623157e+308"])
+def test_strict_json_can_hold_a_gap_in_a_number(triton, model, gap):
+    student = triton.students[model]
+    rows, lists, tensors = raw_rows(student, 9)
+    body = json.dumps({"inputs": json_inputs(tensors), "outputs": [{"name": "logits"}]})
+    url = f"{triton.url}/v2/models/{model}/infer"
+    (logits,) = fetch(url, body.replace("NaN", gap).encode())["outputs"]
+    np.testing.assert_allclose(logits["data"], student.logits(rows, lists).ravel(), atol=1e-3)
+
+
+@pytest.mark.parametrize("model", ["simple", "python", "columns-graph"])
+@pytest.mark.parametrize("number", [1e308, math.inf])
+def test_to_python_callers_no_large_number_is_a_gap(triton, model, number):
+    (row,) = table_rows(1, triton.students[model].encoding.columns)
+    with rkd.connect(triton.url, model) as remote, pytest.raises(RkdError):
+        remote.predict(row | {"spend": number})
