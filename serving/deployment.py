@@ -17,7 +17,7 @@ Backend = Literal["native", "python", "onnxruntime", "tensorrt"]
 
 @dataclass(frozen=True)
 class Deployment:
-    backend: Backend = "onnxruntime"
+    backend: Backend
     inputs: Inputs = "dense"
     precision: Precision = "fp32"
     max_batch: int = MAX_BATCH

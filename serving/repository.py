@@ -4,6 +4,7 @@ import errno
 import os
 import re
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,7 +18,10 @@ from rkd.runtime.student import Student
 
 from . import config as configs
 from .contract import Contract
-from .deployment import Deployment
+from .deployment import Backend, Deployment
+from .fallback import fallback_flags
+from .install import Installation
+from .native.build import CannotBuild, check_runs_here
 from .version_files import PENDING, write_requirements, write_version
 
 
@@ -33,20 +37,55 @@ def versions(model: Path) -> list[int]:
     return sorted(int(match[0]) for match in found if match)
 
 
-def publish(run: Path, repository: Path, name: str, **flags: Any) -> Path:
+def check_local(repository: Path) -> None:
+    """As a path, s3://bucket would mean a local folder named "s3:"."""
+    if re.match(r"[a-z][a-z0-9]+:/", repository.as_posix()):
+        raise RkdError(
+            "A repository must be a local folder, not a URL. Publish to a folder, and copy that "
+            "to your store and from there to the server's disk."
+        )
+
+
+def publish(
+    run: Path, repository: Path, name: str, triton: Installation | None = None, **flags: Any
+) -> Path:
     """Return the new version's folder, which appears whole. Earlier versions stay.
 
     `flags` are fields of `Deployment`. Those left out, or None, stay as the model has them. A
     version that still lacks its TensorRT plan waits, with its config, in a folder named `PENDING`.
+
+    A new model whose flags imply no backend gets the native one, or else one that `triton` has.
     """
     if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}", name):
         raise RkdError(
             f"{name!r} cannot name a model: use up to 100 letters, digits, '_', '-' and '.'."
         )
     flags = {flag: value for flag, value in flags.items() if value is not None}
-    student, repository = Student.load(run), repository.resolve()
-    model = repository / name
-    repository.parent.mkdir(parents=True, exist_ok=True)
+    check_local(repository)
+    student, model = Student.load(run), repository.resolve() / name
+    model.parent.parent.mkdir(parents=True, exist_ok=True)
+    if not model.exists() and "backend" not in flags:
+        if backend := _implied_backend(flags):
+            flags["backend"] = backend
+        else:
+            try:
+                check_runs_here(model.parent.parent)
+                return _add_version(run, student, model, flags | {"backend": "native"})
+            except CannotBuild as reason:
+                flags |= fallback_flags(student.network, triton)
+                slower = f"Using Triton's {flags['backend']} backend, which is slower."
+                print(slower, reason, file=sys.stderr)
+    return _add_version(run, student, model, flags)
+
+
+def _implied_backend(flags: dict[str, Any]) -> Backend | None:
+    if "inputs" in flags or flags.get("gpu") or flags.get("precision", "fp32") != "fp32":
+        return "onnxruntime"
+    return "native" if "cpu" in flags else None
+
+
+def _add_version(run: Path, student: Student, model: Path, flags: dict[str, Any]) -> Path:
+    repository, name = model.parent, model.name
     # Triton takes every folder in a repository for a model, so stage beside it.
     with (
         _one_at_a_time(repository.parent),
@@ -64,7 +103,7 @@ def publish(run: Path, repository: Path, name: str, **flags: Any) -> Path:
         if config != served:
             configs.write(config, version if waits and served else staged)
         if not served:
-            (staged / configs.LABEL_FILE).write_text(configs.label_lines(student), encoding="utf-8")
+            (staged / configs.LABEL_FILE).write_bytes(configs.label_lines(student).encode())
         if deployment.backend == "python":
             write_requirements(staged)
         flush(staged)

@@ -13,8 +13,8 @@ from rkd.base.errors import RkdError
 from . import config as configs
 from .example import example_lines
 from .install import Installation, find_triton
-from .native.build import BACKEND, CannotBuild, check_runs_here
-from .repository import default_name, publish
+from .native.build import BACKEND
+from .repository import check_local, default_name, publish
 from .server import Address, Server, running
 
 
@@ -26,10 +26,18 @@ def _models(repository: Path) -> list[Path]:
 def serving(
     source: Path, name: str | None, address: Address, triton: Installation
 ) -> Iterator[tuple[Server, Path]]:
-    """The ready server and a model's folder. A run is first published to a temporary repository."""
+    """The ready server and a model's folder."""
+    with _model_in(source, name, triton) as model, running(model.parent, address, triton) as server:
+        yield server, model
+
+
+@contextmanager
+def _model_in(source: Path, name: str | None, triton: Installation) -> Iterator[Path]:
+    """The folder of a model that `triton` can run. A run is published to a temporary repository."""
+    check_local(source)
     with tempfile.TemporaryDirectory(prefix="rkd-serve-") as scratch:
         models = _models(source) or [
-            _published(source, Path(scratch) / "models", name or default_name(source), triton)
+            publish(source, Path(scratch) / "models", name or default_name(source), triton).parent
         ]
         for model in models:
             backend = configs.read(model).backend
@@ -43,36 +51,37 @@ def serving(
             raise RkdError(
                 f"{source} has no model {name!r}; it has {', '.join(m.name for m in models)}."
             )
-        with running(models[0].parent, address, triton) as server:
-            yield server, named[0]
-
-
-def _published(run: Path, repository: Path, name: str, triton: Installation) -> Path:
-    try:
-        check_runs_here(repository.parent)
-        return publish(run, repository, name, backend="native").parent
-    except CannotBuild as reason:
-        # Only the wheel's Python backend is sure to import rkd.
-        backend = "onnxruntime" if "onnxruntime" in triton.backends else "python"
-        print(f"Using Triton's {backend} backend, which is slower. {reason}", file=sys.stderr)
-        return publish(run, repository, name, backend=backend).parent
+        yield named[0]
 
 
 def serve(source: Path, name: str | None, address: Address, binary: Path | None) -> None:
     """Until interrupted or terminated. Triton's warnings and errors go to standard error."""
-    for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(stop, lambda *_: sys.exit(0))
+    for stop in ("SIGINT", "SIGTERM", "SIGHUP"):
+        if hasattr(signal, stop):
+            signal.signal(getattr(signal, stop), lambda *_: sys.exit(0))
     address.check_free()
-    with (
-        serving(source, name, address, find_triton(binary)) as (server, model),
-        server.log.open(errors="replace") as log,
-    ):
-        where = ", ".join(f"{service} {address.url(service)}" for service in address.ports)
-        backend = configs.backend_of(configs.read(model))
-        ready = f"Triton is ready with {model.name} on the {backend} backend: {where}. Try:"
-        print(ready, *example_lines(model, address.url()), sep="\n  ", flush=True)
+    triton = find_triton(binary)
+    with _model_in(source, name, triton) as model:
+        while True:
+            with running(model.parent, address, triton) as server:
+                _announce(model, address)
+                _relay_log(server)
+                if not server.crashed:
+                    raise server.failure()
+            print("Triton crashed, and is being started again.", file=sys.stderr, flush=True)
+
+
+def _announce(model: Path, address: Address) -> None:
+    where = ", ".join(f"{service} {address.url(service)}" for service in address.ports)
+    backend = configs.backend_of(configs.read(model))
+    ready = f"Triton is ready with {model.name} on the {backend} backend: {where}. Try:"
+    print(ready, *example_lines(model, address.url()), sep="\n  ", flush=True)
+
+
+def _relay_log(server: Server) -> None:
+    """From now until the server ends."""
+    with server.log.open(errors="replace") as log:
         log.read()
         while server.process.poll() is None:
             time.sleep(0.2)
             sys.stderr.write(log.read())
-        raise server.failure()

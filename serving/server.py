@@ -7,6 +7,7 @@ import re
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -76,6 +77,12 @@ class Server:
             + "\n".join(" ".join(line.split())[:600] for line in (causes or lines)[-6:])
         )
 
+    @property
+    def crashed(self) -> bool:
+        """Whether it ended by a fault of its own, and not because it was told to."""
+        faults = signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE, signal.SIGBUS, signal.SIGILL
+        return -(self.process.poll() or 0) in faults
+
     def _ready(self) -> bool:
         with (
             suppress(OSError, http.client.HTTPException),
@@ -96,6 +103,8 @@ class Server:
 @contextmanager
 def running(repository: Path, address: Address, triton: Installation) -> Iterator[Server]:
     """Ready on entry. New versions in `repository` are picked up within a second."""
+    if sys.platform != "linux":
+        raise RkdError("rkd starts Triton only on Linux. Use rkd repo and NVIDIA's container.")
     address.check_free()
     with tempfile.TemporaryDirectory(prefix="rkd-triton-") as scratch:
         options = {

@@ -31,17 +31,18 @@ def write_version(
 ) -> None:
     interface = Interface.of(student.network)
     new_features = interface.layout != contract.layout
+    if deployment.backend == "python":
+        student.save(folder)
+        model = resources.files("rkd.serving").joinpath("python_model.py")
+        (folder / "model.py").write_bytes(model.read_bytes())
+        write_json(folder / VERSION_FILE, {"tag": interface.tag, "new_features": new_features})
+        return
     folder.mkdir(parents=True)
     if deployment.backend == "native":
         from .native.plan_file import write_plan
 
         (folder / LIBRARY).write_bytes(library(deployment.cpu))
         write_plan(folder, student.network, deployment.cpu, new_features)
-    elif deployment.backend == "python":
-        student.save(folder)
-        model = resources.files("rkd.serving").joinpath("python_model.py")
-        (folder / "model.py").write_bytes(model.read_bytes())
-        write_json(folder / VERSION_FILE, {"tag": interface.tag, "new_features": new_features})
     else:
         _write_graph(folder, run, student, deployment, number)
 
@@ -57,7 +58,7 @@ def _write_graph(
     (folder / "model.onnx").write_bytes(graph)
     if in_onnxruntime:
         return
-    (folder / BUILD_SCRIPT).write_text(_build_script(student, deployment, number), encoding="utf-8")
+    (folder / BUILD_SCRIPT).write_bytes(_build_script(student, deployment, number).encode())
     (folder / BUILD_SCRIPT).chmod(0o755)
     if deployment.gpu:
         from rkd.export.tensorrt_engine import checked_plan, plan_origin

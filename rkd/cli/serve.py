@@ -13,7 +13,7 @@ def repo(
     *,
     out: Path,
     name: str | None = None,
-    backend: Literal["onnxruntime", "native", "python", "tensorrt"] | None = None,
+    backend: Literal["native", "python", "onnxruntime", "tensorrt"] | None = None,
     inputs: Inputs | None = None,
     precision: Precision = "fp32",
     max_batch: int | None = None,
@@ -29,16 +29,17 @@ def repo(
         run: A run folder.
         out: The repository.
         name: The model's name; by default the run folder's.
-        backend: native is the fastest and, like onnxruntime (the default), needs only NVIDIA's
-            container; python needs rkd installed beside Triton.
-        inputs: The tensor features (the default), indices and values, or a table's raw columns.
-            The native and python backends take all three.
+        backend: By default native, which is the fastest, wherever it can be built; --inputs,
+            --precision and --gpu imply onnxruntime. Only python needs rkd installed beside Triton.
+        inputs: For onnxruntime and tensorrt: the tensor features (the default), indices and values,
+            or a table's raw columns. The native and python backends take all three.
         precision: For onnxruntime and tensorrt.
         max_batch: The most rows in a request or a merged batch; at first 1024.
         gpu: Run onnxruntime on the GPU; with tensorrt, build and check the plan on this one now.
         instances: Copies of the model, each on one thread; at first 1.
         cpu: The oldest CPU that the native backend must run on; at first x86-64-v3, which has AVX2.
     """
+    from rkd.serving import config as configs
     from rkd.serving.repository import default_name, publish
     from rkd.serving.version_files import BUILD_SCRIPT, PENDING
 
@@ -58,7 +59,9 @@ def repo(
         script = shlex.quote(str(folder / BUILD_SCRIPT))
         print(f"To build its plan and publish it, run this where it will be served: sh {script}")
     else:
-        print(f"Published {folder}.")
+        config = configs.read(folder.parent)
+        backend_name, forms = configs.backend_of(config), configs.contract_in(config).forms
+        print(f"Published {folder}, on the {backend_name} backend. Inputs: {', '.join(forms)}.")
 
 
 def serve(

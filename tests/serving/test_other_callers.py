@@ -2,14 +2,20 @@
 
 import json
 import math
+import signal
+import subprocess
+import sys
 
 import numpy as np
+import psutil
 import pytest
 
 import rkd
+from builders import random_rows
 from proxy import fetch
 from rkd import RkdError
 from rkd.serving.protocol import request_of
+from rkd.serving.server import Address
 from table_students import column_tensors, table_rows, typed_neighbors
 
 EACH_BACKEND = pytest.mark.parametrize("model", ["threshold", "python", "columns-graph"])
@@ -47,3 +53,20 @@ def test_to_python_callers_no_large_number_is_a_gap(triton, model, number):
     (row,) = table_rows(1, triton.students[model].encoding.columns)
     with rkd.connect(triton.url, model) as remote, pytest.raises(RkdError):
         remote.predict(row | {"spend": number})
+
+
+def test_serve_starts_triton_again_after_a_crash_but_not_after_it_is_stopped(triton):
+    address, x = Address.unused(), random_rows(1, 500)
+    ports = [f"--{service}-port={port}" for service, port in address.ports.items()]
+    command = [sys.executable, "-m", "rkd", "serve", triton.runs["wide"], *ports]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            for ending in (signal.SIGFPE, signal.SIGTERM):
+                assert any("is ready" in line for line in process.stdout)
+                with rkd.connect(address.url(), "wide") as remote:
+                    assert remote.predict(x) == triton.students["wide"].predict(x)
+                (server,) = psutil.Process(process.pid).children()
+                server.send_signal(ending)
+            assert process.wait(60) == 1
+        finally:
+            process.terminate()

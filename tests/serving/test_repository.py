@@ -4,6 +4,7 @@ import pickle
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -15,8 +16,10 @@ from builders import HEADS, python, random_student, renamed, save_run
 from rkd import RkdError
 from rkd.runtime.student import Student
 from rkd.serving import config as configs
+from rkd.serving import fallback
 from rkd.serving.contract import Interface
 from rkd.serving.example import example_lines
+from rkd.serving.native import build
 from rkd.serving.repository import publish, versions
 from table_students import (
     CARDS,
@@ -118,6 +121,73 @@ def test_publishing_again_applies_the_flags_given_and_keeps_the_rest(run, models
     assert published("--no-gpu") == (64, 3, False)
     assert configs.read(models / "m").response_cache.enable
     assert (versions(models / "m"), file.stat().st_mode & 0o777) == ([1, 2, 3, 4, 5], 0o640)
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ([], "native backend. Inputs: dense, sparse, columns."),
+        (["--no-gpu", "--cpu", "x86-64-v2"], "native backend"),
+        (["--inputs", "columns"], "onnxruntime backend. Inputs: columns."),
+        (["--gpu"], "onnxruntime backend"),
+    ],
+)
+def test_a_new_model_is_native_unless_its_flags_need_a_graph(
+    tmp_path, models, cli, monkeypatch, flags, expected
+):
+    monkeypatch.setattr("rkd.serving.version_files.library", str.encode)
+    monkeypatch.setattr("rkd.serving.repository.check_runs_here", lambda folder: None)
+    assert expected in cli("repo", saved(tmp_path / "run", in_onnx()), "--out", models, *flags)
+
+
+@pytest.mark.parametrize(
+    ("student", "installed", "backend", "form"),
+    [
+        (in_onnx(), ["onnxruntime", "python"], "onnxruntime", "columns"),
+        (in_onnx(), ["python"], "python", "columns"),
+        (table_student(), ["onnxruntime", "python"], "python", "columns"),
+        (random_student([4, 3]), ["onnxruntime"], "onnxruntime", "dense"),
+    ],
+)
+def test_without_the_native_backend_a_tables_model_still_takes_raw_rows(
+    tmp_path, models, monkeypatch, capfd, student, installed, backend, form
+):
+    monkeypatch.setattr(build.platform, "machine", lambda: "aarch64")
+    monkeypatch.setattr(fallback, "find_triton", lambda: SimpleNamespace(backends=installed))
+    config = configs.read(publish(saved(tmp_path / "run", student), models, "m").parent)
+    assert config.backend == backend and form in configs.contract_in(config).forms
+    assert f"{backend} backend, which is slower. The native" in capfd.readouterr().err
+
+
+def test_publishing_and_connecting_need_nothing_that_windows_lacks(tmp_path):
+    """With those names taken away. This is no run on Windows."""
+    script = """
+import ctypes, os, signal, socket, sys
+import onnx, onnxruntime, rkd.cli, rkd.runtime.student
+opened = ctypes.CDLL.__init__
+ctypes.CDLL.__init__ = lambda self, name, *a, **k: opened(self, os.fspath(name), *a, **k)
+del signal.SIGHUP, signal.SIGKILL, signal.SIGBUS, os.statvfs, os.killpg
+from rkd.serving import client, serve
+from rkd.serving.native import build
+build.sys = type("sys", (), {"platform": "win32"})
+for _ in range(2):
+    rkd.cli.main(["repo", "run", "--out", "models"])
+with socket.create_server(("127.0.0.1", 0)) as silent:
+    try:
+        rkd.connect("%s:%d" % silent.getsockname(), "run", timeout=0.1)
+    except rkd.RkdError as error:
+        print(error)
+"""
+    saved(tmp_path / "run", table_student())
+    assert "timed out" in python("-c", script, cwd=tmp_path).stdout
+    assert versions(tmp_path / "models/run") == [1, 2]
+
+
+def test_a_url_is_not_taken_for_a_folder(run, tmp_path, cli, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(SystemExit, match="local folder, not a URL"):
+        cli("repo", run, "--out", "s3://bucket/models")
+    assert list(tmp_path.iterdir()) == [run]
 
 
 def test_a_native_model_keeps_its_cpu(run, models, monkeypatch):

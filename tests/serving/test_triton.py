@@ -133,7 +133,7 @@ def test_what_stops_a_server_is_named(triton, tmp_path, cli):
     run, port = triton.runs["wide"], triton.address.http_port
     with pytest.raises(SystemExit, match=f"port {port}.*--http-port"):
         cli("serve", run, "--http-port", port)
-    publish(run, tmp_path / "onnx", "m")
+    publish(run, tmp_path / "onnx", "m", backend="onnxruntime")
     (publish(run, tmp_path / "broken", "m", backend="native") / "plan.bin").write_bytes(b"")
     for name, message in {
         "onnx": "needs the onnxruntime",
