@@ -24,6 +24,7 @@ from .cpu import DEFAULT_CPU, DEFAULT_FEATURES
 
 BACKEND = "rkd"
 LIBRARY = f"libtriton_{BACKEND}.so"
+EMPTY_OBJECT = "empty.object"
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
@@ -88,9 +89,13 @@ def _linker() -> str:
 
 
 def link(folder: Path) -> bytes:
-    """The object files in `folder` as a library. Triton's process supplies all that they call."""
+    """The object files in `folder` as a library that needs only libc and libm."""
+    # The program that loads it may lack libm. An empty one names it, where linking to the real one
+    # would demand this machine's version of it.
+    libm = folder / "libm.so.6"
+    _run([_linker(), "-shared", "-soname", libm.name, "-o", libm, folder / EMPTY_OBJECT])
     options = ["-shared", "--strip-all", "-z", "noexecstack", "-z", "relro", "-z", "now"]
-    _run([_linker(), *options, "-o", folder / LIBRARY, *sorted(folder.glob("*.o"))])
+    _run([_linker(), *options, "-o", folder / LIBRARY, *sorted(folder.glob("*.o")), libm])
     return (folder / LIBRARY).read_bytes()
 
 

@@ -18,10 +18,13 @@ from .constants import INTERNAL, INVALID_ARGUMENT, LOG_ERROR
 _MONOTONIC_CLOCK = 1
 _LINK_BYTES = 16
 """Before each of a request's allocations: the address of the one before, and alignment."""
+TRITON_FUNCTIONS: dict[str, int] = {}
+"""The number of arguments of each, for `startup`."""
 
 
 def _c(name: str, arguments: int, result: Any = WORD) -> Any:
     if name.startswith("TRITON"):
+        TRITON_FUNCTIONS[name] = arguments
         binding.add_symbol(name, 1)  # Numba links what it compiles, though we never run that copy
     return c_function(name, arguments, result)
 

@@ -13,7 +13,9 @@ from rkd.runtime.kernels.build import object_code
 from rkd.runtime.layout import CPU_NAME
 
 from . import execution, loading
-from .cpu import check_in_ir
+from .build import EMPTY_OBJECT
+from .c_api import TRITON_FUNCTIONS
+from .startup import startup_in_ir
 
 ENTRY_POINTS: dict[str, Callable[..., int]] = {
     "TRITONBACKEND_ModelInitialize": loading.initialize,
@@ -28,8 +30,9 @@ def write_objects(folder: Path) -> None:
     any_cpu = binding.Target.from_default_triple().create_target_machine(
         cpu="x86-64", reloc="pic", codemodel="small"
     )
-    check = binding.parse_assembly(check_in_ir(CPU_NAME))
-    (folder / "check.o").write_bytes(any_cpu.emit_object(check))
+    startup = binding.parse_assembly(startup_in_ir(TRITON_FUNCTIONS, CPU_NAME))
+    (folder / "startup.o").write_bytes(any_cpu.emit_object(startup))
+    (folder / EMPTY_OBJECT).write_bytes(any_cpu.emit_object(binding.parse_assembly("")))
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from .constants import UNSUPPORTED
 Cpu = Literal["x86-64-v2", "x86-64-v3", "x86-64-v4"]
 DEFAULT_CPU: Cpu = "x86-64-v3"
 DEFAULT_FEATURES = "avx2", "bmi2", "f16c", "fma", "lzcnt", "movbe"
+CHECK = "check_cpu"
 
 
 def _bits(*places: int) -> int:
@@ -40,7 +41,7 @@ def lanes(cpu: str) -> int:
 
 
 def check_in_ir(cpu: str) -> str:
-    """`TRITONBACKEND_Initialize`, the first function that Triton calls, for any x86-64 CPU.
+    """The function `CHECK`, which gives a Triton error or 0, and runs on any x86-64 CPU.
 
     It is LLVM IR because Numba would compile it for the very CPU that may be missing.
     """
@@ -69,8 +70,7 @@ def check_in_ir(cpu: str) -> str:
     body = "\n".join(lines)
     return f"""
         @older_cpu = internal constant [{len(message) + 1} x i8] c"{message}\\00"
-        declare i64 @TRITONSERVER_ErrorNew(i64, i64)
-        define i64 @TRITONBACKEND_Initialize(i64 %backend) {{
+        define internal i64 @{CHECK}() {{
         {body}
             ret i64 0
         refuse:

@@ -17,6 +17,7 @@ from rkd.base.arrays import pad_cells
 from rkd.serving.contract import Interface
 from rkd.serving.native import build, cpu
 from rkd.serving.native.plan_file import write_plan
+from rkd.serving.native.startup import startup_in_ir
 from rkd.serving.python_backend import PythonBackend
 from rkd.student.keys import padded_keys
 from table_students import as_bytes, column_tensors, table_rows, table_student, typed_neighbors
@@ -255,7 +256,8 @@ def test_a_cpu_that_lacks_a_feature_is_refused(backend, tmp_path, monkeypatch, r
     assert backend.enter("Initialize", 0) is None
     every_bit = cpu.NEEDS[cpu.DEFAULT_CPU]._replace(**{register: 2**32 - 1})
     monkeypatch.setitem(cpu.NEEDS, "future", every_bit)
-    check = ctypes.CDLL(shared_library(tmp_path / "check.so", cpu.check_in_ir("future")))
+    startup = startup_in_ir({"TRITONSERVER_ErrorNew": 2}, "future")
+    check = ctypes.CDLL(shared_library(tmp_path / "check.so", startup))
     assert "built for future CPUs" in backend.enter("Initialize", 0, library=check)
 
 
@@ -264,7 +266,9 @@ def test_the_library_needs_no_python_and_nothing_beyond_its_baseline(backend, tm
     needed = subprocess.check_output(["nm", "-Duj", file], text=True).split()
     libraries = [ctypes.CDLL(name) for name in ("libc.so.6", "libm.so.6")]
     for name in needed:
-        assert name.startswith("TRITON") or any(hasattr(library, name) for library in libraries)
+        assert any(hasattr(library, name) for library in libraries)
+    headers = subprocess.check_output(["objdump", "-p", file], text=True)
+    assert " libm.so.6\n" in headers and "GLIBC" not in headers
     code = subprocess.check_output(["objdump", "-d", file], text=True)
     assert "%ymm" in code and "%zmm" not in code
 

@@ -5,16 +5,19 @@ import math
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
 
 import rkd
-from builders import random_rows
+from builders import python, random_rows
 from proxy import fetch
 from rkd import RkdError
+from rkd.serving.install import find_triton
 from rkd.serving.protocol import request_of
+from rkd.serving.repository import publish
 from rkd.serving.server import Address
 from table_students import column_tensors, table_rows, typed_neighbors
 
@@ -53,6 +56,16 @@ def test_to_python_callers_no_large_number_is_a_gap(triton, model, number):
     (row,) = table_rows(1, triton.students[model].encoding.columns)
     with rkd.connect(triton.url, model) as remote, pytest.raises(RkdError):
         remote.predict(row | {"spend": number})
+
+
+def test_the_native_backend_answers_in_a_program_that_embeds_triton(triton, tmp_path, monkeypatch):
+    publish(triton.runs["wide"], tmp_path / "models", "m")
+    (core,) = find_triton().binary.parents[3].glob("nvidia_pytriton.libs/libtritonserver*")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(core.parent), prepend=":")
+    script, x = Path(__file__).parents[1] / "support/embedded_triton.py", random_rows(1, 500)
+    printed = python(script, core, tmp_path / "models", "m", json.dumps(x[0].tolist())).stdout
+    logits = json.loads(printed.splitlines()[-1])
+    np.testing.assert_allclose(logits, triton.students["wide"].logits(x)[0], atol=1e-5)
 
 
 def test_serve_starts_triton_again_after_a_crash_but_not_after_it_is_stopped(triton):

@@ -243,6 +243,7 @@ class GuardedBackend:
             library = library.replace(f"\0{real}\0".encode(), f"\0{ours}\0".encode())
         (scratch / "backend.so").write_bytes(library)
         self.library = ctypes.CDLL(scratch / "backend.so")
+        assert self.enter("Initialize", 0) is None
 
     def _callback(self, name):
         method = getattr(self.api, name)
