@@ -9,11 +9,13 @@ import triton_python_backend_utils as triton
 from rkd.base.errors import RkdError
 from rkd.serving.python_backend import PythonBackend
 from rkd.serving.python_tensors import output_tensor
-from rkd.serving.request_rules import VERSION_FILE
+from rkd.serving.request_rules import NO_CACHE, VERSION_FILE
 
 
 class TritonPythonModel:
     def initialize(self, arguments: dict[str, str]) -> None:
+        if json.loads(arguments["model_config"]).get("response_cache", {}).get("enable"):
+            raise RkdError(NO_CACHE)
         folder = Path(arguments["model_repository"], arguments["model_version"])
         self.backend = PythonBackend(folder, **json.loads((folder / VERSION_FILE).read_bytes()))
 

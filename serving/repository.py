@@ -22,6 +22,7 @@ from .deployment import Backend, Deployment
 from .fallback import fallback_flags
 from .install import Installation
 from .native.build import CannotBuild, check_runs_here
+from .request_rules import WRONG_FROM_CACHE
 from .version_files import PENDING, write_requirements, write_version
 
 
@@ -182,6 +183,9 @@ def _next_config(
     if what := next((what for what in before if before[what] != after.get(what)), None):
         advice = " A model with --backend native or --inputs columns lets its features change."
         raise _differs(model, what, advice * (what == "features" and bool(fresh.newest().encoding)))
+    if config.response_cache.enable:
+        config.ClearField("response_cache")
+        print(f"Turning off {model.name}'s response cache. {WRONG_FROM_CACHE}", file=sys.stderr)
     config.max_batch_size = deployment.max_batch
     if deployment.backend == "native":
         config.parameters[configs.CPU_PARAMETER].string_value = deployment.cpu

@@ -8,6 +8,11 @@ from .contract import TAG_OUTPUT
 
 VERSION_FILE = "serving.json"
 """For the Python backend: the student's tag, and whether its features differ from version 1's."""
+WRONG_FROM_CACHE = (
+    "Triton's response cache ignores which outputs a request names and what shapes its inputs "
+    "have, so it gives wrong answers."
+)
+NO_CACHE = f"{WRONG_FROM_CACHE} Remove response_cache from config.pbtxt."
 ONE_FORM = "Send either features, or indices with values of the same shape, or a table's columns."
 NEIGHBORS = (
     "Send neighbors or neighbor_ids, not both. neighbor_relations and neighbor_weights must have "

@@ -30,7 +30,7 @@ def _c(name: str, arguments: int, result: Any = WORD) -> Any:
 
 
 aligned_alloc = _c("aligned_alloc", 2)
-strlen, strcmp = _c("strlen", 1), _c("strcmp", 2, types.int32)
+strlen, strcmp, memmem = _c("strlen", 1), _c("strcmp", 2, types.int32), _c("memmem", 4)
 fopen, fread, fclose = _c("fopen", 2), _c("fread", 4), _c("fclose", 1, types.int32)
 _clock_gettime = _c("clock_gettime", 2, types.int32)
 
@@ -39,6 +39,9 @@ _error_delete = _c("TRITONSERVER_ErrorDelete", 1, types.void)
 _error_message = _c("TRITONSERVER_ErrorMessage", 1)
 _log_message = _c("TRITONSERVER_LogMessage", 4)
 api_version = _c("TRITONBACKEND_ApiVersion", 2)
+message_json = _c("TRITONSERVER_MessageSerializeToJson", 3)
+message_delete = _c("TRITONSERVER_MessageDelete", 1)
+model_config = _c("TRITONBACKEND_ModelConfig", 3)
 model_repository = _c("TRITONBACKEND_ModelRepository", 3)
 model_version = _c("TRITONBACKEND_ModelVersion", 2)
 model_state = _c("TRITONBACKEND_ModelState", 2)

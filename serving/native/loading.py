@@ -14,6 +14,7 @@ from rkd.runtime.kernels.memory import (
     stack_words,
 )
 
+from ..request_rules import NO_CACHE
 from . import c_api as c
 from . import records
 from .build import build_number
@@ -33,6 +34,9 @@ _OTHER_BUILD = (
     "restart a server that has held another version of the same number."
 )
 _UNREADABLE = f"{records.PLAN_FILE} cannot be opened in the version's folder."
+_CONFIG_VERSION, _CACHE_ON = 1, '"response_cache":{"enable":true}'
+"""As Triton writes a config in JSON. Users' text cannot match, since its quotes are escaped."""
+_CACHE_ON_BYTES = len(_CACHE_ON)
 
 
 @helper
@@ -111,6 +115,21 @@ def _load(model: int, result: int) -> int:
     return error
 
 
+@helper
+def _check_config(model: int) -> int:
+    config, text, size = stack_words(1), stack_words(1), stack_words(1)
+    error = c.model_config(model, _CONFIG_VERSION, config)
+    if error:
+        return int(error)
+    error = c.message_json(longs_at(config)[0], text, size)
+    if not error and c.memmem(
+        longs_at(text)[0], longs_at(size)[0], c_string(_CACHE_ON), _CACHE_ON_BYTES
+    ):
+        error = c.refusal(c_string(NO_CACHE))
+    c.discard(c.message_delete(longs_at(config)[0]))
+    return int(error)
+
+
 def initialize(model: int) -> int:
     major, minor, block = stack_words(1), stack_words(1), stack_words(1)
     error = c.api_version(major, minor)
@@ -118,7 +137,8 @@ def initialize(model: int) -> int:
         return int(error)
     if longs_at(major)[0] != API_MAJOR or longs_at(minor)[0] < API_MINOR:
         return int(c.error_new(UNSUPPORTED, c_string("This Triton has another backend API.")))
-    error = _load(model, block) or c.model_set_state(model, longs_at(block)[0])
+    error = _check_config(model) or _load(model, block)
+    error = error or c.model_set_state(model, longs_at(block)[0])
     if error:
         free(longs_at(block)[0])
     return int(error)

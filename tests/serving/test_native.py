@@ -227,7 +227,7 @@ def test_each_allocation_and_each_call_to_triton_may_fail(backend, tmp_path):
             if api.calls < api.fail_at:
                 break
         assert api.fail_at > 50
-        for api.fail_at in range(1, 7):
+        for api.fail_at in range(1, 9):
             assert backend.load(tmp_path / "10") and not api.blocks
     finally:
         api.fail_at = None

@@ -15,10 +15,11 @@ import rkd
 from builders import python, random_rows
 from proxy import fetch
 from rkd import RkdError
+from rkd.serving import config as configs
 from rkd.serving.install import find_triton
 from rkd.serving.protocol import request_of
 from rkd.serving.repository import publish
-from rkd.serving.server import Address
+from rkd.serving.server import Address, running
 from table_students import column_tensors, table_rows, typed_neighbors
 
 EACH_BACKEND = pytest.mark.parametrize("model", ["threshold", "python", "columns-graph"])
@@ -56,6 +57,21 @@ def test_to_python_callers_no_large_number_is_a_gap(triton, model, number):
     (row,) = table_rows(1, triton.students[model].encoding.columns)
     with rkd.connect(triton.url, model) as remote, pytest.raises(RkdError):
         remote.predict(row | {"spend": number})
+
+
+@pytest.mark.parametrize("backend", ["native", "python"])
+def test_a_model_is_never_served_from_the_response_cache(triton, tmp_path, capfd, backend):
+    models = tmp_path / "models"
+    file = publish(triton.runs["wide"], models, "m", backend=backend).parent / configs.CONFIG_FILE
+    file.write_text(file.read_text() + "response_cache { enable: true }\n")
+    with (
+        pytest.raises(RkdError, match="Remove response_cache from"),
+        running(models, Address.unused(), find_triton()),
+    ):
+        pass
+    publish(triton.runs["wide"], models, "m")
+    assert "response_cache" not in file.read_text()
+    assert "Turning off m's response cache" in capfd.readouterr().err
 
 
 def test_the_native_backend_answers_in_a_program_that_embeds_triton(triton, tmp_path, monkeypatch):

@@ -113,13 +113,13 @@ def test_publishing_again_applies_the_flags_given_and_keeps_the_rest(run, models
 
     assert published("--inputs", "sparse") == (1024, 1, False)
     file = models / "m/config.pbtxt"
-    file.write_text(file.read_text() + "response_cache { enable: true }  # mine\n")
+    file.write_text(file.read_text() + "version_policy { all {} }  # mine\n")
     file.chmod(0o640)
     assert published() == (1024, 1, False) and "# mine" in file.read_text()
     assert published("--max-batch", 64, "--instances", 3, "--gpu") == (64, 3, True)
     assert published() == (64, 3, True)
     assert published("--no-gpu") == (64, 3, False)
-    assert configs.read(models / "m").response_cache.enable
+    assert configs.read(models / "m").version_policy.HasField("all")
     assert (versions(models / "m"), file.stat().st_mode & 0o777) == ([1, 2, 3, 4, 5], 0o640)
 
 

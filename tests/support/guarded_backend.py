@@ -134,6 +134,17 @@ class Api:
     def TRITONBACKEND_ApiVersion(self, major, minor):
         put32(major, self.version[0]), put32(minor, self.version[1])
 
+    def TRITONBACKEND_ModelConfig(self, model, version, message):
+        if not (block := self.Malloc(1)):  # so that a message which is never deleted shows
+            return self._error()
+        return put(message, block)
+
+    def TRITONSERVER_MessageSerializeToJson(self, message, text, size):
+        put(text, self._lend(b"{}")), put(size, 2)
+
+    def TRITONSERVER_MessageDelete(self, message):
+        self.Free(message)
+
     def TRITONBACKEND_ModelRepository(self, model, kind, folder):
         put(folder, self._lend(bytes(self.objects[model].parent) + b"\0"))
 
