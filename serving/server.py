@@ -15,9 +15,13 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from platformdirs import user_cache_path
+
 from rkd.base.errors import RkdError
 
 from .install import Installation
+from .mended_server import mended
+from .native.build import is_noexec
 
 _START_SECONDS, _STOP_SECONDS = 180, 10
 _SET_PARENT_DEATH_SIGNAL = 1
@@ -100,13 +104,18 @@ class Server:
             time.sleep(0.05)
 
 
+def _folder_for_programs() -> Path:
+    temporary = Path(tempfile.gettempdir())
+    return user_cache_path("rkd", ensure_exists=True) if is_noexec(temporary) else temporary
+
+
 @contextmanager
 def running(repository: Path, address: Address, triton: Installation) -> Iterator[Server]:
     """Ready on entry. New versions in `repository` are picked up within a second."""
     if sys.platform != "linux":
         raise RkdError("rkd starts Triton only on Linux. Use rkd repo and NVIDIA's container.")
     address.check_free()
-    with tempfile.TemporaryDirectory(prefix="rkd-triton-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="rkd-triton-", dir=_folder_for_programs()) as scratch:
         options = {
             "model-repository": repository.resolve(),
             "backend-directory": triton.backend_directory(Path(scratch)),
@@ -122,9 +131,10 @@ def running(repository: Path, address: Address, triton: Installation) -> Iterato
                 f"{service}-port": port,
             }
         log, prctl = Path(scratch) / "triton.log", ctypes.CDLL(None).prctl
+        program = mended(triton.binary, Path(scratch))
         with log.open("wb") as output:
             process = subprocess.Popen(
-                [triton.binary, *(f"--{name}={value}" for name, value in options.items())],
+                [program, *(f"--{name}={value}" for name, value in options.items())],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,

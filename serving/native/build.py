@@ -58,11 +58,16 @@ def library(cpu: str) -> bytes:
 def check_runs_here(folder: Path) -> None:
     """Refuse unless this machine can load the default library from `folder`."""
     _check_platform()
-    if os.statvfs(folder).f_flag & os.ST_NOEXEC:
+    if is_noexec(folder):
         raise CannotBuild(f"No library can be loaded from {folder}, which is mounted noexec.")
     features = binding.get_host_cpu_features()
     if not all(features.get(name) for name in DEFAULT_FEATURES):
         raise CannotBuild(f"The native backend's default needs an {DEFAULT_CPU} CPU.")
+
+
+def is_noexec(folder: Path) -> bool:
+    """Only for Linux."""
+    return bool(os.statvfs(folder).f_flag & os.ST_NOEXEC)
 
 
 def _check_platform() -> None:

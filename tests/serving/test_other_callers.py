@@ -1,23 +1,28 @@
 """What callers other than `rkd.connect` send to the real server, and how others run Triton."""
 
+import importlib
 import json
 import math
 import signal
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
+from urllib.error import HTTPError
 
 import numpy as np
 import psutil
 import pytest
+from tritonclient.utils import InferenceServerException
 
 import rkd
 from builders import python, random_rows
 from proxy import fetch
 from rkd import RkdError
 from rkd.serving import config as configs
+from rkd.serving.client import open_transport
 from rkd.serving.install import find_triton
-from rkd.serving.protocol import request_of
+from rkd.serving.protocol import Endpoint, Request, request_of
 from rkd.serving.repository import publish
 from rkd.serving.server import Address, running
 from table_students import column_tensors, table_rows, typed_neighbors
@@ -38,6 +43,70 @@ def json_inputs(tensors):
         {"name": name, "datatype": kind, "shape": shape, "data": tensors[name].ravel().tolist()}
         for name, kind, shape in request_of(tensors).inputs
     ]
+
+
+@EACH_BACKEND
+@pytest.mark.parametrize("protocol", ["http", "grpc"])
+def test_the_classification_option_is_refused_on_text_and_ranks_numbers(triton, model, protocol):
+    student, module = triton.students[model], importlib.import_module(f"tritonclient.{protocol}")
+    rows, lists, tensors = raw_rows(student, 3)
+    inputs = [
+        module.InferInput(name, list(shape), datatype).set_data_from_numpy(tensors[name])
+        for name, datatype, shape in request_of(tensors).inputs
+    ]
+
+    def ranked(name, count):
+        outputs = [module.InferRequestedOutput(name, class_count=count)]
+        return client.infer(model, inputs, outputs=outputs).as_numpy(name)
+
+    with module.InferenceServerClient(triton.address.url(protocol)) as client:
+        for count in (1, 5):
+            with pytest.raises(InferenceServerException, match="unsupported type 'BYTES'"):
+                ranked("label", count)
+            places = [int(text.split(b":")[1]) for text in ranked("probabilities", count)[:, 0]]
+            assert places == student.logits(rows, lists).argmax(1).tolist()
+            assert ranked("student", count).shape == (3, 1)
+
+
+@pytest.mark.parametrize("model", ["threshold", "python"])
+def test_mistakes_in_a_json_request_are_refused_and_the_server_goes_on(triton, model):
+    url = f"{triton.url}/v2/models/{model}/infer"
+    inputs = json_inputs(raw_rows(triton.students[model], 2)[2])
+    expected = fetch(url, json.dumps({"inputs": inputs}).encode())
+    mistakes = [
+        *({"shape": shape} for shape in ([], [2], [2, 1, 1], [-1, 1], [3, 1], [2, 10**6])),
+        *({"data": data} for data in ([], [None, None], [{}, {}], [1, "a"], [[], []], "a", None)),
+        *({"shape": shape, "data": []} for shape in ([0, 1], [2, 0])),
+        *({"datatype": datatype} for datatype in ("BOOL", "FP16", "float")),
+        {"name": "misspelt"},
+    ]
+    bodies = [
+        {"inputs": [*inputs[:place], given | mistake, *inputs[place + 1 :]]}
+        for place, given in enumerate(inputs)
+        for mistake in mistakes
+    ]
+    bodies += [{}, {"inputs": []}, {"inputs": inputs * 2}]
+    bodies += [{"inputs": inputs, "outputs": [output]} for output in ({}, {"name": "misspelt"})]
+    for body in bodies:
+        with pytest.raises(HTTPError) as refusal:
+            fetch(url, json.dumps(body).encode())
+        refusal.value.close()
+    assert fetch(url, json.dumps({"inputs": inputs}).encode()) == expected
+
+
+@pytest.mark.parametrize("model", ["threshold", "python"])
+@pytest.mark.parametrize("protocol", ["http", "grpc"])
+def test_wrongly_packed_tensors_are_refused_and_the_server_goes_on(triton, model, protocol):
+    inputs, data = good = request_of(raw_rows(triton.students[model], 2)[2])
+    endpoint = Endpoint.parse(triton.address.url(protocol), protocol)
+    with closing(open_transport(endpoint, model, 30)) as transport:
+        expected = transport.infer(good, ("logits",))
+        for place, part in enumerate(data):
+            for wrong in (b"", part[:-1], part + b"\0", part * 2, b"text with no length"):
+                spoiled = Request(inputs, [*data[:place], wrong, *data[place + 1 :]])
+                with pytest.raises(RkdError, match="Triton refused"):
+                    transport.infer(spoiled, ("logits",))
+        np.testing.assert_equal(transport.infer(good, ("logits",)), expected)
 
 
 @EACH_BACKEND
