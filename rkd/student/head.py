@@ -25,6 +25,8 @@ Names: TypeAlias = list[str] | list[int] | list[bool] | list[float]
 """Classes or labels, in the type that the training labels had."""
 JOINER = re.compile("[,;\N{FULLWIDTH COMMA}\N{FULLWIDTH SEMICOLON}\N{IDEOGRAPHIC COMMA}]")
 """What people put between labels, and also inside a label's name. A bar always divides."""
+COMMA_ZERO = re.compile(r"(?<=[0-9]),00?$")
+"""What follows a whole number that is written with a decimal comma, as in `1,0`."""
 _TINY = np.float32(1e-9)
 
 
@@ -125,6 +127,10 @@ class Classes(Named):
 
     task = "classification"
     unlabelled = -1
+
+    def place(self, label: Any) -> int:
+        found = super().place(label)
+        return super().place(COMMA_ZERO.sub("", text_of(label))) if found < 0 else found
 
     def activate(self, logits: Array) -> Array:
         return softmax(logits)

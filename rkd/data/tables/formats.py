@@ -85,8 +85,8 @@ def json_batches(path: Path) -> Batches:
         table = read([])
     except pa.ArrowInvalid as error:
         raise RkdError(
-            f"{path} cannot be read: {error}. JSON Lines is UTF-8 text with an object on each "
-            "line, one type for each key, and null, not NaN, for a gap."
+            f"{path} cannot be read as JSON Lines, which is UTF-8 text with an object on each "
+            f"line, one type for each key, and null, not NaN, for a gap. {error}"
         ) from None
     # Arrow makes times of text that looks like them, which would respell an id or a label.
     if dated := [field.name for field in table.schema if pa.types.is_timestamp(field.type)]:

@@ -12,7 +12,7 @@ from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
 from rkd.base.limits import check_limit
 from rkd.data.options import DataOptions
-from rkd.student.head import JOINER, Classes, Head, Labels, Names, Regression
+from rkd.student.head import COMMA_ZERO, JOINER, Classes, Head, Labels, Names, Regression
 from rkd.student.spelling import GAPS, canonical_id
 
 from .cells import among, as_text, distinct_text, is_numeric, is_text, matches
@@ -71,7 +71,7 @@ def _fit_labels(table: Table, options: DataOptions, untyped: bool) -> tuple[Arra
     if not options.label_case:
         _check_case(table, name, names)
     cells = table[name].flatten() if is_list(table[name]) else table[name]
-    values: Names = names if is_text(cells) and not untyped else _typed(names)
+    values: Names = names if is_text(cells) and not untyped else _typed(names, task)
     order = np.argsort(np.array(values, object)).tolist()
     numbers = {_identity(names[place], options.label_case): n for n, place in enumerate(order)}
     found = [numbers.get(_identity(text, options.label_case), -1) for text in texts]
@@ -80,9 +80,11 @@ def _fit_labels(table: Table, options: DataOptions, untyped: bool) -> tuple[Arra
     return _y(head, table.rows, rows, np.array(found, np.int64)[places]), head
 
 
-def _typed(names: list[str]) -> Names:
+def _typed(names: list[str], task: str) -> Names:
     """As truth values or numbers, if all are such and none is lost by it, as `007` would be."""
     texts = list(map(canonical_id, names))
+    if task == Classes.task:  # among several labels, a comma may divide two
+        texts = [COMMA_ZERO.sub("", text) for text in texts]
     values: Names = names
     if all(text.lower() in _TRUTHS for text in texts):
         values = [_TRUTHS[text.lower()] for text in texts]
