@@ -63,5 +63,5 @@ def test_the_page_runs_as_written(tmp_path):
         student = rkd.load(tmp_path / "runs" / run)
         outputs = {tensor["name"]: tensor["data"] for tensor in json.loads(reply)["outputs"]}
         assert outputs["probabilities"] == pytest.approx(student.predict_proba(payment)[0], 1e-4)
-        assert outputs["label"] == student.predict(payment).tolist()
+        assert outputs["label"] == student.predict(payment).astype(str).tolist()
         assert student.head.threshold < 0.5

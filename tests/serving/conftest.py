@@ -67,6 +67,7 @@ def triton(tmp_path_factory):
         "same-width": (table_student(), {}),
         "wider": (table_student(), {}),
         "other-classes": (random_student([5, 2]), {}),
+        "truths": (renamed(random_student([5, 2]), [False, True]), {}),
         "simple": (table_student(columns=SIMPLE), {}),
         "retrained": (table_student(), {}),
         "soak": (table_student(), {}),

@@ -86,6 +86,15 @@ def test_tables_and_neighbors_get_the_local_students_answers(triton, name):
             remote.predict(rows[0] | {"spend": "much"})
 
 
+@pytest.mark.parametrize(("name", "kind"), [("other-classes", np.int64), ("truths", bool)])
+def test_answers_have_the_labels_type(triton, name, kind):
+    x = random_rows(20, 5, 1)
+    with connect(triton, name) as remote:
+        answers = remote.predict(x)
+    assert answers.dtype == kind
+    assert (answers == triton.students[name].predict(x)).all()
+
+
 def test_one_plain_row_travels_as_raw_columns(triton):
     student = triton.students["simple"]
     with connect(triton, "simple") as remote:
