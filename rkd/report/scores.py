@@ -75,7 +75,8 @@ def policy_scores(graph: Graph, trained: Trained) -> dict[str, Any] | None:
     if trained.kept is None:
         return None
     share, head = float(np.delete(trained.kept, graph.hidden).mean()), trained.network.head
-    if (nodes := node_sets(graph).get("seen")) is None or share in (0, 1):
+    nodes = node_sets(graph).get("seen")
+    if nodes is None or len(np.unique(trained.kept[nodes])) == 1:  # nothing was chosen among them
         return {"kept": share} | dict.fromkeys(("right_kept", "wrong_dropped", "judged_on"))
     wrong = head.wrong(head.activate(trained.teacher.nodes[nodes]), graph.y[nodes])
     kept = trained.kept[nodes]

@@ -88,7 +88,7 @@ def test_the_policy_is_judged_against_the_teachers_mistakes():
 def test_the_page_claims_nothing_that_is_true_by_construction(hidden):
     head, logits, y = calibrated("many", 600)
     graph, trained = made(head, logits, y, hidden=hidden)
-    kept = logits.argmax(axis=1) == y if hidden == 0.5 else np.ones(600, bool)
+    kept = logits.argmax(axis=1) == y if hidden == 0.5 else np.arange(600) >= 10
     report = assessed(graph, replace(trained, kept=kept)).report
     assert report["policy"]["right_kept"] is None and "were kept" not in render_page(report)
 
