@@ -15,8 +15,9 @@ from typing import Any
 from rkd.base.errors import RkdError
 from rkd.base.kinds import Inputs
 from rkd.runtime.schema import TAG
-from rkd.student.encoding import Encoding
+from rkd.student.encoding import Column, Encoding
 from rkd.student.head import HEADS, Head
+from rkd.student.migration import encoding_of_format_2
 from rkd.student.neighbors import Relation
 from rkd.student.network import Network
 
@@ -29,6 +30,17 @@ def _digest(value: Any) -> int:
     """31 bits, which an INT32 tensor holds."""
     digest = hashlib.sha256(json.dumps(value, sort_keys=True).encode()).digest()
     return int.from_bytes(digest[:4], "little") >> 1
+
+
+def _meaning(column: Column) -> dict[str, Any]:
+    """What a column's features mean, however its cells are read.
+
+    Repositories keep its digest, so its keys stay fixed.
+    """
+    fields = asdict(replace(column, fill=[], had_gaps=False))
+    for name in ("step", "placeholders", "decimal", "negative", "dates", "unit", "folding"):
+        del fields[name]
+    return fields | {"day_first": None}
 
 
 @dataclass(frozen=True)
@@ -52,7 +64,7 @@ class Interface:
     def layout(self) -> int:
         """Equal for two students if each feature and relation means the same to both."""
         columns = self.encoding.columns if self.encoding else []
-        meanings = [asdict(replace(c, fill=[], had_gaps=False, day_first=None)) for c in columns]
+        meanings = list(map(_meaning, columns))
         return _digest([self.num_features, meanings, [one.name for one in self.relations]])
 
     def to_json(self) -> dict[str, Any]:
@@ -66,10 +78,13 @@ class Interface:
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any], tag: int) -> "Interface":
+        encoding = stored["encoding"]
+        if encoding and "decimal" in encoding:  # a repository outlives the release that wrote it
+            encoding = encoding_of_format_2(encoding)
         return cls(
             HEADS[stored["task"]](**stored["head"]),
             stored["num_features"],
-            stored["encoding"] and Encoding.from_json(stored["encoding"]),
+            encoding and Encoding.from_json(encoding),
             tuple(Relation(**relation) for relation in stored["relations"]),
             tag,
         )

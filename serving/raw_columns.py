@@ -13,9 +13,9 @@ from rkd.student.encoding import Column, Encoding
 
 
 def column_tensors(rows: object, encoding: Encoding) -> Tensors:
-    """The table readers take each cell as a local student does, and it is sent in plain form."""
+    """Each cell is read as a local student reads it, and is sent in plain form."""
     listed = [c.name for c in encoding.columns if c.kind in {"vector", "tokens"}]
-    table = table_of(rows, listed).trained_with(encoding.decimal)
+    table = table_of(rows, listed)
     return {column.name: _tensor(table, column) for column in encoding.columns}
 
 

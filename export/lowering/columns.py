@@ -8,6 +8,7 @@ from rkd.base.errors import RkdError
 from rkd.student.encoding import DAY, Column, Encoding
 from rkd.student.keys import FIRST_HASHED_KEY, NO_NODE
 from rkd.student.operations import Pool
+from rkd.student.time_cells import TICKS
 
 from .builder import Value
 from .categories import matches, one_hot
@@ -31,14 +32,31 @@ def _filled(column: Column, block: Value) -> Value:
     return block.graph.concat(parts)
 
 
+def _without_placeholders(column: Column, values: Value) -> Value:
+    for low, high in np.array(column.placeholders, np.float64):
+        values = ((values < low) | (values > high)).where(values, np.float64("nan"))
+    return values
+
+
+def _held(values: Value, span: float) -> Value:
+    """Between 0 and `span`. ONNX's Clip may lose a NaN."""
+    low, high = np.float64(0), np.float64(span)
+    return (values < low).where(low, (values > high).where(high, values))
+
+
 def _numbers(column: Column, cells: Value) -> Value:
-    return _filled(column, cells - np.float64(column.origin) if column.origin else cells)
+    values, step = _without_placeholders(column, cells), np.float64(column.step)
+    values = (values / step).op("Floor") * step if step else values
+    values = values - np.float64(column.origin) if column.origin else values
+    if column.span:
+        cells.graph.refuse(cells.cast(np.float32).op("IsInf"))
+        values = _held(values, column.span)
+    return _filled(column, values)
 
 
 def _time(column: Column, cells: Value) -> Value:
-    moment, zero, span = seconds(cells), np.float64(0), np.float64(column.span)
-    days = (moment - np.float64(column.origin)) / np.float64(DAY)
-    parts = [(days < zero).where(zero, (days > span).where(span, days))]  # Clip may lose a NaN
+    moment = _without_placeholders(column, seconds(cells, TICKS.get(column.unit or "")))
+    parts = [_held((moment - np.float64(column.origin)) / np.float64(DAY), column.span)]
     if column.periods:
         turns = moment / np.repeat(np.array(column.periods, np.float64), 2)
         quarter = np.tile([0, 0.25], len(column.periods))  # a cosine is a sine a quarter turn on

@@ -1,9 +1,10 @@
-"""ISO 8601 text as seconds since 1970, in ONNX nodes."""
+"""ISO 8601 text, or a count from 1970, as seconds since 1970, in ONNX nodes."""
 
 import numpy as np
 
 from rkd.student.encoding import DAY
 from rkd.student.spelling import GAPS
+from rkd.student.time_cells import FIRST_COUNTED, LAST_COUNTED
 
 from .builder import Value
 from .categories import literal, matches
@@ -13,6 +14,7 @@ _ISO_TIME = (
     "[0-9]{4}-(?:0[1-9]|1[0-2])-(?:0[1-9]|[12][0-9]|3[01])"
     rf"(?:[T ]{_HOUR}:{_SIXTY}(?::{_SIXTY}(?:\.[0-9]{{1,99}})?)?(?:Z|[+-]{_HOUR}(?::?{_SIXTY})?)?)?"
 )
+_COUNT = r"[0-9]{1,20}(?:\.[0-9]{1,20})?"
 _CYCLE_MONTHS, _CYCLE_DAYS = 400 * 12, 146_097
 """The calendar repeats every 400 years."""
 _MONTH_STARTS = (np.datetime64("0000-01") + np.arange(_CYCLE_MONTHS + 1)).astype("datetime64[D]")
@@ -30,10 +32,26 @@ def cut(cells: Value, mark: str) -> tuple[Value, Value]:
     return before, after
 
 
-def seconds(cells: Value) -> Value:
-    """float64, NaN for a gap. Any other text makes its row bad."""
-    graph, valid = cells.graph, cells.op("RegexFullMatch", pattern=_ISO_TIME)
-    graph.refuse(~(valid | matches(cells, map(literal, sorted(GAPS)))))
+def seconds(cells: Value, ticks: int | None) -> Value:
+    """float64, NaN for a gap. Any other text makes its row bad.
+
+    With `ticks`, a number counts from 1970, and so many of it make a second.
+    """
+    is_iso = cells.op("RegexFullMatch", pattern=_ISO_TIME)
+    moment, known = _of_iso(cells, is_iso), is_iso | matches(cells, map(literal, sorted(GAPS)))
+    if ticks:
+        is_count = cells.op("RegexFullMatch", pattern=_COUNT)
+        counted = is_count.where(cells, "0").cast(np.float64) / np.float64(ticks)
+        early = (counted > np.float64(0)) & (counted < np.float64(FIRST_COUNTED))
+        known = known | (is_count & ~early & (counted < np.float64(LAST_COUNTED)))
+        moment = is_count.where(counted, moment)
+    cells.graph.refuse(~known)
+    return moment
+
+
+def _of_iso(cells: Value, valid: Value) -> Value:
+    """NaN where not `valid`."""
+    graph = cells.graph
     text = valid.where(cells, "1970-01-01")  # a failed Cast would fail the whole batch
 
     def number(digits: Value, dtype: type = np.float64) -> Value:

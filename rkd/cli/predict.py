@@ -17,7 +17,7 @@ def predict(
     features: Path | None = None,
     id_column: str | None = None,
     decimal: Literal[".", ","] | None = None,
-    dates: Literal["day-first", "month-first"] | None = None,
+    dates: Literal["day-first", "month-first", "year-first"] | None = None,
     source_column: str | None = None,
     target_column: str | None = None,
     edge_type: str | None = None,

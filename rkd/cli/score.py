@@ -20,7 +20,7 @@ def score(
     id_column: str | None = None,
     label_column: str | None = None,
     decimal: Literal[".", ","] | None = None,
-    dates: Literal["day-first", "month-first"] | None = None,
+    dates: Literal["day-first", "month-first", "year-first"] | None = None,
 ) -> None:
     """Measure a saved student on new rows: its scores if they have labels, and their drift.
 

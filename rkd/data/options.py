@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+DateOrder = Literal["day-first", "month-first", "year-first"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class DataOptions:
@@ -16,8 +18,10 @@ class DataOptions:
     """Columns that are not features."""
     decimal: Literal[".", ","] | None = None
     """The node table's decimal mark, where its cells do not show it."""
-    dates: Literal["day-first", "month-first"] | None = None
-    """How dates such as 02/11/2024 are written, where the cells do not show it."""
+    dates: DateOrder | None = None
+    """How dates such as 02/11/24 are written, where the cells do not show it."""
+    gap: tuple[str, ...] = ()
+    """A placeholder that means no value, as COLUMN=VALUE, in a link, number or date column."""
     unlabelled: tuple[str, ...] = ()
     """Labels that mean no label, such as NA or -1. Give '' if only empty cells do."""
     label_case: Literal["merge", "keep"] | None = None
@@ -28,8 +32,13 @@ class DataOptions:
     """Columns to read as free text."""
     link: tuple[str, ...] = ()
     """Rows that share a value in such a column are neighbours. Implies --student context."""
+    link_case: Literal["merge", "keep"] | None = None
+    """Whether linked values that differ only in case are one. By default, names are and ids not."""
     time_column: str | None = None
-    """Split by this time, unless there is a split column. A row hears only earlier rows."""
+    """Split by this time, or by DATE,CLOCK, unless there is a split column. A row hears only
+    earlier rows."""
+    time_unit: Literal["s", "ms", "us", "ns", "count"] | None = None
+    """What the time column's numbers are: so many since 1970, or a count that rises with time."""
     source_column: str | None = None
     """The edge table's column of the nodes that edges start from."""
     target_column: str | None = None

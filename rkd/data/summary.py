@@ -19,9 +19,11 @@ def listed(items: Sequence[str]) -> str:
     return ", ".join(items[:_MOST_LISTED]) + (f" and {more:,} more" if more > 0 else "")
 
 
-def summary_of(graph: Graph, ends: tuple[str, str] | None = None) -> tuple[str, ...]:
-    """`ends` name the edge table's two columns."""
-    by_time = ", in order of time" if graph.times is not None and _in_order(graph) else ""
+def summary_of(
+    graph: Graph, ends: tuple[str, str] | None = None, order: str = "time"
+) -> tuple[str, ...]:
+    """`ends` name the edge table's two columns, and `order` says what the graph's times are."""
+    by_time = f", in order of {order}" if graph.times is not None and _in_order(graph) else ""
     lines = [
         f"{graph.num_nodes:,} nodes: {len(graph.train):,} to train, {len(graph.val):,} to validate "
         f"and {len(graph.test):,} to test{by_time}.",
@@ -64,5 +66,9 @@ def _labels(graph: Graph) -> list[str]:
 
 
 def _column(column: Column) -> str:
+    if column.step:
+        return f"{column.name} (rounded to {column.step:,.0f}, as it may hold ids)"
+    if column.negative:
+        return f"{column.name} ({column.negative.upper()} is negative)"
     unit = _UNITS.get(column.kind)
     return f"{column.name} ({column.width:,} {unit})" if unit else column.name

@@ -8,10 +8,10 @@ import numpy as np
 from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
 from rkd.data.graph import Graph
-from rkd.data.tables.cells import as_text, is_text
+from rkd.data.tables.cells import as_text, is_text, is_time
 from rkd.data.tables.numbers import as_numbers
 from rkd.data.tables.table import Table
-from rkd.data.tables.times import as_times, is_time, time_share
+from rkd.data.tables.times import as_times, time_share
 from rkd.student.encoding import DAY, YEAR
 
 from .profile import some_of

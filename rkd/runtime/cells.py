@@ -28,12 +28,12 @@ def only_lists(encoding: Encoding) -> bool:
     return all(column.kind in LISTED_KINDS for column in encoding.columns)
 
 
-def converter(column: Column, decimal: str | None) -> Callable[[Any], Any]:
+def converter(column: Column) -> Callable[[Any], Any]:
     """For a cell of a type that the kernel does not know: its typed value, or `NotImplemented`."""
-    return partial(_converted, column, decimal)
+    return partial(_converted, column)
 
 
-def _converted(column: Column, decimal: str | None, cell: Any) -> Any:
+def _converted(column: Column, cell: Any) -> Any:
     kind = type(cell).__name__
     if kind in ("NAType", "NaTType"):
         return None
@@ -44,8 +44,8 @@ def _converted(column: Column, decimal: str | None, cell: Any) -> Any:
     if column.kind == "vector" and isinstance(cell, np.ndarray) and cell.dtype.kind in "biuf":
         return cell.astype(np.float64, order="C")
     try:
-        return column.typed(cell, decimal)
-    except (UnusualCell, OverflowError):
+        return column.typed(cell)
+    except UnusualCell:
         return NotImplemented
 
 
@@ -116,8 +116,8 @@ def cells_of(x: Any, encoding: Encoding) -> tuple[Array, list[Any]] | None:
 def cells_of_table(table: "Table", encoding: Encoding) -> tuple[Array, list[Any]] | None:
     """`layout.CELL` `[rows, columns]`, and the buffers that those point into.
 
-    Numbers, times and vectors come from the table readers, which take every spelling. Tokens are
-    left to those altogether.
+    Numbers, times and vectors are read first, so that any spelling will do. A table with tokens is
+    left to the reference.
     """
     import pyarrow as pa
 
@@ -126,7 +126,6 @@ def cells_of_table(table: "Table", encoding: Encoding) -> tuple[Array, list[Any]
 
     if not table.rows or any(column.kind == "tokens" for column in encoding.columns):
         return None
-    table = table.trained_with(encoding.decimal)
     # Filled column by column, and turned once.
     sizes, values = np.empty((2, len(encoding.columns), table.rows), np.int64)
     kept = []
@@ -138,14 +137,25 @@ def cells_of_table(table: "Table", encoding: Encoding) -> tuple[Array, list[Any]
         elif column.kind in ("number", "time"):
             size[:] = layout.NUMBER if column.kind == "number" else layout.SECONDS
             value.view(np.float64)[:] = typed_values(table, column)
-        elif (cells := table[column.name]).type == pa.int64() and not cells.null_count:
-            size[:], value[:] = layout.INTEGER, cells.to_numpy()
+        elif _is_plain(cells := table.carried(column.name), pa.int64()):
+            size[:], value[:] = layout.INTEGER, np.asarray(cells)
         else:
-            plain = cells.type == pa.large_string() and not cells.null_count
-            kept.append(text := cells if plain else as_text(table, column.name, cells))
-            _, offsets, data = text.buffers()
-            bounds = np.frombuffer(offsets, np.int64, table.rows + 1, 8 * text.offset)
-            size[:], value[:] = np.diff(bounds), bounds[:-1] + (data.address if data else 0)
+            if not _is_plain(cells, pa.large_string()):
+                cells = as_text(table, column.name, cells)
+            size[:], value[:], text = text_spans(cells)
+            kept.append(text)
     cells = np.empty((table.rows, len(encoding.columns)), layout.CELL)
     cells["size"], cells["value"] = sizes.T, values.T
     return cells, kept
+
+
+def text_spans(text: Any) -> tuple[Array, Array, Any]:
+    """Each size and address of Arrow text, a null being empty, and the array that holds them."""
+    text = (text.fill_null("") if text.null_count else text).cast("large_string")
+    _, offsets, data = text.buffers()
+    bounds = np.frombuffer(offsets, np.int64, len(text) + 1, 8 * text.offset)
+    return np.diff(bounds), bounds[:-1] + (data.address if data else 0), text
+
+
+def _is_plain(cells: Any, arrow_type: Any) -> bool:
+    return getattr(cells, "type", None) == arrow_type and not cells.null_count

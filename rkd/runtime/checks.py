@@ -74,7 +74,8 @@ def _column_fits(column: Column) -> bool:
     width, filled = column.width, len(column.fill)
     if column.kind in DENSE_KINDS:
         expected = {"number": 1, "time": 1 + 2 * len(column.periods), "vector": max(width, 1)}
-        return filled == expected[column.kind] and width in (filled, filled + 1)
+        ranges = all(len(ends) == 2 for ends in column.placeholders)
+        return ranges and filled == expected[column.kind] and width in (filled, filled + 1)
     if column.kind == "text":
         return width == len(column.values) == len(column.weights)
     if column.kind == "link":

@@ -27,12 +27,15 @@ class Encoder:
 
     def encode(self, table: Table) -> tuple[Csr, Array] | None:
         """Features and link keys `[rows, links]`, or None to leave the table to the reference."""
+        cells = cells_of_table(table, self._encoding)
+        return self.of_cells(cells[0]) if cells else None
+
+    def of_cells(self, cells: Array) -> tuple[Csr, Array] | None:
+        """From `layout.CELL` `[rows, columns]`."""
         import scipy.sparse as sp
 
-        if (cells := cells_of_table(table, self._encoding)) is None:
-            return None
-        out, rows, links = np.zeros((), layout.ENCODED), table.rows, len(self._encoding.links)
-        addresses = self._packed.ctypes.data, cells[0].ctypes.data, rows, out.ctypes.data
+        out, rows, links = np.zeros((), layout.ENCODED), len(cells), len(self._encoding.links)
+        addresses = self._packed.ctypes.data, cells.ctypes.data, rows, out.ctypes.data
         status = _kernel()(*addresses)
         try:
             if status:

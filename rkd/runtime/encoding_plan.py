@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from rkd.student.encoding import DENSE_KINDS, Column, Encoding
+from rkd.student.time_cells import TICKS
 
 from . import layout
 from .block import Block, Record
@@ -15,7 +16,7 @@ def pack_encoding(block: Block, encoding: Encoding) -> Record:
     records = block.records(layout.COLUMN, len(columns))
     starts = np.cumsum([0, *(column.width for column in columns)]).tolist()
     for packed, column, start in zip(records, columns, starts, strict=False):
-        _pack_column(packed.set(start=start), column)
+        pack_column(packed.set(start=start), column)
     spelled = [column.kind not in DENSE_KINDS for column in columns]
     return record.set(
         count=len(columns),
@@ -25,18 +26,24 @@ def pack_encoding(block: Block, encoding: Encoding) -> Record:
         widest=max(column.width for column in columns),
         link_count=len(encoding.links),
         longest_name=max(packed["name_size"] for packed in records),
-        reads_text=encoding.decimal != ",",
     )
 
 
-def _pack_column(record: Record, column: Column) -> None:
+def pack_column(record: Record, column: Column) -> None:
     record.set(kind=layout.KINDS.index(column.kind), width=column.width)
+    record.set(folding=layout.FOLDINGS.index(column.folding))
     if column.kind in DENSE_KINDS:
         record.set(filled=len(column.fill), fill=np.array(column.fill, np.float32))
         record.set(origin=column.origin, span=column.span, periods=np.array(column.periods, float))
+        record.set(mark=ord(column.decimal or "."), ticks=TICKS.get(column.unit or "", 0))
+        ranges, special = column.placeholders, column.placeholders or column.span or column.step
+        record.set(placeholders=np.array(ranges, float), placeholder_count=len(ranges))
+        record.set(step=column.step, as_given=column.kind == "number" and not special)
     elif column.kind == "link":
         prefix = f"{column.name}\x1f".encode()  # as `link_key` begins
         record.set(name=np.frombuffer(prefix, np.uint8), name_size=len(prefix))
+        if column.values:
+            _pack_spellings(record, dict.fromkeys(column.values, 0))
     elif column.values or column.kind == "text":
         _pack_spellings(record, column.places)
         record.set(weights=np.array(column.weights, float))

@@ -6,8 +6,8 @@ import numpy as np
 
 from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
-from rkd.student import plain_cells
 from rkd.student.head import Classes, Head, Labels
+from rkd.student.number_cells import number
 from rkd.student.spelling import GAPS, text_of
 
 
@@ -24,7 +24,7 @@ def y_of(head: Head, labels: Any) -> Array:
     """One label a node: a class, a list of names or names joined in a text, a number, or a gap."""
     cells = [None if type(cell).__name__ == "NAType" else cell for cell in as_list(labels)]
     if not isinstance(head, Classes | Labels):
-        y = np.array([plain_cells.number(cell) for cell in cells], np.float64)
+        y = np.array([number(cell) for cell in cells], np.float64)
         if np.isinf(y).any():
             raise RkdError("A label is infinite.")
         return y

@@ -60,7 +60,7 @@ def handle_of(
     tables = np.array(addresses, layout.TABLE)
     relations = {r.name: n for n, r in enumerate(pool.relations if pool else ()) if not r.link}
     columns, digits = (encoding.columns, encoding.id_digits) if encoding else ([], 0)
-    readers = [(c.name, converter(c, encoding.decimal if encoding else None)) for c in columns]
+    readers = [(c.name, converter(c)) for c in columns]
     flags = [(c.kind in LISTED_KINDS, c.kind == "time") for c in columns]
     described = [(*map(id, reader), *flag) for reader, flag in zip(readers, flags, strict=True)]
     sources = np.array(described, layout.SOURCE)

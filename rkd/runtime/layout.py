@@ -54,21 +54,24 @@ POOL = record(
 )
 """A relation's inputs are its sums, maxima and totals, each padded to whole vectors."""
 
-ENCODING = record(
-    "count columns first_spelled row_entries widest link_count longest_name reads_text"
-)
+ENCODING = record("count columns first_spelled row_entries widest link_count longest_name")
 """`row_entries` is the most features that a row lists, apart from those of tokens and text."""
 COLUMN = record(
-    "kind start width filled fill periods buckets starts spellings text weights name name_size",
-    "origin span",
+    "kind start width filled fill periods buckets starts spellings text weights name name_size"
+    " mark folding placeholders placeholder_count as_given",
+    "origin span step ticks",
 )
+"""`mark` is the byte of the decimal mark, and `ticks` how many of a time's unit make a second.
+A number that is `as_given` needs nothing but its origin subtracted."""
+FOLDINGS = "ascii", "cased", "full"
+ASCII, CASED, FULL = range(len(FOLDINGS))
 KINDS = "number", "time", "vector", "category", "tokens", "text", "link"
 NUMERIC, TIME, VECTOR, CATEGORY, TOKENS, TEXT, LINK = range(len(KINDS))
 SPELLING = record("hash start size place")
 """An entry of a column's hash table: `size` bytes at `start` of its `text` mean that feature."""
 HASH_FACTOR = 0x1E3779B97F4A7C15
 """Each byte of a spelling is added to its hash, which is then multiplied by this."""
-ENCODED = record("links indptr indices values places digits buffer column")
+ENCODED = record("links indptr indices values places digits unified buffer column")
 """Some rows' link keys and CSR features, then scratch; or the `column` that could not be read."""
 
 TABLE = record("buckets starts keys vectors")

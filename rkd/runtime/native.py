@@ -120,7 +120,7 @@ def _cache_folders() -> list[Path]:
 
 
 def kernel_sources() -> list[Path]:
-    shared = "runtime/layout", "base/jit", "student/spelling"
+    shared = "runtime/layout", "base/jit", "student/spelling", "student/time_cells"
     return [
         *(_HERE.parent / f"{name}.py" for name in shared),
         *sorted((_HERE / "kernels").glob("*.py")),

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 
@@ -88,7 +89,7 @@ def _entries(given: Any, rows: int) -> list[Any]:
         entries: list[Any] = [given]
     else:
         entries = _as_list(given)
-        if rows == 1 and (not entries or isinstance(entries[0], str | Real)):
+        if rows == 1 and (not entries or isinstance(entries[0], str | Real | UUID)):
             entries = [entries]
     if len(entries) != rows:
         raise RkdError(f"Got {len(entries)} lists of neighbours for {rows} rows.")
@@ -125,7 +126,7 @@ def _weighted(item: Any) -> tuple[Any, float]:
     node_id, weight = item if isinstance(item, tuple) and len(item) == 2 else (item, 1.0)
     if hasattr(node_id, "detach") and not node_id.ndim:
         node_id = node_id.item()
-    if not isinstance(node_id, str | int | float | np.number | None):
+    if not isinstance(node_id, str | int | float | np.number | UUID | None):
         raise RkdError(
             f"A neighbour must be an id, as text or a number, or an (id, weight) tuple; "
             f"not {item!r:.60}."

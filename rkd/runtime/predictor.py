@@ -99,8 +99,8 @@ class Predictor:
         if self.encoding and dicts and (rows is x or not only_lists(self.encoding)):
             try:
                 return self.encoding.encode(rows)
-            except (UnusualCell, OverflowError) as error:
-                why = f"{error} Reading other spellings"
+            except UnusualCell as error:
+                why = f"{error} Reading it as a table"
         require_table_readers(why)
         from rkd.data.tables.encode import encode_rows
 

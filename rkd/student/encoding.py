@@ -2,7 +2,7 @@
 
 A cell is first read as a typed value: a float64 for a number or a time (seconds since 1970), NaN
 being a gap; `width` such floats for a vector; text for a category, a text or a link; and a list of
-texts for tokens. `plain_cells` does that for Python values, and `rkd.data.tables` for any others.
+texts for tokens. The column's saved conventions settle what a spelling means; no other row does.
 """
 
 import math
@@ -19,7 +19,11 @@ from rkd.base.errors import RkdError
 
 from . import plain_cells
 from .keys import NO_NODE, link_key
-from .spelling import GAPS, folded, places_of, terms
+from .list_cells import items
+from .number_cells import number
+from .plain_cells import UnusualCell
+from .spelling import GAPS, Folding, folded, linked, places_of, terms
+from .time_cells import seconds
 
 Kind = Literal["number", "time", "vector", "category", "tokens", "text", "link"]
 DENSE_KINDS: tuple[Kind, ...] = ("number", "time", "vector")
@@ -31,7 +35,8 @@ WEEK, YEAR = 7 * DAY, 365.2425 * DAY
 class Column:
     """One input column, and the `width` features that it fills.
 
-    number: the value less `origin`, then if `width` is 2 a flag for a gap.
+    number: the value, rounded down to a multiple of any `step`, less `origin`, and held between 0
+        and any `span`; then if `width` is 2 a flag for a gap.
     time: the days from `origin`, held between 0 and `span`; the sine and cosine of its place in
         each of `periods` (seconds); then if `width` is even a flag for a gap.
     vector: its `width` numbers.
@@ -39,10 +44,17 @@ class Column:
     tokens: a set of `values`, or with no `values` of the whole numbers below `width`.
     text: for each term in `values`, (1 + log count) times its `weights`; scaled to length 1.
     link: one neighbour, in the relation of the column's name. It has no feature, or in a table of
-        links alone one that is always 0.
+        links alone one that is always 0. Its `values` are placeholders, which stand for a gap.
 
-    `fill` has the features of a gap, less the flag. `had_gaps` and `day_first` tell the table
-    readers what the training table showed.
+    `fill` has the features of a gap, less the flag. A number or time inside one of the ranges
+    `placeholders` is a gap. `had_gaps` says whether a row may be absent from `features.json`.
+
+    The conventions are what training showed, or None where it showed nothing:
+    `decimal`: the mark that settles `1,234` and `1.234`.
+    `negative`: which of a ledger's `cr` and `dr` is below zero.
+    `dates`: the order that settles `02/11/24`; see `time_cells`.
+    `unit`: a number's currency, `%` or `duration`; or for a time, what a number in its place means.
+        A cell with another unit is refused. It is empty if the cells had none; None takes any.
     """
 
     name: str
@@ -55,7 +67,13 @@ class Column:
     span: float = 0.0
     periods: list[float] = field(default_factory=list)
     weights: list[float] = field(default_factory=list)
-    day_first: bool | None = None
+    step: float = 0.0
+    placeholders: list[list[float]] = field(default_factory=list)
+    decimal: str | None = None
+    negative: str | None = None
+    dates: str | None = None
+    unit: str | None = None
+    folding: Folding = "full"
 
     @cached_property
     def places(self) -> dict[str, int]:
@@ -73,15 +91,24 @@ class Column:
         whole = text.isascii() and text.isdigit() and len(text) <= len(str(self.width))
         return int(text) if whole and int(text) < self.width else -1
 
+    def without_placeholders(self, values: Array) -> Array:
+        for low, high in self.placeholders:
+            values = np.where((low <= values) & (values <= high), np.nan, values)
+        return values
+
     def dense(self, values: Array) -> Array:
         """float32 `[rows, width]` from typed numbers, times or vectors."""
+        values = self.without_placeholders(values)
         if self.kind == "time":
             days = ((values - self.origin) / DAY).clip(0, self.span)
             angles = [2 * np.pi * (values / period % 1) for period in self.periods]
             block = np.stack([days, *(f(a) for a in angles for f in (np.sin, np.cos))], axis=1)
         else:
             block = values.reshape(len(values), len(self.fill))
+            block = np.floor(block / self.step) * self.step if self.step else block
             block = block - self.origin if self.origin else block
+            if self.span:
+                block = np.where(np.isinf(block), block, block.clip(0, self.span))
         with np.errstate(over="ignore"):
             block = block.astype(np.float32)
         gaps = np.isnan(block)
@@ -99,7 +126,7 @@ class Column:
         if self.kind != "text":
             found = map(self.place, value if self.kind == "tokens" else [value])
             return {place: 1.0 for place in found if place >= 0}
-        counts = Counter(map(self.places.get, [] if value in GAPS else terms(value)))
+        counts = Counter(map(self.places.get, [] if value in GAPS else terms(value, self.folding)))
         weighted = {
             place: (1 + math.log(count)) * self.weights[place]
             for place, count in counts.items()
@@ -110,22 +137,24 @@ class Column:
 
     def key(self, text: str) -> int:
         """A link's neighbour, or `NO_NODE` for a gap."""
-        value = folded(text)
-        return link_key(self.name, value) if value else NO_NODE
+        value = linked(text, self.folding)
+        return link_key(self.name, value) if value and value not in self.values else NO_NODE
 
-    def typed(self, cell: object, decimal: str | None = None) -> Any:
-        """The typed value of a plain Python one; else raises `UnusualCell`."""
+    def typed(self, cell: object) -> Any:
+        """The typed value of a Python one; else raises `UnusualCell`."""
         if self.kind == "number":
-            return plain_cells.number(cell, decimal)
+            return number(cell, self.decimal, self.unit, self.negative)
         if self.kind == "time":
-            return plain_cells.seconds(cell)
+            return seconds(cell, self.dates, self.unit)
         if self.kind == "tokens":
-            return [plain_cells.text(item) for item in plain_cells.items(cell)]
+            return [plain_cells.text(item) for item in items(cell)]
         if self.kind != "vector":
             return plain_cells.text(cell)
-        vector = [plain_cells.number(item) for item in plain_cells.items(cell)]
+        vector = [number(item, ".") for item in items(cell)]
         if vector and len(vector) != self.width:
-            raise plain_cells.UnusualCell(f"{len(vector)} numbers are not {self.width}.")
+            raise UnusualCell(
+                f"has a list of {len(vector)} numbers where {self.width} are expected"
+            )
         return vector or [math.nan] * self.width
 
 
@@ -134,14 +163,13 @@ class Encoding:
     """The columns' features follow one another. Links come last, in the order of their relations.
 
     `id_digits` is what `node_key` needs: the digits that the training ids were all padded to (1 for
-    plain whole numbers), or 0. `decimal` is the training table's mark. The other fields let later
-    tables be read as that one was; `edge_columns` is by option name, such as `edge_type`.
+    plain whole numbers), or 0. The other fields let later tables be read as the training table
+    was; `edge_columns` is by option name, such as `edge_type`.
     """
 
     id_column: str
     columns: list[Column]
     id_digits: int = 0
-    decimal: str | None = None
     label_column: str = "label"
     edge_columns: dict[str, str] = field(default_factory=dict)
     time_column: str | None = None
@@ -178,14 +206,18 @@ class Encoding:
         x, keys = np.zeros((len(rows), self.width), np.float32), []
         for column in self.columns:
             if not all(column.name in row for row in rows):
-                raise plain_cells.UnusualCell(f"A row has no column {column.name!r}.")
-            values = [column.typed(row[column.name], self.decimal) for row in rows]
+                raise UnusualCell(f"A row has no column {column.name!r}.")
+            try:
+                values = [column.typed(row[column.name]) for row in rows]
+                if column.kind == "link":
+                    keys.append([column.key(value) for value in values])
+            except RkdError as error:
+                problem = str(error).removesuffix(".")
+                raise UnusualCell(f"Column {column.name!r}: {problem}.") from None
             block = x[:, self.slices[column.name]]
-            if column.kind == "link":
-                keys.append([column.key(value) for value in values])
-            elif column.kind in DENSE_KINDS:
+            if column.kind in DENSE_KINDS:
                 block[:] = column.dense(np.array(values, np.float64))
-            else:
+            elif column.kind != "link":
                 for features, entries in zip(block, map(column.entries, values), strict=True):
                     features[list(entries)] = list(entries.values())
         return x, np.array(keys, np.int64).reshape(len(keys), len(rows)).T

@@ -1,7 +1,6 @@
 """Keys: the 64-bit numbers that stand for node ids and linked values in a node store."""
 
 import hashlib
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -33,16 +32,8 @@ def _is_plain(node_id: object) -> bool:
 
 
 def link_key(column: str, value: str) -> int:
-    """The key of a link column's value, as `folded` writes it. Numbers are hashed too."""
+    """The key of a link column's value, as `linked` writes it. Numbers are hashed too."""
     return _hashed(f"{column}\x1f{value}")
-
-
-def link_keys(column: str, values: Iterable[bytes]) -> Array:
-    """`link_key` of many values, as UTF-8."""
-    start, blake2b = f"{column}\x1f".encode(), hashlib.blake2b
-    digests = b"".join([blake2b(start + value, digest_size=8).digest() for value in values])
-    keys: Array = FIRST_HASHED_KEY + np.frombuffer(digests, "<i8") % FIRST_HASHED_KEY
-    return keys
 
 
 def _hashed(text: str) -> int:

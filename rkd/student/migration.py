@@ -22,9 +22,22 @@ def migrated(
     kind: str, version: int, description: dict[str, Any], tensors: dict[str, Array]
 ) -> Saved:
     """Teachers and encoders are stored as they were."""
-    if kind == "student" and version == 1:
-        return _from_format_1(description, dict(tensors))
-    return description, tensors
+    if kind != "student":
+        return description, tensors
+    stored = description["encoding"]
+    description = description | {"encoding": stored and encoding_of_format_2(stored)}
+    return _from_format_1(description, dict(tensors)) if version == 1 else (description, tensors)
+
+
+def encoding_of_format_2(stored: dict[str, Any]) -> dict[str, Any]:
+    """It had one decimal mark for all columns, took any unit, and folded only A to Z."""
+    old = dict(stored)
+    decimal, columns = old.pop("decimal", None), []
+    for column in map(dict, old["columns"]):
+        dates = {True: "dmy", False: "mdy", None: None}[column.pop("day_first", None)]
+        mark = decimal if column["kind"] == "number" else None
+        columns.append(column | {"decimal": mark, "dates": dates, "folding": "ascii"})
+    return old | {"columns": columns}
 
 
 def _from_format_1(old: dict[str, Any], left: dict[str, Array]) -> Saved:

@@ -104,6 +104,19 @@ def test_a_cell_that_is_no_date_spoils_only_its_row():
     assert np.isfinite(features[0]).all() and np.isnan(features[1:]).all()
 
 
+def test_counts_from_1970_and_placeholders_match_the_reference():
+    column = replace(WHEN, unit="ms", placeholders=[[0.0, 0.0], [2.2e11, 1e15]])
+    assert_encodes(
+        column, ["1711377000123", "1711377000123.0", "0", "9999-12-31", "2024-03-25", ""]
+    )
+    assert np.isnan(features_of(column, ["1711377000", "1711377000123456"])).all()
+
+
+def test_rounded_and_held_numbers_match_the_reference():
+    assert_encodes(replace(AMOUNT, step=100.0, placeholders=[[-1, -1]]), [1.7e9 + 250, -1, np.nan])
+    assert_encodes(replace(AMOUNT, span=9.0), [0.0, 1.7e9 + 2, 2e9, np.nan])
+
+
 def test_numbers_keep_their_digits_and_gaps_are_filled():
     assert_encodes(AMOUNT, [1.7e9 + 0.25, np.nan, 0.0])
     assert_encodes(VECTOR, [[0.5, np.nan], [np.nan, np.nan], [3.0, 4.0]])

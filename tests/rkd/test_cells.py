@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from rkd import RkdError
 from rkd.base.arrays import to_dense
 from rkd.data.tables import file as table_files
+from rkd.data.tables import links
 from rkd.data.tables.cells import canonical_ids, keys_of
 from rkd.data.tables.encode import encode, encode_rows
 from rkd.data.tables.file import TableFile
@@ -122,7 +123,9 @@ def test_ids_in_bulk_follow_the_reference(ids, digits):
 def test_links_in_bulk_follow_the_reference(values):
     encoding = Encoding("id", ENCODING.links)
     rows = [{"card": value} for value in [*values, "NA", "2024-01-01T00:00:00Z"]]
-    np.testing.assert_array_equal(encode_rows(rows, encoding, 0)[1], encoding.encode(rows)[1])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(links, "FEWEST_ENCODED", 0)
+        np.testing.assert_array_equal(encode_rows(rows, encoding, 0)[1], encoding.encode(rows)[1])
 
 
 def test_documented_keys_stand_and_other_spellings_find_them():
@@ -136,9 +139,13 @@ def test_documented_keys_stand_and_other_spellings_find_them():
     ("cells", "expected"),
     [
         (["$1,580.84", "-$3", "($2.50)", "$ 7"], [1580.84, -3, -2.5, 7]),
-        (["1 234,5 €", "EUR 2", "3,5 kr"], [1234.5, 2, 3.5]),
+        (["1 234,5 €", "EUR 2", "3,5€"], [1234.5, 2, 3.5]),
         (["12.5%", "1'000", "12,34,567.5", "\N{MINUS SIGN}1e3"], [0.125, 1000, 1234567.5, -1000]),
         (["1", r"\N", "NULL", "#N/A", "<NA>", "?", "", None], [1, *[np.nan] * 7]),
+        (["$(94.92)", "14.20-", "$-1", "2.50+", "(3)"], [-94.92, -14.2, -1, 2.5, -3]),
+        (["47.67 CR", "94.92 DR", "1,200.00Dr."], [47.67, -94.92, -1200]),
+        (["47.67", "9.50 CR"], [47.67, -9.5]),
+        (["0 days 00:02:00", "-1 days +23:59:59.5", "2 days", "PT1M"], [120, -0.5, 172800, 60]),
         ([True, 2, "3.5"], [1, 2, 3.5]),
         ([datetime.timedelta(minutes=2), None], [120, np.nan]),
     ],
@@ -156,7 +163,7 @@ def test_a_spelling_means_the_same_in_every_chunk(tmp_path_factory, cells, delim
     cells = [*cells[:1] * 30, *cells, *cells[-1:] * 30]
     path = tmp_path_factory.getbasetemp() / "chunks.csv"
     write_columns(path, {"id": range(len(cells)), "c": cells}, delimiter=delimiter)
-    encoding = Encoding("id", [Column("c", "number", 1, [0.0])], decimal=trained)
+    encoding = Encoding("id", [Column("c", "number", 1, [0.0], decimal=trained)])
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(table_files, "BATCH_CELLS", 16)
         try:
@@ -169,7 +176,8 @@ def test_a_spelling_means_the_same_in_every_chunk(tmp_path_factory, cells, delim
     meanings = dict(zip(cells, x[:, 0], strict=True))
     assert [meanings[cell] for cell in cells] == x[:, 0].tolist()
     assert meanings.get("1,5", 1.5) == meanings.get("1.5", 1.5) == 1.5
-    assert "1,5" not in meanings or meanings.get("1.234", 1234) == 1234
+    for cell, meaning in meanings.items():
+        assert meaning == encoding.encode([{"c": cell}])[0]
 
 
 def test_the_student_remembers_its_decimal_mark(tmp_path):
@@ -184,6 +192,8 @@ def test_the_student_remembers_its_decimal_mark(tmp_path):
         "2024-03-25 14:30", "2024-03-25T15:30:00+01:00", "2024-03-25T14:30:00.000Z",
         "2024/03/25 14:30:00 UTC", "25/03/2024 14:30", "3/25/24 2:30 PM", "25.03.2024 14:30",
         "25-Mar-2024 14:30", "March 25, 2024 2:30pm", "Mon, 25 Mar 2024 14:30:00 GMT",
+        "2024-03-25 07:30:00 PDT", "2024-03-25 15:30 Europe/Oslo", "20240325T143000Z",
+        "Mon Mar 25 15:30:00 CET 2024", "2024-03-25T15:30:00+01:00[Europe/Oslo]",
         pd.Timestamp("2024-03-25 15:30", tz="Europe/Oslo"), np.datetime64("2024-03-25T14:30:00"),
     ],
     ids=str,
@@ -221,10 +231,12 @@ def test_day_and_month_are_never_guessed():
     november = as_times(one_column("2024-11-02"), "c")[0]
     assert as_times(one_column("02/11/2024", "25/03/2024"), "c")[0] == november
     assert as_times(one_column("11/02/2024", dates="month-first"), "c")[0] == november
-    assert as_times(one_column("02/11/2024"), "c", trained_day_first=True)[0] == november
+    assert Column("c", "time", 1, dates="dmy").typed("02/11/2024") == november
     for cells, message in (
         (["02/11/2024"], "--dates day-first"),
         (["25/03/2024", "03/25/2024"], "another order"),
+        (["25/02/10"], "--dates day-first or --dates year-first"),
+        (["2024-03-25 14:30 CST"], "is a date, but 'CST'"),
         (["2024-02-30"], "not a date"),
         ([1711377000], "not a date"),
     ):

@@ -39,8 +39,9 @@ assert np.allclose(answer, np.load(sys.argv[1] + "/expected.npy"), atol=1e-5)
 assert not any("numba" in name for name in set(sys.modules) - loaded)
 assert student.add_nodes(["new"], rows[0], labels=["c1"]).predict(rows[0], ["new"]).shape == (1,)
 assert list(student.explain(rows[0])[0])[:2] == ["n", "c"]
+assert (student.logits(rows[0] | {"n": "(5)"}) == student.logits(rows[0] | {"n": -5})).all()
 try:
-    student.predict(rows[0] | {"n": "$5"})
+    student.predict(rows[0] | {"n": "five"})
 except rkd.RkdError as error:
     print(layout.LANES, "numba" in sys.modules, error)
 """
@@ -65,7 +66,7 @@ def saved(tmp_path_factory):
 def test_dicts_need_only_numpy_numba_and_safetensors(saved):
     """With the kernels cached, not even Numba is imported."""
     printed = python("-c", LIGHT, saved).stdout
-    assert printed.startswith(f"{layout.LANES} False '$5' is not a plain number.")
+    assert printed.startswith(f"{layout.LANES} False Column 'n': 'five' is not a number.")
     assert "pip install pyarrow" in printed
 
 

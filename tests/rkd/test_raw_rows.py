@@ -3,8 +3,8 @@
 import datetime
 import hashlib
 import sys
+import uuid
 from collections import OrderedDict
-from dataclasses import asdict
 from decimal import Decimal
 
 import numpy as np
@@ -19,6 +19,7 @@ from hypothesis import strategies as st
 from builders import HEADS, RELATIONS, random_pool, table_network
 from rkd import RkdError
 from rkd.predict.inputs import Reader
+from rkd.runtime.columns import FEWEST_ENCODED, plain_encoded
 from rkd.runtime.layout import LOGITS
 from rkd.runtime.student import Student
 from rkd.student.encoding import DAY, WEEK, Column, Encoding
@@ -29,21 +30,24 @@ from rkd.student.neighbors import Relation
 from rkd.student.network import Network
 from rkd.student.operations import Features, Linear
 from rkd.student.saved_network import rebuilt
-from rkd.student.spelling import GAPS, VERBATIM, folded
+from rkd.student.spelling import GAPS, VERBATIM, folded, unified
 
 CLOSE = {"rtol": 1e-5, "atol": 1e-5}
 CITIES = ["Oslo", "são paulo", "10", "-0", "7.5", "", "true", "2024-01-02", "2024-01-02 03:04:05"]
-TERMS = ["ab", "ab é1", "é1", "中", "中 文", "文 ab", "7", "한국"]
+TERMS = [*map(unified, ["ab", "ab é1", "é1", "中", "中 文", "文 ab", "7", "한국", "я", "ก ก"])]
 COLUMNS = {
     "number": Column("spend", "number", 2, [0.5], origin=3.0),
     "time": Column("at", "time", 6, [1, 0, 0, 0, 0], origin=1.7e9, span=900, periods=[DAY, WEEK]),
+    "commas": Column("spend", "number", 2, [0.5], decimal=",", placeholders=[[7, 7]]),
+    "rounded": Column("spend", "number", 1, [0.5], origin=-20.0, span=900.0, step=10.0),
+    "epochs": Column("at", "time", 2, [1], origin=1e8, span=1e5, unit="s", placeholders=[[0, 0]]),
     "vector": Column("place", "vector", 3, [1.0, 2.0, 3.0]),
     "category": Column("city", "category", len(CITIES), values=CITIES),
     "tokens": Column("tags", "tokens", len(CITIES), values=CITIES),
     "numbered": Column("words", "tokens", 12),
     "text": Column("note", "text", len(TERMS), values=TERMS, weights=[*range(1, len(TERMS) + 1)]),
 }
-CARD = Column("card", "link", 0)
+CARD = Column("card", "link", 0, folding="ascii")
 
 
 def pieces(*parts, most=6):
@@ -53,13 +57,13 @@ def pieces(*parts, most=6):
 SPACES = pieces(" ", "\t", "\xa0", most=2)
 SPELLINGS = st.one_of(
     st.sampled_from([*CITIES, *GAPS, "OSLO", "SÃO PAULO", "010.0", "07.50", "-00.", "\0NA"]),
-    pieces("0", "1", "7", "5", ".", "-", "+", "e", "E", "00", "9" * 9),
+    pieces("0", "1", "7", "5", ".", "-", "+", "e", "E", "00", "9" * 9, ","),
     st.tuples(
         st.sampled_from(["2024-01-02", "2024-02-29", "2023-02-29", "1900-02-29", "0000-01-01"]),
         st.sampled_from(["", "T03:04:05", " 00:00:00", "T03:04", " 24:00", "t03:04:05", "T3:04"]),
         pieces(".", "0", ".1234567", "Z", "+00:00", "-05", "30", ":", most=3),
     ).map("".join),
-    pieces(*TERMS, "AB", " ", ",", "É", "😀", "\u2003", most=9),
+    pieces(*TERMS, "AB", " ", ",", "É", "😀", "\u2003", "Я", "ß", "\u0301", "\u0323", "ก", most=9),
     st.text(max_size=5),
 )
 TEXTS = st.tuples(SPACES, SPELLINGS, SPACES).map("".join)
@@ -115,6 +119,87 @@ def test_plain_cells_never_leave_the_kernel(kind, cells):
     student, rows = ECHOES[kind], [{COLUMNS[kind].name: cell} for cell in cells * 60]
     answer = student.runtime.call(rows, None, LOGITS)
     np.testing.assert_allclose(answer, student.encoding.encode(rows)[0], 2e-7, 1e-7)
+
+
+@settings(max_examples=300)
+@given(
+    text=TEXTS | pieces("9", "1", ".", "0", "E", "+", ",", "9" * 16, "\uff21", "É", "a", "A"),
+    folding=st.sampled_from(["ascii", "cased", "full"]),
+)
+@example(text="9.10003E+15", folding="full")
+@example(text="9100027461403614.0", folding="full")
+@example(text="e\u0301\u0323", folding="cased")
+def test_the_kernel_keys_a_link_as_the_reference_does_or_leaves_it(text, folding):
+    link = Column("card", "link", 0, values=["0", "a"], folding=folding)
+    found = plain_encoded(pa.array([text]), link)
+    if found is None:
+        with pytest.raises(RkdError, match="written as a float"):
+            link.key(link.typed(text))
+    else:
+        assert found[1].item() == link.key(link.typed(text))
+
+
+UNTIDY = st.sampled_from(
+    [
+        180.125, "180.125", "12,50", "1,234", "1.234,5", "$3", 7, True, "02/11/2024", "03/25/2024",
+        "25/03/2024", 1711377000, "1711377000000", np.timedelta64(2, "m"), pd.Timedelta("1.5s"),
+        np.timedelta64(5, "ns"), np.datetime64("2024-03-25"), pd.NA, pd.NaT, b"Oslo", [1, 2, 3],
+        "[1, 2, 3]", "Oslo|10", ["Oslo", 10], uuid.UUID(int=5), datetime.time(3), Decimal("7.5"),
+    ]
+)  # fmt: skip
+
+
+def _alone(student, cell):
+    try:
+        return student.logits([{student.encoding.columns[0].name: cell}])[0]
+    except RkdError:
+        return None
+
+
+@pytest.mark.parametrize("kind", COLUMNS)
+@settings(max_examples=60)
+@given(cells=st.lists(UNTIDY | SCALARS, min_size=2, max_size=5))
+@example(cells=[180.125, "12,50"])
+@example(cells=["180.125", "12,50"])
+@example(cells=[np.timedelta64(2, "m"), np.timedelta64(3, "s")])
+def test_a_rows_answer_never_depends_on_its_batch(kind, cells):
+    student, name = ECHOES[kind], COLUMNS[kind].name
+    answered = [(cell, alone) for cell in cells if (alone := _alone(student, cell)) is not None]
+    if len(answered) < len(cells):
+        with pytest.raises(RkdError):
+            student.logits([{name: cell} for cell in cells])
+    for copies in (1, 70) if answered else ():  # a frame of few rows is read as dicts
+        kept, expected = zip(*answered * copies, strict=True)
+        frame = pd.DataFrame({name: pd.Series(kept, dtype=object)})
+        for batch in ([{name: cell} for cell in kept], {name: kept, "id": range(len(kept))}, frame):
+            np.testing.assert_allclose(student.logits(batch), expected, 2e-7, 1e-7)
+
+
+@pytest.mark.parametrize("kind", ["tokens", "numbered"])
+@settings(max_examples=150)
+@given(
+    cell=pieces("Oslo", "10", "7.5", "3", "|", " ", ",", ";", "[", "]", "(", ")", "nan", "?", "...")
+)
+def test_a_long_column_of_joined_tokens_is_read_as_one_row_is(kind, cell):
+    student, frame = ECHOES[kind], pa.table({COLUMNS[kind].name: [cell] * FEWEST_ENCODED})
+    if (alone := _alone(student, cell)) is None:
+        with pytest.raises(RkdError):
+            student.logits(frame)
+    else:
+        np.testing.assert_array_equal(student.logits(frame)[-1], alone)
+
+
+def test_a_date_in_another_order_changes_no_other_row():
+    student = echoing(Column("at", "time", 1, [0.0], span=1e5, dates="dmy"))
+    assert student.logits([{"at": "02/01/1970"}, {"at": "25/01/1970"}]).tolist() == [[1], [24]]
+    with pytest.raises(RkdError, match="'01/25/1970' is a date in another order"):
+        student.logits([{"at": "02/01/1970"}, {"at": "01/25/1970"}])
+
+
+def test_a_float32_category_is_found_in_a_frame_of_any_size():
+    student = echoing(Column("c", "category", 1, values=["0.1"]))
+    for count in (1, 2, 70):
+        assert student.logits(pd.DataFrame({"c": np.float32([0.1] * count)})).all()
 
 
 def knowing(keys, relations, digits=0, columns=(COLUMNS["number"],), head="threshold"):
@@ -296,7 +381,8 @@ def test_a_large_file_is_encoded_as_a_small_one(payments, tmp_path):
 
 def test_a_format_1_store_finds_ids_as_they_were_written(tmp_path):
     old = {"activation": "relu", "layers": [1, 1], "classes": [0], "profile": {}}
-    old["encoding"] = {"id_column": "id", "columns": [asdict(Column("n", "number", 1, [0.0]))]}
+    column = {"name": "n", "kind": "number", "width": 1, "fill": [0.0]}
+    old["encoding"] = {"id_column": "id", "columns": [column]}
     digest = hashlib.blake2b(b"52.0", digest_size=8).digest()
     tensors = {
         "context.keys": np.array([2**62 + int.from_bytes(digest, "little") % 2**62, 52]),

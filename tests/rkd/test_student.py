@@ -38,8 +38,8 @@ def test_saving_keeps_every_answer(tmp_path):
         ("student.json", lambda data: data[:50], "student.json is damaged"),
         (
             "student.json",
-            lambda data: data.replace(b'version": 2', b'version": 3'),
-            "version 3.*upgrade",
+            lambda data: data.replace(b'version": 3', b'version": 4'),
+            "version 4.*upgrade",
         ),
     ],
 )

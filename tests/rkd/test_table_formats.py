@@ -1,6 +1,7 @@
 """One table, in every format and arrangement of files."""
 
 import datetime
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -59,7 +60,11 @@ WRITERS = {
 
 
 def same_rows(graph, clean):
-    assert (graph.head, graph.encoding.columns) == (clean.head, clean.encoding.columns)
+    # Only text shows a decimal mark.
+    found, expected = (
+        [replace(c, decimal=None) for c in g.encoding.columns] for g in (graph, clean)
+    )
+    assert (graph.head, found) == (clean.head, expected)
     np.testing.assert_array_equal(to_dense(graph.x), to_dense(clean.x))
     assert (graph.y.tolist(), graph.ids.tolist()) == (clean.y.tolist(), clean.ids.tolist())
 

@@ -1,6 +1,7 @@
 """A column's cells as text and as ids."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -8,17 +9,13 @@ import pyarrow.compute as pc
 
 from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
+from rkd.student import plain_cells
 from rkd.student.keys import node_keys
-from rkd.student.spelling import GAPS, SPACES, VERBATIM, text_of
+from rkd.student.spelling import SPACES, VERBATIM
 
-from .table import Cells, Table
+from .table import Carried, Cells, Table
 
-_VALUELESS = {
-    *map(str.lower, GAPS),
-    *("?", "-", "--", ".", "nil", "missing", "unknown", "(null)"),
-    *("0000-00-00", "0000-00-00 00:00:00"),
-}
-"""In any case, a gap among numbers, dates or lists. Among categories these may mean something."""
+_Value = TypeVar("_Value")
 
 
 def is_text(cells: Cells) -> bool:
@@ -30,33 +27,65 @@ def is_numeric(cells: Cells) -> bool:
     return any(getattr(pa.types, kind)(cells.type) for kind in kinds)
 
 
+def is_time(cells: Cells) -> bool:
+    return bool(pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type))
+
+
+def spread(cells: Cells, most: int) -> Cells:
+    """At most so many cells, from all over the column."""
+    return cells if len(cells) <= most else cells[:: 1 + len(cells) // most]
+
+
 def to_numpy(cells: Cells) -> Array:
     values: Array = cells.to_numpy(zero_copy_only=False)
     return values
 
 
-def as_text(table: Table, name: str, cells: Cells | None = None) -> Cells:
-    """As `spelling.text_of` writes each cell."""
-    cells = table[name] if cells is None else cells
-    if pa.types.is_floating(cells.type):
-        distinct, places = np.unique(to_numpy(cells), return_inverse=True)
-        try:
-            return pa.array(map(text_of, distinct), pa.large_string()).take(places)
-        except RkdError as error:
-            raise table.error(name, str(error).removesuffix(".")) from None
-    if pa.types.is_timestamp(cells.type):
-        cells = cells.cast(pa.timestamp(cells.type.unit))
+def read_each(
+    table: Table, name: str, read: Callable[[Any], _Value], cells: Iterable[Any]
+) -> list[_Value]:
+    """`read` is the reference, and what it refuses is refused under the column's name."""
     try:
+        return list(map(read, cells))
+    except RkdError as error:
+        raise table.error(name, str(error).removesuffix(".")) from None
+
+
+def distinct_values(cells: Carried) -> tuple[list[Any], Array]:
+    """A column's values as Python has them, and each cell's place among them."""
+    if isinstance(cells, list):
+        return cells, np.arange(len(cells))
+    kind = cells.type
+    if pa.types.is_nested(kind) or pa.types.is_null(kind):
+        return cells.to_pylist(), np.arange(len(cells))
+    coded = pc.dictionary_encode(cells, null_encoding="encode")
+    # NumPy has 32-bit floats and nanoseconds, which Python has not, and is quicker with text.
+    finer = pa.types.is_floating(kind) or pa.types.is_timestamp(kind) or pa.types.is_duration(kind)
+    values = coded.dictionary
+    return list(to_numpy(values)) if finer or is_text(values) else values.to_pylist(), to_numpy(
+        coded.indices
+    )
+
+
+def _is_written(cells: Carried) -> bool:
+    """Text and whole numbers have but one way to be written."""
+    return not isinstance(cells, list) and (is_text(cells) or pa.types.is_integer(cells.type))
+
+
+def as_text(table: Table, name: str, cells: Carried | None = None) -> Cells:
+    """As `plain_cells.text` writes each cell."""
+    cells = table.carried(name) if cells is None else cells
+    if not isinstance(cells, list) and _is_written(cells):
         return pc.utf8_trim(cells.cast(pa.large_string()).fill_null(""), SPACES)
-    except pa.ArrowException:
-        raise table.error(name, f"holds {cells.type}, which cannot be read as text") from None
+    values, places = distinct_values(cells)
+    texts = read_each(table, name, plain_cells.text, values)
+    return pa.array(texts, pa.large_string()).take(places)
 
 
-def distinct_cells(table: Table, name: str, cells: Cells | None = None) -> tuple[Cells, Array]:
+def distinct_cells(table: Table, name: str, cells: Carried | None = None) -> tuple[Cells, Array]:
     """The texts that a column holds, and each cell's place among them."""
-    cells = table[name] if cells is None else cells
-    if not is_text(cells) and not pa.types.is_integer(cells.type):
-        cells = as_text(table, name, cells)
+    cells = table.carried(name) if cells is None else cells
+    cells = cells if _is_written(cells) else as_text(table, name, cells)
     coded = pc.dictionary_encode(cells, null_encoding="encode")
     return as_text(table, name, coded.dictionary), to_numpy(coded.indices)
 
@@ -108,7 +137,7 @@ def among(text: Cells, words: Iterable[str]) -> Array:
 
 
 def valueless(text: Cells) -> Array:
-    return among(pc.ascii_lower(text), _VALUELESS)
+    return among(pc.ascii_lower(text), plain_cells.VALUELESS)
 
 
 def positions_in(text: Cells, values: Cells) -> Array:

@@ -98,7 +98,7 @@ def read_edges(
     file = TableFile(
         path,
         expected,
-        Conventions(trained_decimal=options.decimal),
+        Conventions(likely_decimal=options.decimal),
         is_data,
         is_spare=lambda name: _bare_name(name) not in end_names,
     )

@@ -2,27 +2,27 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
-from rkd.base.arrays import Array, Matrix
+from rkd.base.arrays import Array, Csr, Matrix
 from rkd.base.errors import RkdError
+from rkd.runtime.columns import FEWEST_ENCODED, plain_encoded
 from rkd.student.encoding import DENSE_KINDS, Column, Encoding
-from rkd.student.keys import link_keys
-from rkd.student.spelling import GAPS
+from rkd.student.time_cells import ORDERS
 
-from .cells import among, distinct_cells, distinct_text, matches, to_numpy
+from .cells import as_text, distinct_text, is_text, valueless
 from .frames import table_of
+from .links import link_keys
 from .lists import as_lists, as_vectors, list_lengths
-from .numbers import as_numbers
+from .numbers import as_written_in
 from .splits import SPLIT_COLUMNS
 from .table import Table, plain_name
-from .times import as_times
+from .values import values_of
 
 NOT_FEATURES = ("id", "label", *SPLIT_COLUMNS)
 _MOST_DENSE_ONE_HOTS = 128
@@ -56,8 +56,7 @@ def encode(
     if encoding is None:
         x = _in_order(table, num_features, roles)
         return Encoded(x, np.empty((table.rows, 0), np.int64), Counter())
-    table, unseen = table.trained_with(encoding.decimal), Counter[str]()
-    dense, listed = [], []
+    dense, listed, unseen = [], [], Counter[str]()
     for column in encoding.columns if table.rows else ():
         start = encoding.slices[column.name].start
         if column.kind in DENSE_KINDS:
@@ -67,7 +66,7 @@ def encode(
             listed.append((rows, start + places, values))
             if column.kind == "category":
                 unseen[column.name] = table.rows - len(rows)
-    keys = [_link_keys(table, link) for link in encoding.links if table.rows]
+    keys = [link_keys(table, link) for link in encoding.links if table.rows]
     by_link = np.array(keys, np.int64).reshape(len(encoding.links), table.rows)
     one_hots = sum(c.width for c in encoding.columns if c.kind not in DENSE_KINDS)
     join = _sparsely if one_hots > _MOST_DENSE_ONE_HOTS and table.rows else _densely
@@ -99,23 +98,13 @@ def _sparsely(dense: _Blocks, listed: list[_Entries], shape: tuple[int, int]) ->
 
 
 def typed_values(table: Table, column: Column) -> Array:
-    """For a number, a time or a vector."""
-    if column.kind == "time":
-        return as_times(table, column.name, column.day_first)
+    """For a number, a time or a vector. The user's word on a whole table overrules the column's."""
     if column.kind == "vector":
         return as_vectors(table, column.name, column.width)
-    return as_numbers(table, column.name)
-
-
-def _link_keys(table: Table, link: Column) -> Array:
-    """`link.key` of each cell, in bulk for those that folding only puts in lower case."""
-    texts, places = distinct_cells(table, link.name)
-    usual = matches(texts, r"^([^-0-9]|[1-9][0-9]*$)") & ~among(texts, GAPS)
-    keys = np.empty(len(texts), np.int64)
-    lowered = pc.ascii_lower(texts.filter(usual)).cast(pa.large_binary())
-    keys[usual] = link_keys(link.name, to_numpy(lowered))
-    keys[~usual] = [link.key(text) for text in texts.filter(~usual).to_pylist()]
-    return keys[places]
+    if column.kind == "number":
+        return values_of(table, as_written_in(table, column))
+    told = table.conventions.dates
+    return values_of(table, replace(column, dates=ORDERS[told]) if told else column)
 
 
 def _entries(table: Table, column: Column) -> _Entries:
@@ -125,6 +114,8 @@ def _entries(table: Table, column: Column) -> _Entries:
     if column.kind == "category":
         texts, items = distinct_text(table, column.name)
         places = np.array(list(map(column.place, texts)), np.int64)[items]
+    elif (joined := _joined_tokens(table, column)) is not None:
+        return np.repeat(rows, np.diff(joined.indptr)), joined.indices, joined.data
     else:
         lists = as_lists(table, column.name)
         texts, items = distinct_text(table, column.name, lists.flatten())
@@ -134,6 +125,17 @@ def _entries(table: Table, column: Column) -> _Entries:
         rows, places = np.divmod(once, column.width)
     known = places >= 0
     return rows[known], places[known], np.ones(known.sum(), np.float32)
+
+
+def _joined_tokens(table: Table, column: Column) -> Csr | None:
+    """By the kernel, which reads tokens in text with no brackets, and knows only ASCII's spaces."""
+    if table.rows < FEWEST_ENCODED or isinstance(cells := table.carried(column.name), list):
+        return None
+    if not is_text(cells) or not pc.all(pc.ascii_is_printable(cells)).as_py():
+        return None
+    text = as_text(table, column.name, cells)
+    found = plain_encoded(pc.if_else(valueless(text), "", text), column)
+    return found[0] if found else None
 
 
 def _text_entries(table: Table, column: Column) -> _Entries:
@@ -153,7 +155,8 @@ def _in_order(table: Table, num_features: int, roles: Sequence[str]) -> Array:
         raise RkdError(
             f"{table.source} has {len(names)} feature columns; this student expects {num_features}."
         )
-    by_feature = np.stack([as_numbers(table, name) for name in names], dtype=np.float32)
+    columns = (Column(name, "number", 1) for name in names)
+    by_feature = np.stack([typed_values(table, column) for column in columns], dtype=np.float32)
     if len(gaps := np.flatnonzero(np.isnan(by_feature).any(axis=1))):
         raise table.error(
             names[gaps[0]],

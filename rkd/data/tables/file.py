@@ -96,9 +96,14 @@ class TableFile:
     def read(self) -> Table:
         batches = list(self._arrow_tables())
         try:
-            return self._table(pa.concat_tables(batches, promote_options="permissive"))
+            whole = pa.concat_tables(batches, promote_options="permissive")
         except pa.ArrowException as error:
             raise RkdError(f"The parts of {self.path} do not agree: {error}") from None
+        # Parquet gives a category of numbers back as plain numbers, and only pandas' note tells.
+        noted = (batches[0].schema.pandas_metadata or {}).get("columns", ())
+        names = (plain_name(one["name"]) for one in noted if one["pandas_type"] == "categorical")
+        self._conventions = replace(self._conventions, categories=frozenset(names))
+        return self._table(whole)
 
     def _table(self, batch: Any) -> Table:
         columns = dict(zip(batch.column_names, batch.columns, strict=True))

@@ -2,8 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -13,8 +12,8 @@ from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
 from rkd.base.limits import LIMITS, check_limit
 from rkd.data.options import DataOptions
-from rkd.student.encoding import DAY, WEEK, YEAR, Column
-from rkd.student.spelling import GAPS, canonical, terms
+from rkd.student.encoding import Column
+from rkd.student.spelling import GAPS, UNSPACED, canonical, terms
 
 from .cells import (
     as_text,
@@ -22,14 +21,17 @@ from .cells import (
     distinct_text,
     is_numeric,
     is_text,
+    is_time,
     matches,
+    spread,
     valueless,
     whole_numbers,
 )
+from .fit_dense import LeftOut, fit_number, fit_time
 from .lists import are_bare_numbers, are_wrapped, as_lists, as_vectors, is_list, list_lengths
-from .numbers import as_numbers, marks_shown, numeric_share, table_marks
+from .numbers import are_plain_numbers, marks_shown, number_column, numeric_share, table_marks
 from .table import Cells, Table, plain_name
-from .times import as_times, day_first, is_time, time_share
+from .times import time_share, timed_column
 from .tokens import TOKENS_COLUMN
 
 _MOST_UNUSED_IDS = 65_536
@@ -37,33 +39,47 @@ _MOST_UNUSED_IDS = 65_536
 _MOST_TERMS = 50_000
 _SAMPLE_ROWS = 20_000
 """So many rows, spread over the table, say what kind a column is."""
-_LARGE = 1e4
-"""From this size on, float32 keeps fewer than three decimals."""
 _FEW_CATEGORIES = 20
 _JOINED_SHARE = 0.2
 """With a bar in more of its cells, a column is lists of names."""
-
-
-class _LeftOut(Exception):
-    """The column is no feature; the argument says why."""
+_USUAL_LENGTH_SHARE = 0.9
+"""With so many lists of one length, a column is vectors, and a list of another is a mistake."""
+_LIKE_AN_AMOUNT = r"^\D{0,6}\d[\d,.' ]*[.,]\d\d\D{0,8}$"
 
 
 def fit_columns(
-    table: Table, names: Sequence[str], observed: Array, options: DataOptions
+    table: Table,
+    names: Sequence[str],
+    observed: Array,
+    options: DataOptions,
+    timed: Sequence[Column],
+    gaps: Mapping[str, list[str]],
 ) -> tuple[list[Column], list[str]]:
-    """The encodings learned from the `observed` rows, and a note for each column left out."""
+    """The encodings learned from the `observed` rows, and notes on what was left out.
+
+    `timed` are the conventions of the time column, and `gaps` the placeholders by plain name.
+    """
     columns, notes = [], []
     categorical, text = (set(map(plain_name, told)) for told in (options.categorical, options.text))
+    ordering = {column.name: column for column in timed}
     for name in map(table.written, names):
-        seen = table.take(observed, [name])
+        seen, placeholders = table.take(observed, [name]), gaps.get(plain_name(name), [])
         try:
             if plain_name(name) in text:
-                columns.append(_text(seen, name))
+                column = _text(seen, name)
             elif plain_name(name) in categorical:
-                columns.append(_declared_category(seen, name))
+                column = _declared_category(seen, name)
             else:
-                columns.append(_inferred(seen, name))
-        except _LeftOut as reason:
+                column = ordering.get(name) or _inferred(seen, name)
+            if column.kind == "number":
+                column = fit_number(seen, column, placeholders, held=name in ordering)
+            elif column.kind == "time":
+                column, found = fit_time(seen, column, placeholders)
+                notes += [f"In column {name!r}, {day} is read as a gap." for day in found]
+            elif placeholders:
+                raise table.error(name, "holds no numbers, dates or links, which --gap is for")
+            columns.append(column)
+        except LeftOut as reason:
             notes.append(f"Column {name!r} is left out: {reason}.")
     check_limit("features", sum(column.width for column in columns), table.source)
     return columns, notes
@@ -76,25 +92,33 @@ def _declared_category(table: Table, name: str) -> Column:
 
 
 def _inferred(table: Table, name: str) -> Column:
-    cells = table[name]
+    """A number or a time has only its conventions so far, which the whole table shows."""
+    cells, whole = table[name], table.first or table
     if is_list(cells):
         return _list(table, name)
     if is_numeric(cells):
         return _number(table, name)
     if is_time(cells):
-        return _time(table, name)
+        return timed_column(whole, name)
     if pa.types.is_nested(cells.type):
-        raise _LeftOut(f"it holds {cells.type}")
-    text = as_text(table, name, cells[:: 1 + len(cells) // _SAMPLE_ROWS])
+        raise LeftOut(f"it holds {cells.type}")
+    try:
+        text = as_text(table, name, spread(cells, _SAMPLE_ROWS))
+    except RkdError:
+        raise LeftOut(f"it holds {cells.type} that is not text") from None
     if valueless(text).all():
         text = as_text(table, name)
         text = text.filter(~valueless(text))
     if are_wrapped(text):
         return _list(table, name)
     padded = matches(text, r"^0\d").any() and (matches(text, r"^\d+$") | valueless(text)).all()
+    if not len(text):
+        raise LeftOut("it is empty")
     if not padded:
+        if are_plain_numbers(text):
+            return _number(table, name)
         if time_share(text) > 0.5:
-            return _time(table, name)
+            return timed_column(whole, name)
         if numeric_share(text, table.conventions.decimal) < 1 and _are_bare_lists(table, text):
             return _list(table, name)
         if numeric_share(text) > 0.5:
@@ -122,32 +146,10 @@ def _check_commas(table: Table, name: str, text: Cells) -> None:
 
 
 def _number(table: Table, name: str) -> Column:
-    values = as_numbers(table, name)
-    present = _present(values)
-    median, spread = float(np.median(present)), float(present.std())
-    far = abs(median) > (4 if abs(median) > _LARGE else 1000) * spread > 0
-    origin = median if far else 0.0
-    fill = [float(np.float32(median - origin))]
-    return Column(name, "number", 1 + (len(present) < len(values)), fill, origin=origin)
-
-
-def _present(values: Array) -> Array:
-    present: Array = values[~np.isnan(values)]
-    if not len(present):
-        raise _LeftOut("it is empty")
-    return present
-
-
-def _time(table: Table, name: str) -> Column:
-    """A cycle is kept if the times go round it, and do not all fall at one place in it."""
-    values = as_times(table, name)
-    present = _present(values)
-    origin, span = float(present.min()), float(np.ptp(present))
-    periods = [p for p in (DAY, WEEK, YEAR) if span >= 0.9 * p and np.ptp(present % p) > 0]
-    fill = [(float(np.median(present)) - origin) / DAY, *[0.0] * (2 * len(periods))]
-    column = Column(name, "time", len(fill) + (len(present) < len(values)), fill)
-    order = None if is_time(table[name]) else day_first(table, name)
-    return replace(column, origin=origin, span=span / DAY, periods=periods, day_first=order)
+    whole = table.first or table
+    if whole.is_categorical(name):
+        return _category(table, name, _category_counts(table, name))
+    return number_column(whole, name)
 
 
 def _category_counts(table: Table, name: str, cells: Cells | None = None) -> Counter[str]:
@@ -162,7 +164,7 @@ def _repeated(counts: Counter[str]) -> list[str]:
     """A value seen once teaches nothing, and would put that node's text into the student."""
     values = sorted(value for value, count in counts.items() if count > 1)
     if not any(values):
-        raise _LeftOut("its values are all or mostly different")
+        raise LeftOut("its values are all or mostly different")
     return values
 
 
@@ -182,13 +184,19 @@ def _words(table: Table, name: str, sample: Cells) -> Column:
     distinct, present = len(counts.keys() - {""}), counts.total() - counts[""]
     mostly_distinct = distinct > max(_FEW_CATEGORIES, present / 2)
     examples = pc.unique(sample)
-    breaks = pc.mean(pc.count_substring_regex(examples, " +|[\u3040-\u9fff]")).as_py() or 0
+    breaks = pc.mean(pc.count_substring_regex(examples, f" +|{UNSPACED}")).as_py() or 0
     if breaks < 2 and matches(sample, r"\w\|\w").mean() > _JOINED_SHARE:
         return _tokens(table, name, as_lists(table, name))
     if (mostly_distinct and breaks >= 2) or (distinct > 50 and breaks >= 5):
         return _text(table, name)
     if mostly_distinct:
-        raise _LeftOut("its values are all or mostly different")
+        if (amounts := matches(sample, _LIKE_AN_AMOUNT)).mean() > 0.5:
+            raise table.error(
+                name,
+                f"{sample.filter(amounts)[0].as_py()!r} looks like an amount, with a sign or unit "
+                "that rkd does not know. Write it as a plain number, or name it in --ignore",
+            )
+        raise LeftOut("its values are all or mostly different")
     return _category(table, name, counts)
 
 
@@ -200,7 +208,7 @@ def _text(table: Table, name: str) -> Column:
     shared = sorted((term for term, count in rows.items() if count > 1))
     values = sorted(sorted(shared, key=rows.__getitem__, reverse=True)[:_MOST_TERMS])
     if not values:
-        raise _LeftOut("no two rows share a word")
+        raise LeftOut("no two rows share a word")
     weights = [round(1 + math.log((1 + table.rows) / (1 + rows[term])), 3) for term in values]
     return Column(name, "text", len(values), values=values, weights=weights)
 
@@ -209,22 +217,26 @@ def _list(table: Table, name: str) -> Column:
     lists = as_lists(table, name)
     lengths, items = list_lengths(lists), lists.flatten()
     if not len(items):
-        raise _LeftOut("it is empty")
+        raise LeftOut("it is empty")
     if pa.types.is_nested(items.type):
-        raise _LeftOut(f"it holds lists of {items.type}")
+        raise LeftOut(f"it holds lists of {items.type}")
     width = int(np.bincount(lengths[lengths > 0]).argmax())
+    usual = np.mean(lengths[lengths > 0] == width)
     if not pa.types.is_floating(items.type):
         text = as_text(table, name, items[:_SAMPLE_ROWS])
-        uneven = (lengths[lengths > 0] != width).any() or name.lower() == TOKENS_COLUMN
-        if (uneven and whole_numbers(text).min() >= 0) or numeric_share(text) <= 0.5:
+        uneven = usual < 1 or name.lower() == TOKENS_COLUMN
+        are_ids = (whole_numbers(text) >= 0) | valueless(text)
+        if (uneven and are_ids.all()) or numeric_share(text) <= 0.5:
             return _tokens(table, name, lists)
+    if usual < _USUAL_LENGTH_SHARE:
+        raise LeftOut("its lists of numbers have different lengths")
     check_limit("features", width, f"{table.source}, column {name!r},")
     means = np.ma.masked_invalid(as_vectors(table, name, width, lists)).mean(axis=0).filled(0)
     return Column(name, "vector", width, means.astype(np.float32).tolist())
 
 
 def _tokens(table: Table, name: str, lists: Cells) -> Column:
-    items, had_gaps = lists.flatten(), lists.null_count > 0
+    items, had_gaps = lists.flatten().drop_null(), lists.null_count > 0
     numbers = whole_numbers(canonical_ids(pc.unique(as_text(table, name, items)), 0))
     if len(numbers) and 0 <= numbers.min() <= numbers.max() < max(
         _MOST_UNUSED_IDS, 4 * len(numbers)

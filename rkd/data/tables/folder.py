@@ -17,23 +17,23 @@ from rkd.data.options import DataOptions
 from rkd.data.relations import EdgeKinds, EdgeList
 from rkd.data.summary import listed, summary_of
 from rkd.data.targets import Targets, known_targets, split_targets
-from rkd.student.encoding import Column, Encoding
+from rkd.student.encoding import Encoding
 from rkd.student.head import Classes
 from rkd.student.neighbors import Relation
 from rkd.student.network import Network
 
-from .cells import as_text, id_digits, is_numeric, positions_in, to_numpy
+from .cells import id_digits, positions_in, to_numpy
 from .edges import EDGE_OPTIONS, EdgeTable, read_edges, trained_options
 from .encode import NOT_FEATURES, encode
 from .file import TableFile
 from .fit import fit_columns
 from .labels import fit_labels, no_labels, read_labels
-from .numbers import as_numbers, table_marks
+from .links import fit_link
 from .rows import RawRows, check_no_totals, unique_ids
 from .splits import SPLIT_COLUMNS, given_splits
 from .storage import find_table, is_graph_folder, tables_named
 from .table import Cells, Conventions, Table, plain_name
-from .times import as_times, is_time, time_share
+from .time_order import TimeOrder, time_order
 from .tokens import TOKENS_COLUMN, TOKENS_FILE, TokenFile
 
 
@@ -43,7 +43,8 @@ def read_tables(
     """The encoding is fitted without the nodes that `fold` hides."""
     table, ids, file = _read_nodes(path, options)
     _check_roles(table, options)
-    digits, times = id_digits(ids), _times(table, options.time_column)
+    digits, order = id_digits(ids), time_order(table, options, None)
+    times = order.times if order else None
     if options.label_column in table:
         untyped = plain_name(options.label_column) in file.untyped
         y, head = fit_labels(table, options, label_required, untyped)
@@ -67,14 +68,14 @@ def read_tables(
 
     def read(copies: Array | None) -> Graph:
         targets = split_targets(y, head, given, seed, fold, times, bool(options.link), copies)
-        encoding, left_out = _fit_encoding(table, options, targets.hidden, digits)
+        encoding, left_out = _fit_encoding(table, options, targets.hidden, digits, order)
         if not _has_ids(path, options):
             encoding = replace(encoding, id_column="")
         targets = replace(targets, notes=(*targets.notes, *notes, *token_notes, *left_out))
         graph = _graph(path, table, ids, encoding, edges, targets, options.directed, None)
         return replace(graph, times=times)
 
-    return _described(with_copies(read), edge_table)
+    return _described(with_copies(read), edge_table, order)
 
 
 def read_tables_like(path: Path, options: DataOptions, network: Network) -> Graph:
@@ -98,8 +99,8 @@ def read_tables_like(path: Path, options: DataOptions, network: Network) -> Grap
     targets = replace(targets, notes=(*targets.notes, *notes, *token_notes))
     directed = has_edges and EdgeKinds.of(relations, bool(options.edge_type)).directed
     graph = _graph(path, table, ids, encoding, edges, targets, directed, relations)
-    trained = next((c.day_first for c in encoding.columns if c.name == encoding.time_column), None)
-    return _described(replace(graph, times=_times(table, options.time_column, trained)), edge_table)
+    order = time_order(table, options, encoding)
+    return _described(replace(graph, times=order.times if order else None), edge_table, order)
 
 
 def _graph(
@@ -123,10 +124,9 @@ def _graph(
     return graph
 
 
-def _described(graph: Graph, edges: EdgeTable | None) -> Graph:
-    return replace(
-        graph, summary=summary_of(graph, (edges.source, edges.target) if edges else None)
-    )
+def _described(graph: Graph, edges: EdgeTable | None, order: TimeOrder | None) -> Graph:
+    ends = (edges.source, edges.target) if edges else None
+    return replace(graph, summary=summary_of(graph, ends, order.described if order else "time"))
 
 
 def _read_nodes(
@@ -139,7 +139,6 @@ def _read_nodes(
     source = find_table(path, "nodes") if in_folder else path
     file = TableFile(source, expected, conventions, is_spare=partial(_is_spare, options, encoding))
     table = file.read()
-    table = table.trained_with(encoding.decimal) if encoding else table
     if not table.rows:
         raise RkdError(f"{table.source} has no rows.")
     check_no_totals(table, name)
@@ -170,7 +169,7 @@ def _has_ids(path: Path, options: DataOptions, encoding: Encoding | None = None)
 
 
 def _is_spare(options: DataOptions, encoding: Encoding | None, name: str) -> bool:
-    used = [options.time_column, *SPLIT_COLUMNS]
+    used = [options.time_column, *(options.time_column or "").split(","), *SPLIT_COLUMNS]
     if encoding:
         return name not in map(plain_name, [*used, *(column.name for column in encoding.columns)])
     return name in map(plain_name, options.ignore) and name not in map(plain_name, used)
@@ -186,15 +185,15 @@ def _check_roles(table: Table, options: DataOptions) -> None:
                 raise table.error(name, f"cannot be named in both --{other} and --{flag}")
 
 
-def _times(table: Table, name: str | None, day_first: bool | None = None) -> Array | None:
-    if name is None:
-        return None
-    cells = table[name]
-    dated = is_time(cells) or (not is_numeric(cells) and time_share(as_text(table, name)) > 0.5)
-    times = as_times(table, name, day_first) if dated else as_numbers(table, name)
-    if len(gaps := np.flatnonzero(np.isnan(times))):
-        raise table.error(name, f"row {gaps[0] + 1} below the header has no time")
-    return times
+def _placeholders(table: Table, options: DataOptions) -> dict[str, list[str]]:
+    """The values that `--gap` names, by their column's plain name."""
+    gaps: dict[str, list[str]] = {}
+    for told in options.gap:
+        name, equals, value = told.partition("=")
+        if not equals:
+            raise RkdError(f"--gap takes COLUMN=VALUE, as in --gap card=0, not {told!r}.")
+        gaps.setdefault(plain_name(table.written(name)), []).append(value.strip())
+    return gaps
 
 
 def _edges(
@@ -240,31 +239,33 @@ def _with_tokens(path: Path, table: Table, ids: Cells, digits: int) -> tuple[Tab
 
 
 def _fit_encoding(
-    table: Table, options: DataOptions, hidden: Array, digits: int
+    table: Table, options: DataOptions, hidden: Array, digits: int, order: TimeOrder | None
 ) -> tuple[Encoding, list[str]]:
     told = options.id_column, options.label_column, *options.ignore, *options.link
     reserved = {*NOT_FEATURES, *map(plain_name, told)}
     names = [name for name in table.names if name not in reserved]
     observed = np.setdiff1d(np.arange(table.rows), hidden)
-    marks = {options.decimal} if options.decimal else table_marks(table)
-    decimal = marks.pop() if len(marks) == 1 else None
-    columns, notes = fit_columns(table.trained_with(decimal), names, observed, options)
+    gaps, timed = _placeholders(table, options), order.columns if order else []
+    columns, notes = fit_columns(table, names, observed, options, timed, gaps)
     for name in ("id", "label"):
         if name in table and name not in map(plain_name, told):
             notes.append(f"Column {table.written(name)!r} is left out: rename it to use it.")
     if not columns and not options.link:
         raise RkdError(" ".join([f"{table.source} has no feature columns.", *notes]))
-    links = [Column(name, "link", 0) for name in dict.fromkeys(map(table.written, options.link))]
+    links = []
+    for name in dict.fromkeys(map(table.written, options.link)):
+        link, said = fit_link(table, name, gaps.get(plain_name(name), ()), options.link_case)
+        links.append(link)
+        notes += said
     if not columns:  # tensors cannot be empty
         links[0] = replace(links[0], width=1)
     encoding = Encoding(
         options.id_column,
         columns + links,
         id_digits=digits,
-        decimal=decimal,
         label_column=options.label_column,
         edge_columns={key: name for key in EDGE_OPTIONS if (name := getattr(options, key))},
-        time_column=options.time_column and table.written(options.time_column),
+        time_column=order.name if order else None,
         unlabelled=list(options.unlabelled),
     )
     return encoding, notes

@@ -1,72 +1,113 @@
-"""A column's cells as numbers: with either decimal mark, grouped digits, currencies and gaps."""
+"""Which columns hold numbers, and how each writes them: its decimal mark, unit and signs."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rkd.base.arrays import Array
+from rkd.student.encoding import Column
+from rkd.student.number_cells import DISPUTED, DURATION, amount_of
+from rkd.student.spelling import SPACES
 
-from .cells import among, as_text, is_numeric, is_text, matches, to_numpy, valueless
+from .cells import as_text, is_text, matches, spread, to_numpy, valueless
 from .table import Cells, Table, plain_name
+from .values import by_kernel, share_of, values_of
 
-_TRUE, _FALSE = ("true", "yes"), ("false", "no")
-_INFINITE = r"^[+-]?inf(inity)?$"
-_WRITTEN_WITH = {
-    ".": r"^[+-]?(([1-9]\d{0,2}(,\d{2,3})*,\d{3}|\d+)(\.\d*)?|\.\d+)(e[+-]?\d+)?%?$",
-    ",": r"^[+-]?(([1-9]\d{0,2}(\.\d{3})+|\d+)(,\d*)?|,\d+)(e[+-]?\d+)?%?$",
-}
-_OTHER_MARK = {".": ",", ",": "."}
-_SPACE = "[ \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]"
-_CURRENCY = r"(?:(?:us|ca|au|nz|hk|r)?\p{Sc}|usd|eur|gbp|chf|jpy|cny|inr|cad|aud|sek|nok|dkk|kr|zł)"
-_TIDYING = (
-    ("\N{MINUS SIGN}", "-"),
-    (r"^\((.*\d.*)\)$", r"-\1"),
-    (rf"^([+-]?){_CURRENCY}{_SPACE}?([+-]?[\d.])", r"\1\2"),
-    (rf"(\d){_SPACE}?(?:{_CURRENCY}|(%))$", r"\1\2"),
-    (f"(?:{_SPACE}|['\N{RIGHT SINGLE QUOTATION MARK}])" + r"(\d{3})\b", r"\1"),
-)
 _SAMPLE_ROWS, _SAMPLE_COLUMNS = 2_000, 200
 
 
-@dataclass(frozen=True)
-class _Mark:
-    """A column's decimal mark. A cell such as `1,234` is refused if it has one of `doubtful`."""
-
-    mark: str
-    doubtful: str = ""
-
-
-def _tidy(text: Cells) -> Cells:
-    text = pc.utf8_lower(text)
-    if matches(text, r"[^0-9a-z.,+\\/-]|[a-z]\d|\d[a-df-z]").any():
-        for pattern, replacement in _TIDYING:
-            text = pc.replace_substring_regex(text, pattern, replacement)
-    return text
+def as_numbers(table: Table, name: str) -> Array:
+    """float64, with NaN where missing, of a column that no student has conventions for."""
+    first, key = table.first or table, ("number", plain_name(name))
+    if key not in table.settled:
+        table.settled[key] = replace(number_column(first, name), unit=None)
+    return values_of(table, table.settled[key])
 
 
-def _plain(text: Cells) -> Cells | None:
-    """The quick way, for the numbers that programs write."""
-    try:
-        return pc.if_else(pc.equal(text, ""), None, text).cast(pa.float64())
-    except pa.ArrowInvalid:
-        return None
+def are_plain_numbers(text: Cells) -> bool:
+    """Whether the kernel reads every cell, which is quick to find out."""
+    return not np.isinf(by_kernel(text, _unmarked("."))).any()
 
 
 def numeric_share(text: Cells, decimal: str | None = None) -> float:
     """The share of the cells that are not missing which read as numbers or truth values."""
-    text = _tidy(text.filter(~valueless(text)))
-    patterns = [_WRITTEN_WITH[decimal]] if decimal else list(_WRITTEN_WITH.values())
-    numeric = matches(text, "|".join([*patterns, _INFINITE]))
-    return 1.0 if (numeric | among(text, _TRUE + _FALSE)).all() else float(numeric.mean())
+
+    def is_number(cell: str) -> bool:
+        amount = amount_of(cell)
+        return amount is not None and (decimal is None or decimal in amount.values)
+
+    return share_of(text, _unmarked(decimal), is_number)
+
+
+def number_column(table: Table, name: str) -> Column:
+    """With the conventions that the column shows, and nothing of its features."""
+    cells, column = table[name], Column(name, "number", 1, unit="")
+    if pa.types.is_duration(getattr(table.carried(name), "type", pa.null())):
+        return replace(column, unit=DURATION)
+    if not is_text(cells):
+        return replace(column, decimal=table.conventions.decimal)
+    plain, others = _by_mark(cells)
+    amounts = [amount for amount in map(amount_of, _texts(others)) if amount]
+    if len(units := sorted({amount.unit for amount in amounts} - {""})) > 1:
+        raise table.error(
+            name, f"mixes the units {units[0]!r} and {units[1]!r}. Give every amount in one unit"
+        )
+    sides = {amount.side for amount in amounts}
+    # A statement may mark only its credits, which are then the amounts of the other sign.
+    only_credits = sides - {""} == {"cr"} and (
+        "" in sides or len(others) < (~valueless(cells)).sum()
+    )
+    negative = None if sides <= {""} else "cr" if only_credits else "dr"
+    decimal = _decimal(table, name, _marks(plain, others))
+    return replace(column, decimal=decimal, unit="".join(units), negative=negative)
+
+
+def _decimal(table: Table, name: str, shown: dict[str, str]) -> str | None:
+    """By the user's word, or else the column's cells, or else the other columns."""
+    known = table.conventions
+    if len(shown) > 1 or (known.decimal and shown.keys() - {known.decimal}):
+        examples = " and ".join(map(repr, shown.values()))
+        told = f", but --decimal is {known.decimal!r}" * bool(known.decimal)
+        raise table.error(name, f"mixes decimal marks: it has {examples}{told}")
+    if known.decimal or shown:
+        return known.decimal or next(iter(shown))
+    if len(marks := table_marks(table) or {known.likely_decimal} - {None}) == 1:
+        return marks.pop()
+    if not known.semicolons:
+        return None
+    return "," if matches(table[name], ",").any() else DISPUTED
+
+
+def as_written_in(table: Table, column: Column) -> Column:
+    """A student's column, with the user's mark, or with none where a file speaks against its own.
+
+    That changes no cell's meaning: `1,234` is then refused, where it would have been misread.
+    """
+    known, key = table.conventions, ("mark", plain_name(column.name))
+    if known.decimal or known.semicolons is None:
+        return replace(column, decimal=known.decimal) if known.decimal else column
+    if key not in table.settled:
+        cells, mark = (table.first or table)[column.name], column.decimal
+        may_differ = known.semicolons or mark == ","
+        if is_text(cells) and (may_differ or pc.any(pc.match_substring(cells, ",")).as_py()):
+            shown = marks_shown(cells)
+            if mark == ",":
+                mark = DISPUTED if "." in shown else mark
+            elif known.semicolons and shown != {"."}:
+                mark = DISPUTED
+            elif mark == "." and "," in shown:
+                mark = None
+        table.settled[key] = replace(column, decimal=mark)
+    found: Column = table.settled[key]
+    return found
 
 
 def marks_shown(text: Cells) -> set[str]:
     """The decimal marks that some cell can only be read with."""
-    text = _tidy(text)
-    point, comma = (matches(text, _WRITTEN_WITH[mark]) for mark in ".,")
-    return {mark for mark, only in ((".", point > comma), (",", comma > point)) if only.any()}
+    return set(_marks(*_by_mark(text)))
 
 
 def table_marks(table: Table) -> set[str]:
@@ -79,84 +120,31 @@ def table_marks(table: Table) -> set[str]:
     return set(table.settled["marks", ""])
 
 
-def _mark_of(table: Table, name: str) -> _Mark:
-    """By the user's word, or else the column's cells, or else the other columns and the student."""
-    known = table.conventions
-    if known.decimal:
-        return _Mark(known.decimal)
-    first, key = table.first or table, ("mark", plain_name(name))
-    if key not in table.settled:
-        table.settled[key] = _found_mark(first, as_text(first, name))
-    found: _Mark = table.settled[key]
-    return found
+def _unmarked(decimal: str | None) -> Column:
+    return Column("", "number", 1, decimal=decimal)
 
 
-def _found_mark(first: Table, text: Cells) -> _Mark:
-    known = first.conventions
-    if len(own := marks_shown(text)) == 1:
-        return _Mark(own.pop())
-    usual = "," if known.semicolons else "."
-    others, trained = table_marks(first), known.trained_decimal
-    votes = others or ({","} if trained and known.semicolons else set())
-    votes |= {trained} if trained else set()
-    if len(votes) == 1:
-        return _Mark(votes.pop())
-    return _Mark(usual, ".," if votes and trained else _OTHER_MARK[usual])
+def _by_mark(text: Cells) -> tuple[dict[str, Cells], Cells]:
+    """The plain numbers that have each decimal mark, and the cells that are not plain numbers."""
+    pointed = np.isfinite(by_kernel(text, _unmarked(".")))
+    points = pointed & to_numpy(pc.match_substring(text, ".").fill_null(False))
+    rest = text.filter(~pointed).drop_null()
+    rest = rest.filter(~valueless(rest)) if len(rest) else rest
+    commas = np.isfinite(by_kernel(rest, _unmarked(",")))
+    return {".": text.filter(points), ",": rest.filter(commas)}, rest.filter(~commas)
 
 
-def _expects_points(table: Table, name: str) -> bool:
-    """Whether the quick way may be tried, without the cost of `_mark_of`."""
-    known = table.conventions
-    if known.decimal or known.semicolons or known.trained_decimal == ",":
-        return _mark_of(table, name) == _Mark(".")
-    first, key = table.first, ("points", plain_name(name))
-    if first and key not in table.settled:
-        cells = first[name]
-        plain = not is_text(cells) or _plain(cells) is not None
-        table.settled[key] = plain or _mark_of(table, name).mark == "."
-    return bool(table.settled.get(key, True))
+def _marks(plain: dict[str, Cells], others: Cells) -> dict[str, str]:
+    """For each mark that is shown, a cell that shows it."""
+    shown: dict[str, str] = {}
+    for cells in (*plain.values(), others):
+        for cell in _texts(cells):
+            if (amount := amount_of(cell)) and len(amount.values) == 1:
+                shown.setdefault(next(iter(amount.values)), cell)
+                if cells is not others:
+                    break
+    return shown
 
 
-def _parsed(table: Table, name: str, original: Cells) -> Array:
-    text, found = _tidy(original), _mark_of(table, name)
-    mark, other = found.mark, _OTHER_MARK[found.mark]
-    fits, fits_other = matches(text, _WRITTEN_WITH[mark]), matches(text, _WRITTEN_WITH[other])
-    truth, falsehood, infinite = among(text, _TRUE), among(text, _FALSE), matches(text, _INFINITE)
-    readable = fits | fits_other | truth | falsehood | infinite | valueless(original)
-    if len(bad := original.filter(~readable)):
-        raise table.error(
-            name,
-            f"{bad[0].as_py()!r:.60} is not a number. Correct it, or if the column holds "
-            "categories, name it in --categorical when distilling",
-        )
-    if len(against := original.filter(fits_other > fits)):
-        told = f"--decimal is {mark!r}" if table.conventions.decimal else f"others have {mark!r}"
-        raise table.error(name, f"mixes decimal marks: it has {against[0].as_py()!r}, but {told}")
-    if found.doubtful:
-        unclear = original.filter(fits & fits_other & matches(text, f"[{found.doubtful}]"))
-        if len(unclear):
-            raise table.error(
-                name,
-                f"{unclear[0].as_py()!r} could have a decimal mark or a thousands separator. "
-                "Pass --decimal . or --decimal , to say which",
-            )
-    values = np.select([truth, falsehood, infinite], [1, 0, np.inf], np.nan)
-    values[infinite & matches(text, "^-")] *= -1
-    digits = pc.replace_substring(pc.ascii_rtrim(text.filter(fits), "%"), other, "")
-    values[fits] = to_numpy(pc.replace_substring(digits, ",", ".").cast(pa.float64()))
-    values[to_numpy(pc.ends_with(text, "%"))] /= 100
-    return values
-
-
-def as_numbers(table: Table, name: str) -> Array:
-    """float64, with NaN where missing."""
-    cells = table[name]
-    if not is_numeric(cells):
-        text = cells if cells.type == pa.string() else as_text(table, name, cells)
-        cells = _plain(text) if _expects_points(table, name) else None
-        if cells is None:
-            cells = pa.array(_parsed(table, name, as_text(table, name, text)))
-    values = to_numpy(cells.cast(pa.float64(), safe=False))
-    if (infinite := np.abs(values) > np.finfo(np.float32).max).any():
-        raise table.error(name, f"holds {values[infinite][0]}, which is infinite as a 32-bit float")
-    return values
+def _texts(cells: Cells) -> Iterator[str]:
+    return (cell.as_py().strip(SPACES) for cell in pc.unique(spread(cells, _SAMPLE_ROWS)))

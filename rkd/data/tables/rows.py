@@ -58,7 +58,7 @@ class RawRows:
     def dicts(self) -> list[dict[str, Any]]:
         """Floats or None, ISO dates, text and lists, as a request would hold them."""
         names = [column.name for column in self.encoding.columns]
-        table = self.table.trained_with(self.encoding.decimal).take(self.places, names)
+        table = self.table.take(self.places, names)
         columns = [_plain_values(table, column) for column in self.encoding.columns]
         return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 

@@ -1,7 +1,9 @@
 """Some rows of a table, with columns found by name whatever their case and spacing."""
 
+import datetime
 import difflib
 import re
+import uuid
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,8 +14,13 @@ import pyarrow as pa
 
 from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
+from rkd.student import plain_cells
 
 Cells: TypeAlias = Any  # a pyarrow.Array
+Carried: TypeAlias = Cells | list[Any]
+"""Python's own values stay in a list wherever Arrow would change one to suit the others."""
+_ARROW_KEEPS = str, int, float, datetime.date, list, np.ndarray, np.generic
+_UUID = pa.binary(16)
 _ROW_INDEX = re.compile(r"(unnamed: \d+|__index_level_\d+__)?")
 
 
@@ -38,20 +45,22 @@ def check_distinct(source: str, names: Iterable[object]) -> None:
 class Conventions:
     """What is known, apart from the cells, of how a table writes numbers and dates.
 
-    `decimal` and `dates` are the user's word, and `trained_decimal` the student's. `semicolons`
-    between the columns hint at a decimal comma.
+    `decimal` and `dates` are the user's word, and `likely_decimal` is for a table that shows no
+    mark. `semicolons` between the columns hint at a decimal comma; it is None unless the table is
+    a text file. `categories` are the plain names of the columns that pandas saved as such.
     """
 
     decimal: str | None = None
     dates: str | None = None
-    trained_decimal: str | None = None
-    semicolons: bool = False
+    likely_decimal: str | None = None
+    semicolons: bool | None = None
+    categories: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
 class Table:
-    """`first` is the first chunk of the same file. It alone settles what a spelling means, so that
-    a cell is read the same way in every chunk; `settled` keeps those findings.
+    """`first` is the first chunk of the same file. It alone shows how the file is written, and
+    `settled` keeps those findings.
     """
 
     source: str
@@ -70,12 +79,31 @@ class Table:
         return plain_name(name) in self.names
 
     def __getitem__(self, name: str) -> Cells:
+        """To look at. Values of mixed types become text, and durations seconds."""
+        cells = self.carried(name)
+        if isinstance(cells, list):
+            return pa.array(map(_written, cells), pa.large_string())
+        if pa.types.is_duration(cells.type):
+            return pa.array(cells.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"))
+        return cells
+
+    def carried(self, name: str) -> Carried:
+        """To read: each cell as it was given."""
         cells = _as_arrow(self.columns[self._key(name)])
+        if isinstance(cells, list):
+            return cells
         cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
         cells = cells.storage if isinstance(cells, pa.ExtensionArray) else cells
-        if pa.types.is_duration(cells.type):  # in seconds, whatever unit the library chose
-            return pa.array(cells.to_numpy(zero_copy_only=False) / np.timedelta64(1, "s"))
-        return cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+        cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+        if cells.type == _UUID:
+            texts = (cell and str(uuid.UUID(bytes=cell)) for cell in cells.to_pylist())
+            return pa.array(texts, pa.large_string())
+        return cells.cast(pa.large_string()) if cells.type == pa.string_view() else cells
+
+    def is_categorical(self, name: str) -> bool:
+        """Whether its type says so."""
+        kind = getattr(_as_arrow(self.columns[self._key(name)]), "type", pa.null())
+        return pa.types.is_dictionary(kind) or plain_name(name) in self.conventions.categories
 
     def _key(self, name: str) -> Any:
         if name not in self:
@@ -89,36 +117,38 @@ class Table:
         return str(self._key(name)).strip()
 
     def take(self, rows: Array, names: Iterable[str]) -> "Table":
-        columns = {name: self[name].take(rows) for name in names}
+        columns = {name: _taken(self.carried(name), rows) for name in names}
         return replace(self, columns=columns, rows=len(rows), first=self.first or self)
-
-    def trained_with(self, decimal: str | None) -> "Table":
-        conventions = replace(self.conventions, trained_decimal=decimal)
-        first = self.first and replace(self.first, conventions=conventions)
-        return replace(self, conventions=conventions, first=first)
 
     def error(self, name: str, problem: str) -> RkdError:
         return RkdError(f"{self.source}, column {str(name).strip()!r}: {problem}.")
 
 
 def _as_arrow(cells: Any) -> Any:
-    """Values of mixed types become text, as in a CSV file, rather than take the first one's."""
     if isinstance(cells, pa.Array | pa.ChunkedArray):
         return cells
-    if hasattr(cells, "to_arrow"):
-        return cells.to_arrow()
-    if str(getattr(cells, "dtype", "object")) == "object":
+    if str(getattr(cells, "dtype", "object")).lower() == "object":
         cells = list(cells)
-        if len(set(map(type, cells)) - {type(None)}) > 1:
-            return _as_written(cells)
+        kinds = set(map(type, cells)) - {type(None)}
+        if len(kinds) > 1 and float in kinds:  # as pandas marks the gaps among objects
+            cells = [None if type(cell) is float and cell != cell else cell for cell in cells]
+            kinds = set(map(type, cells)) - {type(None)}
+        if len(kinds) > 1 or not all(issubclass(kind, _ARROW_KEEPS) for kind in kinds):
+            return cells
+    elif hasattr(cells, "to_arrow"):
+        return cells.to_arrow()
     try:
         return pa.array(cells, from_pandas=True)
-    except (pa.ArrowException, TypeError, OverflowError):
-        return _as_written(cells)
+    except (pa.ArrowException, TypeError, ValueError, OverflowError):
+        return list(cells)
 
 
-def _as_written(cells: Iterable[Any]) -> Cells:
-    def written(cell: Any) -> str:
+def _taken(cells: Carried, rows: Array) -> Carried:
+    return [cells[row] for row in rows] if isinstance(cells, list) else cells.take(rows)
+
+
+def _written(cell: Any) -> str | None:
+    try:
+        return None if cell is None else plain_cells.text(cell)
+    except plain_cells.UnusualCell:
         return str(cell.tolist() if getattr(cell, "ndim", 0) else cell)
-
-    return pa.array([None if cell is None else written(cell) for cell in cells], pa.large_string())

@@ -6,15 +6,17 @@ from typing import Any
 import numpy as np
 
 from rkd.base.jit import helper
+from rkd.student.spelling import EXACT_FLOATS
+from rkd.student.time_cells import FIRST_COUNTED, LAST_COUNTED
 
 from .. import layout
 from .build import separate
-from .memory import bytes_at
+from .memory import bytes_at, cell_at, doubles_at, record_at
 from .numbers import number_of, seconds_of
-from .spelling import is_digit, is_gap, is_space, trimmed, written
+from .spelling import POINT, is_digit, is_gap, is_space, trimmed, written
 
 CELL_BYTES = layout.CELL.itemsize
-_EXACT_FLOATS = 2.0**53
+column_at = record_at(layout.COLUMN)
 _TRUTH = np.frombuffer(b"falsetrue ", np.uint8)
 _BAR = ord("|")
 
@@ -27,21 +29,49 @@ _AMONG_NUMBERS, _BETWEEN_NUMBERS, _CLOSING = map(_byte_set, (b"-+.,;|eE(nan)", b
 
 
 @separate
-def number_in(cell: Any, is_time: bool, reads_text: bool) -> float:
-    """A number, or a time's seconds; NaN for a gap."""
+def number_in(cell: Any, mark: int) -> float:
+    """NaN for a gap."""
     if cell.size == layout.NUMBER:
-        return float(cell.number) if not is_time or math.isnan(cell.number) else math.inf
+        return float(cell.number)
     if cell.size >= 0:
         text, size = trimmed(cell.value, cell.size)
-        if is_gap(text, size):
-            return math.nan
-        if is_time:
-            return seconds_of(text, size)
-        return number_of(text, size) if reads_text else math.inf
-    if is_time:
-        return float(cell.number) if cell.size == layout.SECONDS else math.inf
+        value = number_of(text, size, mark) if size else math.nan
+        return math.nan if math.isinf(value) and is_gap(text, size) else value
     whole = cell.size == layout.INTEGER or cell.size == layout.BOOLEAN
     return float(cell.value) if whole else math.inf
+
+
+@separate
+def _seconds_in(cell: Any, ticks: float) -> float:
+    if cell.size == layout.SECONDS:
+        return float(cell.number)
+    if cell.size >= 0:
+        text, size = trimmed(cell.value, cell.size)
+        seconds = seconds_of(text, size)
+        if not math.isinf(seconds):
+            return seconds
+    count = number_in(cell, POINT)
+    if math.isnan(count):
+        return count
+    if not ticks or cell.size == layout.BOOLEAN:
+        return math.inf
+    return count / ticks if not count or FIRST_COUNTED <= count / ticks < LAST_COUNTED else math.inf
+
+
+@helper
+def value_in(column: Any, cell: Any) -> float:
+    """A number, or a time's seconds; NaN for a gap."""
+    if column.kind == layout.TIME:
+        return _seconds_in(cell, column.ticks)
+    return number_in(cell, column.mark)
+
+
+@helper
+def read_values(column: int, cells: int, count: int, values: int) -> int:
+    """`value_in` of each of one column's cells, as float64."""
+    for row in range(count):
+        doubles_at(values)[row] = value_in(column_at(column), cell_at(cells + row * CELL_BYTES))
+    return layout.OK
 
 
 @separate
@@ -57,7 +87,7 @@ def text_in(cell: Any, digits: int) -> tuple[int, int]:
     if cell.size == layout.NUMBER:
         if math.isnan(cell.number):
             return digits, 0
-        if not abs(cell.number) < _EXACT_FLOATS or np.int64(cell.number) != cell.number:
+        if not abs(cell.number) < EXACT_FLOATS or np.int64(cell.number) != cell.number:
             return digits, -1
         whole = np.int64(cell.number)
     elif cell.size != layout.INTEGER:
@@ -67,7 +97,7 @@ def text_in(cell: Any, digits: int) -> tuple[int, int]:
 
 @helper
 def is_bracketed(text: int, size: int) -> bool:
-    """Whether this may be a list as a program prints it, which is left to the table readers."""
+    """Whether this may be a list as a program prints it, which is left to the reference."""
     return bool(size and _CLOSING[bytes_at(text)[size - 1]])
 
 

@@ -8,12 +8,23 @@ import numpy as np
 from rkd.base.jit import helper
 from rkd.student.encoding import DAY
 from rkd.student.keys import NO_NODE
+from rkd.student.spelling import MOST_GROWTH
 
 from .. import layout
 from .build import separate
-from .cells import CELL_BYTES, is_bracketed, item_end, lists_numbers, number_in, text_in
+from .cells import (
+    CELL_BYTES,
+    column_at,
+    is_bracketed,
+    item_end,
+    lists_numbers,
+    number_in,
+    text_in,
+    value_in,
+)
 from .keys import QUEUE_WORDS, flush, queue_hash
 from .memory import (
+    bytes_at,
     cell_at,
     copy,
     doubles_at,
@@ -25,11 +36,12 @@ from .memory import (
     record_at,
     stack_words,
 )
-from .spelling import WHOLE_BYTES, folded, is_gap, trimmed
-from .words import count_repeats, list_terms, place_of, weigh_terms
+from .numbers import has_lost_digits
+from .spelling import POINT, WHOLE_BYTES, folded, is_gap, trimmed
+from .unicode import unified
+from .words import count_repeats, find, list_terms, place_of, weigh_terms
 
-encoding_at, column_at = record_at(layout.ENCODING), record_at(layout.COLUMN)
-encoded_at = record_at(layout.ENCODED)
+encoding_at, encoded_at = record_at(layout.ENCODING), record_at(layout.ENCODED)
 COLUMN_BYTES = layout.COLUMN.itemsize
 _MOST_STORED = 2**31 - 1
 _UNUSUAL = -1
@@ -50,16 +62,19 @@ def _allocate(out: Any, encoding: Any, cells: int, rows: int) -> bool:
                 for item in range(1, items + 1):
                     longest = max(longest, cell_at(cell.value + item * CELL_BYTES).size)
             if kind == layout.TOKENS or kind == layout.TEXT:
-                most += max(cell.size, items, WHOLE_BYTES)
+                most += max(MOST_GROWTH * cell.size, items, WHOLE_BYTES)
+    longest *= MOST_GROWTH
     links, buffer = 8 * rows * encoding.link_count, 2 * longest + encoding.longest_name + 8
-    size = links + 4 * (rows + 1) + 8 * most + 4 * encoding.widest + WHOLE_BYTES + buffer
+    size = links + 4 * (rows + 1) + 8 * most + 4 * encoding.widest + WHOLE_BYTES
+    size += longest + buffer
     out.links = malloc(size) if most <= _MOST_STORED else 0
     out.indptr = out.links + links
     out.indices = out.indptr + 4 * (rows + 1)
     out.values = out.indices + 4 * most
     out.places = out.values + 4 * most
     out.digits = out.places + 4 * encoding.widest
-    out.buffer = out.digits + WHOLE_BYTES
+    out.unified = out.digits + WHOLE_BYTES
+    out.buffer = out.unified + longest
     return bool(out.links)
 
 
@@ -72,8 +87,22 @@ def _time(column: Any, seconds: float, out: Any) -> None:
         out[2 * number + 1], out[2 * number + 2] = math.sin(angle), math.cos(angle)
 
 
+@helper
+def _number(column: Any, value: float) -> float:
+    value = (np.floor(value / column.step) * column.step if column.step else value) - column.origin
+    return min(max(value, 0.0), column.span) if column.span else value
+
+
+@helper
+def _is_placeholder(column: Any, value: float) -> bool:
+    ranges, found = doubles_at(part(column, column.placeholders)), False
+    for number in range(column.placeholder_count):
+        found |= ranges[2 * number] <= value <= ranges[2 * number + 1]
+    return found
+
+
 @separate
-def _numbers(column: Any, cell: Any, reads_text: bool, values: int) -> int:
+def _numbers(column: Any, cell: Any, values: int) -> int:
     """A number, a time or a vector: all its features."""
     out, count, vector = floats_at(values), column.filled, column.kind == layout.VECTOR
     if vector and cell.size == layout.DOUBLES - count:
@@ -82,11 +111,11 @@ def _numbers(column: Any, cell: Any, reads_text: bool, values: int) -> int:
     elif vector and cell.size == layout.ITEMS and cell_at(cell.value).size == count:
         for place in range(count):
             item = cell_at(cell.value + (place + 1) * CELL_BYTES)
-            out[place] = number_in(item, False, True) - column.origin
+            out[place] = number_in(item, POINT) - column.origin
     else:
         empty = vector and cell.size == layout.ITEMS and not cell_at(cell.value).size
-        value = math.nan if empty else number_in(cell, column.kind == layout.TIME, reads_text)
-        if math.isnan(value):
+        value = math.nan if empty else value_in(column, cell)
+        if math.isnan(value) or _is_placeholder(column, value):
             for place in range(count):
                 out[place] = math.nan
         elif vector or math.isinf(value):
@@ -94,7 +123,7 @@ def _numbers(column: Any, cell: Any, reads_text: bool, values: int) -> int:
         elif column.kind == layout.TIME:
             _time(column, value, out)
         else:
-            out[0] = value - column.origin
+            out[0] = _number(column, value)
     if column.width > count:
         out[count] = math.isnan(out[0])
     for place in range(count):
@@ -143,7 +172,10 @@ def _spelled(out: Any, column: Any, cell: Any, indices: int, values: int) -> int
             place = place_of(column, text, size, out.buffer)
             ints_at(indices)[0], floats_at(values)[0] = place, 1
             return int(place >= 0)
-        count = list_terms(column, text, size, out.buffer, indices)
+        size = 0 if is_gap(text, size) else size
+        if column.folding != layout.ASCII:
+            text, size = unified(text, size, out.unified)
+        count = list_terms(column, text, size, out.buffer, indices) if size >= 0 else _UNUSUAL
     if count < 0:
         return _UNUSUAL
     count = count_repeats(indices, values, count, out.places)
@@ -157,11 +189,20 @@ def _spelled(out: Any, column: Any, cell: Any, indices: int, values: int) -> int
 
 @separate
 def _link(out: Any, column: Any, cell: Any, queue: int, target: int) -> int:
+    """`Column.key`."""
     text, size = text_in(cell, out.digits)
+    if size > 0 and column.folding != layout.ASCII:
+        text, size = unified(text, size, out.unified)
+        if size >= 0:
+            text, size = trimmed(text, size)
+            size = _UNUSUAL if has_lost_digits(text, size) else size
     if size < 0:
         return _UNUSUAL
-    longs_at(target)[0], size = NO_NODE, folded(text, size, out.buffer + column.name_size)
-    if size:
+    value = out.buffer + column.name_size
+    longs_at(target)[0], size = NO_NODE, folded(text, size, value, column.folding != layout.CASED)
+    if column.folding != layout.ASCII and size > 1 and bytes_at(value)[size - 1] == POINT:
+        size -= 1
+    if size and not (column.buckets and find(column, value, size) >= 0):
         copy(out.buffer, part(column, column.name), column.name_size)
         queue_hash(queue, 0, out.buffer, column.name_size + size, target)
     return 0
@@ -180,12 +221,12 @@ def encode(encoding_address: int, cells: int, rows: int, encoded: int) -> int:
             column = column_at(part(encoding, encoding.columns) + number * COLUMN_BYTES)
             cell = cell_at(cells + (row * encoding.count + number) * CELL_BYTES)
             indices, values = out.indices + 4 * used, out.values + 4 * used
-            number_given = column.kind == layout.NUMERIC and cell.size == layout.NUMBER
+            number_given = column.as_given and cell.size == layout.NUMBER
             if number_given and abs(cell.number - column.origin) <= layout.LARGEST_FLOAT:
                 ints_at(indices)[0], count = column.start, 1  # the commonest cell, without a call
                 floats_at(values)[0] = cell.number - column.origin
             elif column.kind < layout.CATEGORY:
-                count = _numbers(column, cell, encoding.reads_text != 0, values)
+                count = _numbers(column, cell, values)
                 for place in range(count):
                     ints_at(indices)[place] = column.start + place
             elif column.kind == layout.LINK:

@@ -1,4 +1,4 @@
-"""Numbers and ISO dates from UTF-8 bytes, as `rkd.student.plain_cells` reads them.
+"""Numbers and ISO dates from UTF-8 bytes, as the reference reads them.
 
 Text of any other form gives infinity, which no column takes.
 """
@@ -8,27 +8,42 @@ import math
 import numpy as np
 
 from rkd.base.jit import helper
+from rkd.student.spelling import EXACT_FLOATS
 
 from .build import separate
 from .memory import bytes_at
-from .spelling import COLON, DATE_BYTES, MINUS, PLUS, POINT, SPACE, ZERO, lowered, past_digits
+from .spelling import (
+    COLON,
+    COMMA,
+    DATE_BYTES,
+    MINUS,
+    PLUS,
+    POINT,
+    SPACE,
+    ZERO,
+    lowered,
+    past_digits,
+    past_zeros,
+)
 
 _E, _T, _Z = b"eTZ"
 _FULL_MANTISSA = 10**17
 """Digits after this many are beyond a float64."""
 _WIDEST_EXPONENT = 10**15
+_POWERS = np.array([float(10**n) for n in range(23)])
+"""Those of ten that a float64 holds exactly."""
 _MONTH_DAYS = np.array([0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
 _DAYS_BEFORE = _MONTH_DAYS.cumsum() - _MONTH_DAYS
 _DAYS_TO_1970 = 719_162
 
 
 @separate
-def number_of(text: int, size: int) -> float:
-    """`size` is at least 1."""
+def number_of(text: int, size: int, mark: int) -> float:
+    """`size` is at least 1, and `mark` is the decimal mark."""
     here, mantissa, exponent = bytes_at(text), 0, 0
     start = int(here[0] == MINUS or here[0] == PLUS)
     end = point = past_digits(text, start, size)
-    if point < size and here[point] == POINT:
+    if point < size and here[point] == mark and mark in (POINT, COMMA):
         end = past_digits(text, point + 1, size)
     if end - start <= (end > point):
         return math.inf
@@ -46,9 +61,32 @@ def number_of(text: int, size: int) -> float:
         exponent += -power if here[end + 1] == MINUS else power
     elif end < size:
         return math.inf
-    scale = math.pow(10.0, float(abs(exponent))) if mantissa else 1.0
+    if abs(exponent) < len(_POWERS):
+        scale = float(_POWERS[abs(exponent)])
+    else:
+        scale = math.pow(10.0, float(abs(exponent))) if mantissa else 1.0
     value = mantissa * scale if exponent >= 0 else mantissa / scale
     return -value if here[0] == MINUS else value
+
+
+@helper
+def has_lost_digits(text: int, size: int) -> bool:
+    """Whether `spelling.linked` refuses this as an id that was written as a float."""
+    here = bytes_at(text)
+    start = int(size > 0 and here[0] == MINUS)
+    end = point = past_digits(text, start, size)
+    if point in (start, size):
+        return False
+    if here[point] in (POINT, COMMA):
+        end = past_digits(text, point + 1, size)
+    if end == size:
+        zeros = end > point + 1 and past_zeros(text, point + 1, size) == size
+        return zeros and abs(number_of(text, point, POINT)) >= EXACT_FLOATS
+    plus = end + 1 < size and here[end + 1] == PLUS
+    exponent = end + 1 + plus < size and past_digits(text, end + 1 + plus, size) == size
+    return (
+        point == start + 1 and lowered(here[end]) == _E and exponent and (plus or end > point + 1)
+    )
 
 
 @helper

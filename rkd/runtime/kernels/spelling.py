@@ -8,7 +8,7 @@ from rkd.student.spelling import GAPS
 from .build import separate
 from .memory import bytes_at
 
-ZERO, POINT, MINUS, PLUS, COLON, SPACE = b"0.-+: "
+ZERO, POINT, MINUS, PLUS, COLON, SPACE, COMMA = b"0.-+: ,"
 WHOLE_BYTES = 24
 """Room for the digits of any 64-bit integer."""
 _T, _Z, _UPPER_A, _CASE_BIT = *b"TZA", 0x20
@@ -122,7 +122,7 @@ def _moment_size(text: int, size: int) -> int:
 
 
 @separate
-def folded(text: int, size: int, buffer: int) -> int:
+def folded(text: int, size: int, buffer: int, lower: bool) -> int:
     """Write the folded form, which is never longer, to `buffer`, and give its size."""
     if is_gap(text, size):
         return 0
@@ -140,7 +140,7 @@ def folded(text: int, size: int, buffer: int) -> int:
     size = moment if moment else size - skipped
     out[0] = MINUS
     for place in range(sign, size):
-        out[place] = lowered(here[place + skipped])
+        out[place] = lowered(here[place + skipped]) if lower else here[place + skipped]
     if moment > DATE_BYTES:
         out[DATE_BYTES] = SPACE
     return size

@@ -6,21 +6,23 @@ from typing import Any
 import numpy as np
 
 from rkd.base.jit import helper
+from rkd.student.spelling import UNSPACED_SCRIPTS
 
 from .. import layout
 from .build import separate
 from .memory import bytes_at, doubles_at, floats_at, ints_at, part, record_at
-from .spelling import SPACE, ZERO, folded, is_digit, is_gap, lowered, past_digits
+from .spelling import SPACE, ZERO, folded, is_digit, lowered, past_digits
 
 _spelling_at, _SPELLING_BYTES = record_at(layout.SPELLING), layout.SPELLING.itemsize
 _LOWER_A, _LOWER_Z = b"az"
 _BETWEEN, _LETTER, _WORD = range(3)
 """A character parts words, joins its neighbours in one, or is one by itself."""
 _MOST_DIGITS = 9
+_UNSPACED = np.array(UNSPACED_SCRIPTS).ravel()
 
 
 @separate
-def _find(column: Any, text: int, size: int) -> int:
+def find(column: Any, text: int, size: int) -> int:
     """The feature of exactly this text, or -1."""
     here, hashed = bytes_at(text), 0
     for place in range(size):
@@ -40,12 +42,12 @@ def _find(column: Any, text: int, size: int) -> int:
 @separate
 def place_of(column: Any, text: int, size: int, buffer: int) -> int:
     """`Column.place`."""
-    place = _find(column, text, size) if column.buckets else -1
+    place = find(column, text, size) if column.buckets else -1
     if place >= 0:
         return place
-    size = folded(text, size, buffer)
+    size = folded(text, size, buffer, True)
     if column.buckets:
-        return _find(column, buffer, size)
+        return find(column, buffer, size)
     if not 0 < size <= _MOST_DIGITS or past_digits(buffer, 0, size) < size:
         return -1
     number = 0
@@ -55,8 +57,8 @@ def place_of(column: Any, text: int, size: int, buffer: int) -> int:
 
 
 @helper
-def _character(text: int, left: int) -> tuple[int, int]:
-    """The bytes of the first character, and what it is to `spelling.WORD`."""
+def _character(text: int, left: int, folding: int) -> tuple[int, int]:
+    """The bytes of the first character, and what it is to `spelling.terms`."""
     here = bytes_at(text)
     first = lowered(here[0])
     if first < 0x80:
@@ -67,6 +69,9 @@ def _character(text: int, left: int) -> tuple[int, int]:
     code = first & 0x1F
     for place in range(1, size):
         code = code << 6 | here[place] & 0x3F
+    for first_code in range(0, len(_UNSPACED) if folding != layout.ASCII else 0, 2):
+        if _UNSPACED[first_code] <= code <= _UNSPACED[first_code + 1]:
+            return size, _WORD
     if 0xC0 <= code <= 0x1FFF or 0xAC00 <= code <= 0xD7AF:
         return size, _LETTER
     return size, _WORD if 0x3040 <= code <= 0x9FFF else _BETWEEN
@@ -79,9 +84,9 @@ def list_terms(column: Any, text: int, size: int, buffer: int, indices: int) -> 
     `buffer` takes the words with a space between them, so that a pair is one run of bytes.
     """
     out, listed = bytes_at(buffer), ints_at(indices)
-    place, used, found, previous = size if is_gap(text, size) else 0, 0, 0, -1
+    place, used, found, previous = 0, 0, 0, -1
     while place < size:
-        start, (step, kind) = used, _character(text + place, size - place)
+        start, (step, kind) = used, _character(text + place, size - place, column.folding)
         if kind == _BETWEEN:
             place += step
             continue
@@ -91,11 +96,11 @@ def list_terms(column: Any, text: int, size: int, buffer: int, indices: int) -> 
             place, used = place + step, used + step
             if kind == _WORD or place == size:
                 break
-            step, kind = _character(text + place, size - place)
+            step, kind = _character(text + place, size - place, column.folding)
             if kind != _LETTER:
                 break
         for begin in (start, previous):
-            listed[found] = _find(column, buffer + begin, used - begin) if begin >= 0 else -1
+            listed[found] = find(column, buffer + begin, used - begin) if begin >= 0 else -1
             found += listed[found] >= 0
         out[used], used, previous = SPACE, used + 1, start
     return found
