@@ -35,8 +35,7 @@ class DataOptions:
     link_case: Literal["merge", "keep"] | None = None
     """Whether linked values that differ only in case are one. By default, names are and ids not."""
     time_column: str | None = None
-    """Split by this time, or by DATE,CLOCK, unless there is a split column. A row hears only
-    earlier rows."""
+    """Split by this time or DATE,CLOCK, if there is no split column. Rows hear earlier rows."""
     time_unit: Literal["s", "ms", "us", "ns", "count"] | None = None
     """What the time column's numbers are: so many since 1970, or a count that rises with time."""
     source_column: str | None = None

@@ -18,8 +18,9 @@ _LARGE = 1e4
 """From this size on, float32 keeps fewer than three decimals."""
 _LONG = 1e5
 """Whole numbers of six digits or more may be those of cards, accounts or telephones."""
-_STEPS, _SMALLEST_STEP = 1000, 10
-"""Rounded, the middle half of such a column's values still spans so many steps."""
+_SMALLEST_STEP, _STEPS, _STEPS_FROM_ZERO = 10, 1000, 10**6
+"""A step is no larger than it takes to leave so many in the middle half of a column's values, and
+so many below them, which keeps about the digits that float32 would."""
 
 
 class LeftOut(Exception):
@@ -65,7 +66,7 @@ def _step(distinct: Array) -> float:
     low, high = np.quantile(distinct, [0.25, 0.75])
     if high - low < max(len(distinct), _SMALLEST_STEP**2):
         return 0.0
-    finest = min(high - low, np.quantile(np.abs(distinct), 0.25)) / _STEPS
+    finest = min((high - low) / _STEPS, np.quantile(np.abs(distinct), 0.25) / _STEPS_FROM_ZERO)
     return float(max(10.0 ** np.floor(np.log10(finest)), _SMALLEST_STEP))
 
 
