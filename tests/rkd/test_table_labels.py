@@ -34,7 +34,10 @@ def typed(values):
         (["1,000", "2,000"], ["1,000", "2,000"]),
         (["+1", "-1"], [-1, 1]),
         (["TRUE", "FALSE"], [False, True]),
-        (["0.5", "1"], [0.5, 1.0]),
+        (["0.0", "2.0", "1.0"], [0.0, 1.0, 2.0]),
+        (["1,0", "2,0"], [1.0, 2.0]),
+        (["1234567890.0", "2.00"], [2.0, 1234567890.0]),
+        (["0.5", "1"], [0.5, 1]),
         (["007", "12"], ["007", "12"]),
         (["1.1", "1.10"], ["1.1", "1.10"]),
         (["1", "x"], ["1", "x"]),
@@ -51,7 +54,7 @@ def test_labels_in_a_text_file_take_the_type_that_loses_nothing(tmp_path, cells,
     assert (load_graph_like(path, student_for(graph).network).y == graph.y).all()
 
 
-@pytest.mark.parametrize("labels", [(10, 2), (True, False), ("1", "0"), ("007", "a"), (0.5, 2.0)])
+@pytest.mark.parametrize("labels", [(10, 2), (True, False), ("1", "0"), ("007", "a"), (0.5, 2.5)])
 def test_a_saved_student_answers_in_its_labels_type(tmp_path, cli, labels):
     frame = pd.DataFrame(columns(label=cycled(*labels)))
     frame.to_parquet(path := tmp_path / "t.parquet")
@@ -67,6 +70,25 @@ def test_a_saved_student_answers_in_its_labels_type(tmp_path, cli, labels):
     assert list(printed)[2:] == [f"p_{name}" for name in student.classes]
     assert list(map(student.head.place, printed.label)) == list(map(student.head.place, answers))
     assert student.explain(frame, target=labels[0]) == student.explain(frame, target=str(labels[0]))
+
+
+@pytest.mark.parametrize(
+    ("name", "labels", "suffixes"),
+    [
+        ("t.csv", (0.0, 1.0, 2.0), ["0.0", "1.0", "2.0"]),
+        ("t.csv", (0.0, 1.0), ["0", "1"]),
+        ("t.parquet", (0.0, 1.0, 2.0), ["0", "1", "2"]),
+        ("t.parquet", (1.0, 1.5), ["1", "1.5"]),
+    ],
+)
+def test_the_answers_columns_of_decimal_labels(tmp_path, cli, name, labels, suffixes):
+    frame, path = pd.DataFrame(columns(label=cycled(*labels))), tmp_path / name
+    (frame.to_csv if path.suffix == ".csv" else frame.to_parquet)(path, index=False)
+    run = saved(tmp_path, student_for(read(path)))
+    assert rkd.load(run).classes == list(labels)
+    printed = pd.read_csv(io.StringIO(cli("predict", run, path)))
+    assert list(printed)[2:] == [f"p_{suffix}" for suffix in suffixes]
+    assert printed.label.tolist() == rkd.load(run).predict(frame).tolist()
 
 
 def test_truth_values_in_arrays_stay_so_and_match_older_numbers(tmp_path):

@@ -25,7 +25,7 @@ _MAYBE_NO_LABEL = (GAPS - _NO_LABEL) | {"?", "-1"}
 _FEW_NUMBERS, _MOST_CLASS_NUMBERS = 20, 100
 """Whole numbers are classes if they are few, or up to a hundred that count up from 0 or 1."""
 _WHOLE = re.compile(r"[+-]?(0|[1-9][0-9]*)")
-_FRACTION = re.compile(r"-?(0|[1-9][0-9]{0,7})\.[0-9]{1,7}")
+_FRACTION = re.compile(r"-?(0|[1-9][0-9]{0,7})\.[0-9]{1,7}|-?[1-9][0-9]{0,14}\.0")
 _TRUTHS = {"false": False, "true": True}
 _Found = tuple[Array, list[str], Array]
 """Each label's row, the distinct labels, and each label's place among those."""
@@ -81,17 +81,24 @@ def _fit_labels(table: Table, options: DataOptions, untyped: bool) -> tuple[Arra
 
 
 def _typed(names: list[str], task: str) -> Names:
-    """As truth values or numbers, if all are such and none is lost by it, as `007` would be."""
-    texts = list(map(canonical_id, names))
+    """As truth values or numbers, if all are such and none is lost by it, as `007` would be.
+
+    `2.0` stays a float and `2` an integer, since answers' columns are named after them. Only a
+    flag, which has just 0 and 1, gives integers however it is written.
+    """
+    texts = names
     if task == Classes.task:  # among several labels, a comma may divide two
-        texts = [COMMA_ZERO.sub("", text) for text in texts]
+        texts = [COMMA_ZERO.sub(".0", text) for text in texts]
+    wholes = list(map(canonical_id, texts))
     values: Names = names
     if all(text.lower() in _TRUTHS for text in texts):
         values = [_TRUTHS[text.lower()] for text in texts]
+    elif set(wholes) == {"0", "1"}:
+        values = list(map(int, wholes))
     elif all(_WHOLE.fullmatch(text) and abs(float(text)) < 2**63 for text in texts):
         values = list(map(int, texts))
-    elif all(_FRACTION.fullmatch(text if "." in text else f"{text}.0") for text in texts):
-        values = list(map(float, texts))
+    elif all(_FRACTION.fullmatch(text if "." in text else f"{text}.0") for text in wholes):
+        values = [float(text) if "." in text else int(text) for text in texts]
     return values if len(set(values)) == len(names) else names
 
 
