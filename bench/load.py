@@ -11,7 +11,7 @@ from rkd.base.errors import RkdError
 from rkd.base.files import atomic_file
 from rkd.report.machine import describe_machine
 from rkd.runtime.example_rows import sample_for
-from rkd.runtime.schema import Tensors
+from rkd.runtime.schema import NamedTensors
 from rkd.runtime.student import Student
 from rkd.serving.client import RemoteStudent
 from rkd.serving.over_http import Http
@@ -52,7 +52,7 @@ def _senders(remote: RemoteStudent, calls: list[tuple[Any, ...]]) -> tuple[Sende
         first = [transport.infer(request, ("logits",))["logits"] for request in sent]
         exact = [logits.tobytes() for logits in first]
 
-        def judge(place: int, reply: Tensors | Exception) -> bool:
+        def judge(place: int, reply: NamedTensors | Exception) -> bool:
             return not isinstance(reply, Exception) and (
                 reply["logits"].tobytes() == exact[place] or _close(reply["logits"], first[place])
             )

@@ -12,7 +12,7 @@ import torch
 
 from rkd.base.arrays import Array, Csr, to_dense
 from rkd.base.errors import RkdError, require
-from rkd.base.kinds import Inputs
+from rkd.base.kinds import InputForm
 from rkd.export.onnx_graph import bare_graph
 from rkd.export.onnx_runtime import OnnxRunner
 from rkd.export.parity import FP32_TOLERANCE
@@ -21,7 +21,7 @@ from rkd.export.tensorrt_engine import TensorRtRunner, build_plan, within_profil
 from rkd.runtime.cuda import on_device
 from rkd.runtime.example_rows import Sample, knowing, user_method
 from rkd.runtime.runner import Runner, tensors_of
-from rkd.runtime.schema import DEGREE, Schema, Tensors
+from rkd.runtime.schema import DEGREE, NamedTensors, Schema
 from rkd.runtime.student import Student
 from rkd.student.neighbors import Neighbors
 from rkd.student.network import Network
@@ -61,7 +61,7 @@ class Timed:
 def _of(runner: Runner) -> Timed:
     schema = runner.schema
 
-    def prepare(rows: Sample) -> tuple[Tensors]:
+    def prepare(rows: Sample) -> tuple[NamedTensors]:
         if len(rows) * (longest := rows.widths()[DEGREE].max()) > _MOST_PADDED_NEIGHBORS:
             raise RkdError(
                 f"{len(rows):,} rows padded to {longest:,} neighbours take too much memory"
@@ -90,7 +90,7 @@ def _native_on_gpu(student: Student, sample: Sample) -> Timed:
     return _native(on_device(student, "cuda"), sample, to_dense)
 
 
-def _onnx(student: Student, inputs: Inputs, cuda: bool = False) -> Timed:
+def _onnx(student: Student, inputs: InputForm, cuda: bool = False) -> Timed:
     model, schema = bare_graph(student.network, inputs)
     return _of(OnnxRunner(model.SerializeToString(), schema, student.threads or 1, cuda))
 
@@ -111,7 +111,7 @@ class OpenVinoRunner(Runner):
         self.request = compiled.create_infer_request()
         self._names = [spec.name for spec in schema.outputs]
 
-    def infer(self, tensors: Tensors) -> Tensors:
+    def infer(self, tensors: NamedTensors) -> NamedTensors:
         """The next call overwrites these outputs."""
         outputs = self.request.infer(tensors, share_inputs=True, share_outputs=True)
         return dict(zip(self._names, outputs.values(), strict=True))

@@ -14,18 +14,18 @@ import numpy as np
 from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
 from rkd.report.timing import percentiles
-from rkd.runtime.schema import Tensors
+from rkd.runtime.schema import NamedTensors
 from rkd.serving.over_http import Http
 
 MOST_SENDERS = 512
 """Keeps the sockets' numbers within what `select` takes."""
 _OPEN_LOOP_SENDERS, _SILENT_SECONDS = 32, 30
-Record = tuple[float, float, bool]
+Exchange = tuple[float, float, bool]
 """A request's seconds from when it was due to its reply and to its sending; and if it was right."""
 
 
 class Senders(Protocol):
-    def __call__(self, count: int, seconds: float, schedule: Array | None) -> list[Record]:
+    def __call__(self, count: int, seconds: float, schedule: Array | None) -> list[Exchange]:
         """`count` at once, for `seconds`; or else each at its time in `schedule`.
 
         A request that is hopelessly late counts as an error, which bounds the run.
@@ -39,10 +39,10 @@ def _latest(began: float, seconds: float) -> float:
 def on_threads(send: Callable[[int], bool]) -> Senders:
     """`send(n)` makes request number n, and says whether the answer was right."""
 
-    def run(count: int, seconds: float, schedule: Array | None) -> list[Record]:
+    def run(count: int, seconds: float, schedule: Array | None) -> list[Exchange]:
         numbers, began = itertools.count(), time.perf_counter()
 
-        def sender(_: int) -> list[Record]:
+        def sender(_: int) -> list[Exchange]:
             records = []
             for number in numbers:
                 now = due = time.perf_counter()
@@ -65,17 +65,19 @@ def on_threads(send: Callable[[int], bool]) -> Senders:
 
 
 def on_sockets(
-    transport: Http, requests: Sequence[bytes], judge: Callable[[int, Tensors | Exception], bool]
+    transport: Http,
+    requests: Sequence[bytes],
+    judge: Callable[[int, NamedTensors | Exception], bool],
 ) -> Senders:
     """Go round requests that are written already, on one thread, which outpaces a server.
 
     `judge` is given a request's place, and its outputs or error.
     """
 
-    def run(count: int, seconds: float, schedule: Array | None) -> list[Record]:
+    def run(count: int, seconds: float, schedule: Array | None) -> list[Exchange]:
         idle, clock = [transport.connect() for _ in range(count)], time.perf_counter
         busy: dict[socket.socket, tuple[int, float, float]] = {}
-        records, number, began = list[Record](), 0, clock()
+        records, number, began = list[Exchange](), 0, clock()
         times = [] if schedule is None else (began + schedule).tolist()
         stop = began + seconds if schedule is None else _latest(began, seconds)
         try:
@@ -108,7 +110,9 @@ def on_sockets(
     return run
 
 
-def _reply(transport: Http, connection: socket.socket) -> tuple[Tensors | Exception, socket.socket]:
+def _reply(
+    transport: Http, connection: socket.socket
+) -> tuple[NamedTensors | Exception, socket.socket]:
     """With the connection to use next."""
     try:
         return transport.read_outputs(connection), connection

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rkd.base.errors import RkdError
 from rkd.runtime.runner import Runner
-from rkd.runtime.schema import Schema, Tensors
+from rkd.runtime.schema import NamedTensors, Schema
 
 
 def require_gpu(what: str) -> None:
@@ -21,8 +21,8 @@ def require_gpu(what: str) -> None:
 @dataclass(frozen=True)
 class _Capture:
     graph: Any
-    inputs: Tensors
-    outputs: Tensors
+    inputs: NamedTensors
+    outputs: NamedTensors
     owned: tuple[Any, ...]
     """What the graph's addresses point into."""
 
@@ -39,7 +39,7 @@ class CudaGraphRunner(Runner):
         """A function that enqueues, on `self.stream`, the work from `inputs` to `outputs`."""
         raise NotImplementedError
 
-    def _capture(self, tensors: Tensors) -> _Capture:
+    def _capture(self, tensors: NamedTensors) -> _Capture:
         rows = len(next(iter(tensors.values())))
         empty = {s.name: np.zeros((rows, int(s.width)), s.dtype) for s in self.schema.outputs}
         staged, results = (
@@ -64,7 +64,7 @@ class CudaGraphRunner(Runner):
         views = ({n: tensor.numpy() for n, tensor in part.items()} for part in (staged, results))
         return _Capture(graph, next(views), next(views), (inputs, outputs, enqueue))
 
-    def infer(self, tensors: Tensors) -> Tensors:
+    def infer(self, tensors: NamedTensors) -> NamedTensors:
         shapes = tuple(array.shape for array in tensors.values())
         if shapes not in self._captures:
             self._captures[shapes] = self._capture(tensors)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rkd.base.errors import RkdError
-from rkd.base.kinds import Inputs, Precision
+from rkd.base.kinds import InputForm, Precision
 from rkd.runtime.example_rows import Sample, synthetic_sample
 from rkd.runtime.schema import Schema, schema_of
 from rkd.runtime.student import Student
@@ -46,7 +46,7 @@ def unchecked_onnx(
 def checked_onnx(
     student: Student,
     sample: Sample,
-    inputs: Inputs,
+    inputs: InputForm,
     precision: Precision,
     *,
     tag: int | None = None,

@@ -12,15 +12,15 @@ from onnx import helper
 from rkd import __version__
 from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
-from rkd.base.kinds import Inputs, Precision
+from rkd.base.kinds import InputForm, Precision
 from rkd.runtime.schema import GAPS_ABOVE, TAG, Schema, TensorSpec, schema_of
 from rkd.student.network import Network
 
 from .lowering.builder import Builder, Value
 from .lowering.columns import encoded, keys_of
 from .lowering.heads import HEADS
-from .lowering.operations import INPUTS, Product
-from .lowering.rows import DenseRows, Request, SparseRows
+from .lowering.operations import INPUTS, WeightProduct
+from .lowering.rows import DenseRows, RequestValues, SparseRows
 
 _OPSET, _OPSET_WITH_TEXT = 17, 20
 _IR_VERSIONS = {_OPSET: 8, _OPSET_WITH_TEXT: 9}
@@ -48,7 +48,7 @@ def build_graph(
     opset = _OPSET_WITH_TEXT if schema.form == "columns" else _OPSET
     graph = Builder([spec.name for spec in (*schema.inputs, *schema.outputs)], opset, guarded)
     largest = ranges or [0.0] * (len(network.operations) - 1)
-    products = (Product(precision, float(one)) for one in largest)
+    products = (WeightProduct(precision, float(one)) for one in largest)
     request = _request(graph, network, schema)
     hidden: Value | Array = network.layers[0].bias
     for operation, weight in network.first_weights():
@@ -61,7 +61,7 @@ def build_graph(
     return _model(graph, network, schema)
 
 
-def bare_graph(network: Network, inputs: Inputs) -> tuple[onnx.ModelProto, Schema]:
+def bare_graph(network: Network, inputs: InputForm) -> tuple[onnx.ModelProto, Schema]:
     """For benchmarks: one output and no guards, so that a peer does the least it can."""
     schema = schema_of(network, inputs)
     schema = replace(schema, outputs=schema.outputs[:1])
@@ -83,7 +83,7 @@ def _check_exportable(network: Network, schema: Schema) -> None:
         raise RkdError("This student is over ONNX's limit of 2 GB; serve it with --backend native.")
 
 
-def _request(graph: Builder, network: Network, schema: Schema) -> Request:
+def _request(graph: Builder, network: Network, schema: Schema) -> RequestValues:
     inputs = {spec.name: Value(graph, spec.name) for spec in schema.inputs}
     ragged = {spec.name: inputs[spec.name] for spec in schema.inputs if isinstance(spec.width, str)}
     keys = ragged.get("neighbors")
@@ -99,7 +99,9 @@ def _request(graph: Builder, network: Network, schema: Schema) -> Request:
         rows = DenseRows(encoded(network.encoding, inputs))
         if network.pool:
             keys = keys_of(ragged["neighbor_ids"], network.encoding, network.pool)
-    return Request(rows, keys, ragged.get("neighbor_relations"), ragged.get("neighbor_weights"))
+    return RequestValues(
+        rows, keys, ragged.get("neighbor_relations"), ragged.get("neighbor_weights")
+    )
 
 
 def _gaps_as_nan(graph: Builder, schema: Schema) -> dict[str, Value]:

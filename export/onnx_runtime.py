@@ -5,7 +5,7 @@ from typing import Any
 
 from rkd.base.errors import RkdError, require
 from rkd.runtime.runner import Runner
-from rkd.runtime.schema import Schema, Tensors
+from rkd.runtime.schema import NamedTensors, Schema
 
 _CUDA = "CUDAExecutionProvider"
 
@@ -33,7 +33,7 @@ class OnnxRunner(Runner):
             )
         self._names = [spec.name for spec in schema.outputs]
 
-    def infer(self, tensors: Tensors) -> Tensors:
+    def infer(self, tensors: NamedTensors) -> NamedTensors:
         return dict(zip(self._names, self.session.run(self._names, tensors), strict=True))
 
     def describe(self) -> dict[str, Any]:

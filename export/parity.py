@@ -9,7 +9,7 @@ from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
 from rkd.runtime.example_rows import Sample
 from rkd.runtime.runner import Runner, outputs_of, tensors_of
-from rkd.runtime.schema import Schema, Tensors
+from rkd.runtime.schema import NamedTensors, Schema
 from rkd.student.head import Head
 from rkd.student.network import Network
 
@@ -90,7 +90,7 @@ def _changes(head: Head, logits: Array, expected: Array) -> tuple[float, float]:
     )
 
 
-def _check_head(outputs: Tensors, head: Head, schema: Schema, what: str) -> None:
+def _check_head(outputs: NamedTensors, head: Head, schema: Schema, what: str) -> None:
     """The other outputs must follow from the runtime's own logits, whatever their precision."""
     logits = outputs["logits"]
     if not np.isfinite(logits).all() or head.output not in outputs:

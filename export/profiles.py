@@ -1,6 +1,6 @@
 """The shapes that a TensorRT plan is built for."""
 
-from rkd.base.kinds import Inputs
+from rkd.base.kinds import InputForm
 from rkd.runtime.schema import DEGREE, NONZEROS, schema_of
 from rkd.runtime.student import Student
 
@@ -25,7 +25,7 @@ def largest_widths(student: Student) -> dict[str, int]:
 
 
 def shape_profile(
-    student: Student, inputs: Inputs, max_batch: int
+    student: Student, inputs: InputForm, max_batch: int
 ) -> dict[str, tuple[Shape, Shape, Shape]]:
     """Each input's smallest, usual and largest shape."""
     usual, most, profile = usual_widths(student), largest_widths(student), {}

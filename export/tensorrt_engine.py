@@ -14,7 +14,7 @@ from torch import Tensor
 
 from rkd.base.errors import RkdError, require
 from rkd.base.files import atomic_file
-from rkd.base.kinds import Inputs, Precision
+from rkd.base.kinds import InputForm, Precision
 from rkd.runtime.example_rows import Sample
 from rkd.runtime.schema import Schema, schema_of
 from rkd.runtime.student import Student
@@ -130,7 +130,7 @@ def within_profile(student: Student, sample: Sample, schema: Schema) -> Sample:
 def checked_plan(
     student: Student,
     sample: Sample,
-    inputs: Inputs,
+    inputs: InputForm,
     precision: Precision,
     max_batch: int = MAX_BATCH,
     *,

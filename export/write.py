@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rkd.base.errors import RkdError
 from rkd.base.files import atomic_file, write_json
-from rkd.base.kinds import Inputs, Precision
+from rkd.base.kinds import InputForm, Precision
 from rkd.runtime.example_rows import sample_for
 from rkd.runtime.student import Student
 
@@ -28,7 +28,7 @@ def _is_part_of_a_run(file: Path) -> bool:
     )
 
 
-def export(run: Path, out: Path, format: str, precision: Precision, inputs: Inputs) -> Parity:
+def export(run: Path, out: Path, format: str, precision: Precision, inputs: InputForm) -> Parity:
     """A TensorRT plan gets `out`.json beside it, saying where it can be loaded."""
     if out.resolve().suffix.lower() in _NEVER_MODELS or not out.name:
         raise RkdError(f"{out.resolve()} is not a name for a model; end it with .onnx or .plan.")

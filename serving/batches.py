@@ -12,7 +12,7 @@ import numpy as np
 from rkd.base.arrays import Array, Matrix, is_sparse, to_dense
 from rkd.base.errors import RkdError
 from rkd.runtime.feature_rows import csr_parts
-from rkd.runtime.schema import Tensors
+from rkd.runtime.schema import NamedTensors
 from rkd.student.keys import NO_NODE
 
 MOST_BYTES = 16 << 20
@@ -27,13 +27,13 @@ class Lists:
     """Tensors of one varying width: row i has `offsets[i]` to `offsets[i + 1]` of each."""
 
     offsets: Array
-    cells: Tensors
+    cells: NamedTensors
 
     @property
     def name(self) -> str:
         return next(iter(self.cells))
 
-    def padded(self, rows: Array, least: int) -> Tensors:
+    def padded(self, rows: Array, least: int) -> NamedTensors:
         starts = self.offsets[rows]
         lengths = self.offsets[rows + 1] - starts
         steps = np.arange(lengths.max(initial=least))
@@ -46,14 +46,14 @@ class Lists:
 
 
 @dataclass(frozen=True)
-class Rows:
+class RowsToSend:
     """`fixed` tensors are `[count, width]`; features may be CSR, and are sent dense."""
 
     count: int
     fixed: dict[str, Matrix] = field(default_factory=dict)
     lists: list[Lists] = field(default_factory=list)
 
-    def alone(self, pad_to: Mapping[str, int]) -> Tensors | None:
+    def alone(self, pad_to: Mapping[str, int]) -> NamedTensors | None:
         """The one request of a single row that needs no padding, where each microsecond shows."""
         if self.count != 1 or pad_to:
             return None
@@ -68,7 +68,7 @@ class Rows:
 
     def requests(
         self, max_batch: int, pad_to: Mapping[str, int], most: Mapping[str, int]
-    ) -> Iterator[tuple[Array, Tensors]]:
+    ) -> Iterator[tuple[Array, NamedTensors]]:
         """Each request's row numbers and tensors."""
         least = [pad_to.get(lists.name, 1) for lists in self.lists]
         widths = np.zeros((self.count, len(least)), np.int64)

@@ -11,7 +11,7 @@ from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
 from rkd.runtime.feature_rows import NOT_FINITE
 from rkd.runtime.predictor import Predictor, is_table
-from rkd.runtime.schema import Tensors
+from rkd.runtime.schema import NamedTensors
 
 from .contract import TAG_OUTPUT, Contract
 from .over_grpc import Grpc
@@ -153,7 +153,7 @@ class RemoteStudent(Predictor):
             )
         return logits
 
-    def _ask(self, student: ServedStudent, request: Request, tries: int = 1) -> Tensors:
+    def _ask(self, student: ServedStudent, request: Request, tries: int = 1) -> NamedTensors:
         while True:
             tries -= 1
             try:

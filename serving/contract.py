@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import Any
 
 from rkd.base.errors import RkdError
-from rkd.base.kinds import Inputs
+from rkd.base.kinds import InputForm
 from rkd.runtime.schema import TAG
 from rkd.student.encoding import Column, Encoding
 from rkd.student.head import HEADS, Head
@@ -96,7 +96,7 @@ class Contract:
 
     is_graph: bool
     """An ONNX graph, which needs every input and gives NaN for a bad row; or rkd's kernels."""
-    forms: list[Inputs]
+    forms: list[InputForm]
     classes: list[Any]
     relations: list[str]
     layout: int

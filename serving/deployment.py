@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from rkd.base.errors import RkdError
-from rkd.base.kinds import Inputs, Precision
+from rkd.base.kinds import InputForm, Precision
 from rkd.export.profiles import MAX_BATCH
 from rkd.runtime.schema import Schema, schema_of
 from rkd.student.network import Network
@@ -18,7 +18,7 @@ Backend = Literal["native", "python", "onnxruntime", "tensorrt"]
 @dataclass(frozen=True)
 class Deployment:
     backend: Backend
-    inputs: Inputs = "dense"
+    inputs: InputForm = "dense"
     precision: Precision = "fp32"
     max_batch: int = MAX_BATCH
     gpu: bool = False

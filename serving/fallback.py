@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from rkd.base.errors import RkdError
-from rkd.base.kinds import Inputs
+from rkd.base.kinds import InputForm
 from rkd.export.onnx_graph import build_graph
 from rkd.student.network import Network
 
@@ -21,7 +21,7 @@ def fallback_flags(network: Network, triton: Installation | None) -> dict[str, A
     with suppress(RkdError):
         triton = triton or find_triton()
     if not triton or "onnxruntime" in triton.backends:
-        inputs: Inputs = "columns" if network.encoding else "dense"
+        inputs: InputForm = "columns" if network.encoding else "dense"
         with suppress(RkdError):  # ONNX cannot read every kind of column
             build_graph(network, Deployment("onnxruntime", inputs).schemas(network)[0])
             return {"backend": "onnxruntime", "inputs": inputs}

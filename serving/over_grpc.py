@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rkd.base.errors import RkdError, require
-from rkd.runtime.schema import Tensors
+from rkd.runtime.schema import NamedTensors
 
 from .protocol import DTYPES, Endpoint, Refused, Request, ServedModel
 
@@ -38,7 +38,7 @@ class Grpc:
             [int(version) for version in metadata.versions],
         )
 
-    def infer(self, request: Request, outputs: tuple[str, ...]) -> Tensors:
+    def infer(self, request: Request, outputs: tuple[str, ...]) -> NamedTensors:
         message = self._messages.ModelInferRequest(
             model_name=self._name, raw_input_contents=request.data
         )

@@ -18,7 +18,7 @@ from urllib.parse import quote
 import numpy as np
 
 from rkd.base.errors import RkdError
-from rkd.runtime.schema import Tensors
+from rkd.runtime.schema import NamedTensors
 
 from .protocol import DTYPES, Endpoint, Refused, Request, ServedModel
 
@@ -29,7 +29,7 @@ _SIZE = "\0" * 10
 _Reply = TypeVar("_Reply")
 
 
-class _Layout(NamedTuple):
+class _ReplyLayout(NamedTuple):
     """A reply of one length that starts with `head` has these tensors."""
 
     head: bytes
@@ -63,7 +63,7 @@ class Http:
         self._idle: list[socket.socket] = []
         self._process = os.getpid()
         self._heads: dict[tuple[Any, ...], tuple[bytes, int]] = {}
-        self._layouts: dict[int, _Layout] = {}
+        self._layouts: dict[int, _ReplyLayout] = {}
 
     def describe(self) -> ServedModel:
         config, metadata = (
@@ -77,7 +77,7 @@ class Http:
             [int(version) for version in metadata.get("versions", [])],
         )
 
-    def infer(self, request: Request, outputs: tuple[str, ...]) -> Tensors:
+    def infer(self, request: Request, outputs: tuple[str, ...]) -> NamedTensors:
         return self._exchange(self.written(request, outputs), self.read_outputs)
 
     def written(self, request: Request, outputs: tuple[str, ...]) -> bytes:
@@ -94,7 +94,7 @@ class Http:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return self._tls.wrap_socket(connection, server_hostname=host) if self._tls else connection
 
-    def read_outputs(self, connection: socket.socket) -> Tensors:
+    def read_outputs(self, connection: socket.socket) -> NamedTensors:
         data = connection.recv(_RECEIVED_BYTES)
         layout = self._layouts.get(len(data))
         if layout is None or not data.startswith(layout.head):
@@ -185,7 +185,7 @@ class Http:
             raise kind(f"Triton refused the request: {message.get('error', reply.status)}")
         return message, body[split:]
 
-    def _parse_outputs(self, connection: socket.socket, taken: bytes) -> tuple[_Layout, bytes]:
+    def _parse_outputs(self, connection: socket.socket, taken: bytes) -> tuple[_ReplyLayout, bytes]:
         message, data = self._parse(connection, taken)
         whole = 0 < len(data) < len(taken) and taken.endswith(data)
         head = taken[: -len(data)] if whole else b""
@@ -193,7 +193,7 @@ class Http:
         for output in message["outputs"]:
             tensors.append((output["name"], output["shape"], DTYPES[output["datatype"]], offset))
             offset += output["parameters"]["binary_data_size"]
-        layout = _Layout(head, tensors)
+        layout = _ReplyLayout(head, tensors)
         if whole and head.endswith(b"}") and b"chunked" not in head.lower():
             _remembered(self._layouts, offset, layout)
         return layout, head + data

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from rkd.base.kinds import Inputs
+from rkd.base.kinds import InputForm
 from rkd.runtime.schema import DEGREE, TAG, Schema, TensorSpec, schema_of
 from rkd.student.head import Classes, Labels
 from rkd.student.network import Network
@@ -14,7 +14,7 @@ NEIGHBOR_TENSORS = {"neighbors", "neighbor_ids", "neighbor_relations", "neighbor
 def own_schemas(network: Network) -> list[Schema]:
     """A column that is named as a tensor displaces that form of row, if another is left."""
     names = {column.name for column in network.encoding.columns} if network.encoding else set()
-    taken: dict[Inputs, set[str]] = {"dense": {"features"}, "sparse": {"indices", "values"}}
+    taken: dict[InputForm, set[str]] = {"dense": {"features"}, "sparse": {"indices", "values"}}
     forms = [form for form, tensors in taken.items() if not names & tensors]
     takes_columns = names and forms and not names & {"", *NEIGHBOR_TENSORS}
     forms = [*forms, "columns"] if takes_columns else list(taken)

@@ -10,7 +10,7 @@ from urllib.parse import quote, unquote, urlsplit
 import numpy as np
 
 from rkd.base.errors import RkdError
-from rkd.runtime.schema import Tensors
+from rkd.runtime.schema import NamedTensors
 
 _OBJECT = np.dtype(object)
 DATATYPES = {
@@ -37,7 +37,7 @@ class Request(NamedTuple):
     data: list[bytes]
 
 
-def request_of(tensors: Tensors) -> Request:
+def request_of(tensors: NamedTensors) -> Request:
     """Text is an array of `str` objects."""
     inputs = [(name, DATATYPES[array.dtype], array.shape) for name, array in tensors.items()]
     data = [a.tobytes() if a.dtype != _OBJECT else raw_texts(a.flat) for a in tensors.values()]
@@ -64,7 +64,7 @@ class Transport(Protocol):
 
     def describe(self) -> ServedModel: ...
 
-    def infer(self, request: Request, outputs: tuple[str, ...]) -> Tensors:
+    def infer(self, request: Request, outputs: tuple[str, ...]) -> NamedTensors:
         """The named outputs, which must be numbers, as read-only arrays."""
 
     def close(self) -> None: ...

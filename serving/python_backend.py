@@ -11,7 +11,7 @@ from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
 from rkd.runtime import layout
 from rkd.runtime.handle import Keys
-from rkd.runtime.schema import GAPS_ABOVE, Tensors
+from rkd.runtime.schema import GAPS_ABOVE, NamedTensors
 from rkd.runtime.student import Student
 from rkd.student.head import Classes
 from rkd.student.keys import NO_NODE, node_key
@@ -38,7 +38,7 @@ class PythonBackend:
         self._columns = student.encoding.columns if student.encoding else []
         self._understood = lru_cache(self._understand)
 
-    def answer(self, tensors: Tensors, requested: Iterable[str]) -> Tensors:
+    def answer(self, tensors: NamedTensors, requested: Iterable[str]) -> NamedTensors:
         form, with_neighbors, names = self._understood(tuple(tensors), tuple(requested))
         runtime, count = self._student.runtime, len(next(iter(tensors.values())))
         neighbors = self._neighbors(tensors) if with_neighbors else {}
@@ -78,7 +78,7 @@ class PythonBackend:
             raise RkdError(rules.missing_column(missing[0]))
         raise RkdError(rules.ONE_FORM)
 
-    def _neighbors(self, tensors: Tensors) -> Tensors:
+    def _neighbors(self, tensors: NamedTensors) -> NamedTensors:
         given = {name: tensors[name] for name in NEIGHBOR_TENSORS & tensors.keys()}
         if (
             ("neighbors" in given) == ("neighbor_ids" in given)
@@ -94,7 +94,7 @@ class PythonBackend:
             given["neighbors"] = np.array(keys, np.int64).reshape(ids.shape)
         return given
 
-    def _cells(self, tensors: Tensors) -> tuple[Array, list[Array]]:
+    def _cells(self, tensors: NamedTensors) -> tuple[Array, list[Array]]:
         """`layout.CELL`s `[rows, columns]`, and the arrays that they point into."""
         sizes, values, kept = [], [], []
         for column in self._columns:
@@ -116,7 +116,7 @@ class PythonBackend:
         _gaps_to_nan(cells["number"])  # an address, read as a number, is nearly 0
         return cells, kept
 
-    def _from_cells(self, cells: Array, neighbors: Tensors, wanted: int) -> Array:
+    def _from_cells(self, cells: Array, neighbors: NamedTensors, wanted: int) -> Array:
         runtime, keys = self._student.runtime, None
         if neighbors:
             beside = map(neighbors.get, ("neighbor_relations", "neighbor_weights"))

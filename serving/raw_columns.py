@@ -8,11 +8,11 @@ from rkd.data.tables.encode import typed_values
 from rkd.data.tables.frames import table_of
 from rkd.data.tables.lists import as_lists, list_lengths
 from rkd.data.tables.table import Table
-from rkd.runtime.schema import GAPS_ABOVE, Tensors
+from rkd.runtime.schema import GAPS_ABOVE, NamedTensors
 from rkd.student.encoding import Column, Encoding
 
 
-def column_tensors(rows: object, encoding: Encoding) -> Tensors:
+def column_tensors(rows: object, encoding: Encoding) -> NamedTensors:
     """Each cell is read as a local student reads it, and is sent in plain form."""
     listed = [c.name for c in encoding.columns if c.kind in {"vector", "tokens"}]
     table = table_of(rows, listed)

@@ -14,7 +14,7 @@ from rkd.runtime.predictor import Predictor, is_table
 from rkd.runtime.schema import GAPS_ABOVE
 from rkd.student.neighbors import Neighbors
 
-from .batches import Lists, Rows, nonzeros
+from .batches import Lists, RowsToSend, nonzeros
 from .contract import Contract, Interface
 from .protocol import Request, ServedModel, raw_texts, request_of
 from .request_rules import needs_relations
@@ -62,7 +62,7 @@ class ServedStudent(Predictor):
             )
         else:
             lists = self._neighbors(self._parsed_neighbors(neighbors, 1, None), 1)
-            listed = request_of(Rows(1, {}, lists).alone({}) or {})
+            listed = request_of(RowsToSend(1, {}, lists).alone({}) or {})
         return Request(row.inputs + listed.inputs, row.data + listed.data)
 
     def _plain_cells(self, row: dict[str, Any]) -> Request | None:
@@ -85,7 +85,7 @@ class ServedStudent(Predictor):
             return None
         return Request(self._plain_inputs, data) if data else None
 
-    def rows(self, x: Any, neighbors: Any) -> Rows:
+    def rows(self, x: Any, neighbors: Any) -> RowsToSend:
         if self._forms == ["columns"]:
             return self._raw_rows(x, neighbors)
         x, listed = self.parsed(x, neighbors)
@@ -93,8 +93,8 @@ class ServedStudent(Predictor):
         if type(x) is not np.ndarray:
             x = self._checked_sparse(x)
         if "dense" in self._forms and not ("sparse" in self._forms and _mostly_zero(x)):
-            return Rows(x.shape[0], {"features": x}, lists)
-        return Rows(x.shape[0], {}, [nonzeros(x), *lists])
+            return RowsToSend(x.shape[0], {"features": x}, lists)
+        return RowsToSend(x.shape[0], {}, [nonzeros(x), *lists])
 
     def _checked_sparse(self, x: Matrix) -> Matrix:
         offsets, indices = x.indptr, x.indices
@@ -121,7 +121,7 @@ class ServedStudent(Predictor):
         cells = {name: part for name, part in cells.items() if name in self._inputs}
         return [Lists(listed.offsets, cells)] if cells else []
 
-    def _raw_rows(self, x: Any, neighbors: Any) -> Rows:
+    def _raw_rows(self, x: Any, neighbors: Any) -> RowsToSend:
         from .raw_columns import column_tensors
 
         if not is_table(x) or self.encoding is None:
@@ -129,7 +129,7 @@ class ServedStudent(Predictor):
         columns = column_tensors(x, self.encoding)
         count = len(next(iter(columns.values())))
         listed = self._parsed_neighbors(neighbors, count, None)
-        return Rows(count, columns, self._neighbors(listed, count))
+        return RowsToSend(count, columns, self._neighbors(listed, count))
 
 
 def _is_one_list_of_ids(neighbors: Any) -> bool:
@@ -143,7 +143,7 @@ def _mostly_zero(x: Matrix) -> bool:
     return bool(x.nbytes > _SMALL_BYTES and np.count_nonzero(x) < _SPARSE_BELOW * x.size)
 
 
-def check_finite(rows: Rows) -> None:
+def check_finite(rows: RowsToSend) -> None:
     """Too slow to do before every request, so it explains a refusal afterwards."""
     features = rows.fixed.get("features", np.empty(0))
     parts: list[Array] = [features.data if is_sparse(features) else features]

@@ -42,7 +42,7 @@ class Architecture:
 
 
 @dataclass(frozen=True)
-class Kind:
+class GnnKind:
     """`layer(architecture, in_channels, out_channels, is_last)` and the matrix it propagates by."""
 
     layer: Callable[[Architecture, int, int, bool], layers.Layer]
@@ -67,14 +67,16 @@ def _grand(shape: Architecture, inputs: int, outputs: int, last: bool) -> layers
 
 
 KINDS = {
-    "gcn": Kind(lambda _, i, o, last: layers.Gcn(i, o), operators.normalised),
-    "sage": Kind(lambda _, i, o, last: layers.Sage(i, o), operators.averaging),
-    "gat": Kind(_gat, operators.with_loops),
-    "gin": Kind(lambda _, i, o, last: layers.Gin(i, o), operators.with_loops),
-    "appnp": Kind(_appnp, operators.normalised),
-    "grand": Kind(_grand, operators.normalised),
-    "mlp": Kind(lambda _, i, o, last: layers.Dense(i, o), operators.summing),
-    "sgc": Kind(lambda a, i, o, last: layers.Sgc(i, o, a.num_layers), operators.normalised, True),
+    "gcn": GnnKind(lambda _, i, o, last: layers.Gcn(i, o), operators.normalised),
+    "sage": GnnKind(lambda _, i, o, last: layers.Sage(i, o), operators.averaging),
+    "gat": GnnKind(_gat, operators.with_loops),
+    "gin": GnnKind(lambda _, i, o, last: layers.Gin(i, o), operators.with_loops),
+    "appnp": GnnKind(_appnp, operators.normalised),
+    "grand": GnnKind(_grand, operators.normalised),
+    "mlp": GnnKind(lambda _, i, o, last: layers.Dense(i, o), operators.summing),
+    "sgc": GnnKind(
+        lambda a, i, o, last: layers.Sgc(i, o, a.num_layers), operators.normalised, True
+    ),
 }
 _ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {"relu": nn.ReLU, "prelu": nn.PReLU}
 _NORMS: dict[str, Callable[[int], nn.Module]] = {

@@ -14,7 +14,7 @@ from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
 from rkd.runtime.example_rows import sample_for
 from rkd.runtime.runner import tensors_of
-from rkd.runtime.schema import Tensors
+from rkd.runtime.schema import NamedTensors
 from rkd.runtime.student import Student
 from rkd.serving.install import find_triton
 from rkd.serving.over_http import Http
@@ -33,7 +33,7 @@ _PUBLISH_AT, _ROLL_BACK_AT, _STEPS = 3, 6, 10
 _STEP_SECONDS = 60
 
 
-def _spoiled(tensors: Tensors, number: int) -> Tensors:
+def _spoiled(tensors: NamedTensors, number: int) -> NamedTensors:
     """A number that overflows, a missing input, or an input of the wrong type."""
     name, tensor = next((n, t) for n, t in tensors.items() if t.dtype.kind == "f")
     return [
@@ -43,7 +43,7 @@ def _spoiled(tensors: Tensors, number: int) -> Tensors:
     ][number % 3]
 
 
-def _requests(run: Path, student: Student) -> list[tuple[Tensors, Array | None]]:
+def _requests(run: Path, student: Student) -> list[tuple[NamedTensors, Array | None]]:
     """Of every form and of several sizes, each with its logits, or None if it must be refused."""
     sample, schemas, requests = sample_for(run, student), own_schemas(student.network), []
     for number in range(_KINDS):
@@ -73,7 +73,7 @@ def soak(server: Server, run: Path, model: Path, count: int) -> dict[str, Any]:
     shifted = replace(student.network, operations=(*earlier, replace(last, bias=last.bias + 1)))
     answering = 1
 
-    def judge(place: int, reply: Tensors | Exception) -> bool:
+    def judge(place: int, reply: NamedTensors | Exception) -> bool:
         nonlocal answering
         expected, outcome = requests[place][1], "wrong"
         if isinstance(reply, Exception):

@@ -13,7 +13,7 @@ from rkd.student.scaling import Scaling
 
 from .builder import Value
 from .pool import pooled
-from .rows import DenseRows, Request
+from .rows import DenseRows, RequestValues
 
 _INPUT_LEVELS = 127
 _WEIGHT_LEVELS = 63
@@ -22,7 +22,7 @@ _SMALLEST_STEP = 1e-12
 
 
 @dataclass(frozen=True)
-class Product:
+class WeightProduct:
     """`x @ weight + addend`, float32 in and out. `largest` bounds x, for int8."""
 
     precision: Precision = "fp32"
@@ -57,7 +57,11 @@ def _scaled(x: Value, scaling: Scaling, features: Array | slice) -> Value:
 
 
 def _features(
-    operation: Features, request: Request, weight: Array, total: Value | Array, product: Product
+    operation: Features,
+    request: RequestValues,
+    weight: Array,
+    total: Value | Array,
+    product: WeightProduct,
 ) -> Value:
     rows, scaling = request.rows, operation.scaling
     if isinstance(rows, DenseRows):
@@ -68,7 +72,7 @@ def _features(
         # Folding a centre into the bias would lose the digits of values such as epoch seconds.
         if len(centred := np.flatnonzero(scaling.center)):
             x = _scaled(rows.columns(centred), scaling, centred)
-            total = Product()(x, weight[centred], total)
+            total = WeightProduct()(x, weight[centred], total)
         if isinstance(total, Value) and len(centred) == operation.width:
             return total
         if scaling.gain.any():
@@ -78,7 +82,11 @@ def _features(
 
 
 def _bins(
-    operation: Bins, request: Request, weight: Array, total: Value | Array, product: Product
+    operation: Bins,
+    request: RequestValues,
+    weight: Array,
+    total: Value | Array,
+    product: WeightProduct,
 ) -> Value:
     """A knot's input is 1 at the knot, and falls to 0 at the knot on either side, if any."""
     gaps = np.diff(operation.knots.astype(np.float64), append=0)
@@ -91,13 +99,17 @@ def _bins(
 
 
 def _pool(
-    operation: Pool, request: Request, weight: Array, total: Value | Array, product: Product
+    operation: Pool,
+    request: RequestValues,
+    weight: Array,
+    total: Value | Array,
+    product: WeightProduct,
 ) -> Value:
     """Like the look-up of sparse rows, it stays in float32."""
-    return Product()(pooled(operation, request), weight, total)
+    return WeightProduct()(pooled(operation, request), weight, total)
 
 
-INPUTS: dict[type, Callable[[Any, Request, Array, Value | Array, Product], Value]] = {
+INPUTS: dict[type, Callable[[Any, RequestValues, Array, Value | Array, WeightProduct], Value]] = {
     Features: _features,
     Bins: _bins,
     Pool: _pool,

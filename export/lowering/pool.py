@@ -7,13 +7,13 @@ from rkd.student.node_store import HashTable
 from rkd.student.operations import Pool
 
 from .builder import Value
-from .rows import Request
+from .rows import RequestValues
 
 _LARGEST = float(np.finfo(np.float32).max)
 _ROOT_OF_A_LARGE_KEY = 2**30
 
 
-def pooled(pool: Pool, request: Request) -> Value:
+def pooled(pool: Pool, request: RequestValues) -> Value:
     """The operation's block, `[batch, pool.width]`."""
     assert request.keys is not None
     graph, table, count = request.keys.graph, pool.store.merged(), len(pool.relations)
@@ -82,7 +82,7 @@ def _rows_in(table: HashTable, keys: Value) -> Value:
     return matches.where(places, np.int32(-1)).max(2).op("Squeeze", [2])
 
 
-def _guard(keys: Value, request: Request, relations: int) -> None:
+def _guard(keys: Value, request: RequestValues, relations: int) -> None:
     graph, listed = keys.graph, ~keys.equals(NO_NODE)
     alike = [_needs_64_bits(keys)]
     if request.relations is not None:

@@ -42,7 +42,7 @@ class SparseRows:
 
 
 @dataclass(frozen=True)
-class Request:
+class RequestValues:
     """The neighbours' int64 `keys`, int32 `relations` and float32 `weights` are `[batch, K]`."""
 
     rows: DenseRows | SparseRows

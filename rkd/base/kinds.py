@@ -2,6 +2,6 @@
 
 from typing import Literal
 
-Inputs = Literal["dense", "sparse", "columns"]
+InputForm = Literal["dense", "sparse", "columns"]
 """A row as all of its features, as its non-zero features, or as a table's raw cells."""
 Precision = Literal["fp32", "fp16", "int8"]

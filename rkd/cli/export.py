@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
-from rkd.base.kinds import Inputs, Precision
+from rkd.base.kinds import InputForm, Precision
 
 
 def export(
@@ -13,7 +13,7 @@ def export(
     out: Path,
     format: Literal["onnx", "tensorrt"] = "onnx",
     precision: Precision = "fp32",
-    inputs: Inputs = "dense",
+    inputs: InputForm = "dense",
 ) -> None:
     """Write the student as ONNX or a TensorRT plan, once it has given the student's answers.
 

@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 from typing import Literal
 
-from rkd.base.kinds import Inputs, Precision
+from rkd.base.kinds import InputForm, Precision
 
 
 def repo(
@@ -14,7 +14,7 @@ def repo(
     out: Path,
     name: str | None = None,
     backend: Literal["native", "python", "onnxruntime", "tensorrt"] | None = None,
-    inputs: Inputs | None = None,
+    inputs: InputForm | None = None,
     precision: Precision = "fp32",
     max_batch: int | None = None,
     gpu: bool | None = None,

@@ -24,7 +24,7 @@ from rkd.data.tables.rows import check_no_totals
 from rkd.data.tables.storage import find_table, is_graph_folder, tables_named
 from rkd.data.tables.table import Cells, Conventions, Table, plain_name
 from rkd.data.tables.tokens import TOKENS_COLUMN, TOKENS_FILE, TokenFile
-from rkd.runtime.encoder import Encoder
+from rkd.runtime.encoder import CompiledEncoding
 from rkd.student.neighbors import Neighbors
 from rkd.student.network import Network
 
@@ -60,7 +60,7 @@ class Chunk:
 
 
 @dataclass(frozen=True)
-class Batch:
+class RawChunk:
     """A `Table` or a matrix, the number of its first row, and the share of the input up to it."""
 
     rows: Any
@@ -113,14 +113,14 @@ class Reader:
         """In a chunk, if each row is given so many numbers beside its logits."""
         return max(1, _CHUNK_CELLS // (self.network.head.width + extra_outputs))
 
-    def batches(self, extra_outputs: int = 0) -> Iterator[Batch]:
+    def batches(self, extra_outputs: int = 0) -> Iterator[RawChunk]:
         """At least one."""
         size = self.most_rows(extra_outputs)
         if self.source.suffix.lower() in {".npy", ".npz"}:
             x = read_matrix(self.source)
             count, size = max(1, x.shape[0]), min(size, max(256, 4 * _CHUNK_CELLS // x.shape[1]))
             for start in range(0, count, size):
-                yield Batch(x[start : start + size], start, min(1.0, (start + size) / count))
+                yield RawChunk(x[start : start + size], start, min(1.0, (start + size) / count))
             return
         options = self.options
         conventions = Conventions(options.decimal, options.dates)
@@ -135,11 +135,11 @@ class Reader:
         tables = file.batches(size)
         start, table = 0, next(tables)
         for following in tables:
-            yield Batch(table, start, file.done)
+            yield RawChunk(table, start, file.done)
             start, table = start + table.rows, following
         check_no_totals(table, options.id_column)
         self.tally.counts["empty_rows"] = file.empty_rows
-        yield Batch(table, start, 1.0)
+        yield RawChunk(table, start, 1.0)
 
     def chunk(self, rows: Any, start: int = 0) -> Chunk:
         """Any thread may call this. Rows without ids are numbered from `start`."""
@@ -187,9 +187,9 @@ class Reader:
         return Encoded(*found, Counter(unseen))
 
     @cached_property
-    def _encoder(self) -> Encoder:
+    def _encoder(self) -> CompiledEncoding:
         assert self.network.encoding is not None
-        return Encoder(self.network.encoding)
+        return CompiledEncoding(self.network.encoding)
 
     @cached_property
     def _array_labels(self) -> Array | None:

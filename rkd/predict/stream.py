@@ -14,7 +14,7 @@ from rkd.base.threads import usable_cores
 
 from .answers import Scorer
 from .far_values import FarValues
-from .inputs import Batch, Reader, Tally
+from .inputs import RawChunk, Reader, Tally
 from .outputs import Output
 
 _Item = TypeVar("_Item")
@@ -36,7 +36,7 @@ def predict(scorer: Scorer, reader: Reader, out: Path | None) -> list[str]:
     """Write the answers in the input's order, and return what to say of the rows."""
     output, far = Output(out), FarValues(reader.network, scorer.student.profile)
 
-    def score(batch: Batch) -> tuple[Any, Tally, Array, float]:
+    def score(batch: RawChunk) -> tuple[Any, Tally, Array, float]:
         chunk = reader.chunk(batch.rows, batch.start)
         result = output.prepared(scorer.score(chunk), not batch.start)
         return result, chunk.tally, far.sample(chunk.x), batch.done

@@ -11,7 +11,7 @@ from rkd.student.encoding import Column, Encoding
 from . import layout, native
 from .block import Block
 from .cells import text_spans
-from .encoder import Encoder
+from .encoder import CompiledEncoding
 from .encoding_plan import pack_column
 
 FEWEST_ENCODED = 2_000
@@ -36,7 +36,7 @@ def plain_values(given: Any, column: Column) -> Array:
 def plain_encoded(text: Any, column: Column) -> tuple[Csr, Array] | None:
     """The features and link keys of Arrow text, or None to leave them to the reference."""
     cells, _kept = _cells(text)
-    return Encoder(Encoding("id", [column])).of_cells(cells)
+    return CompiledEncoding(Encoding("id", [column])).of_cells(cells)
 
 
 def _cells(given: Any) -> tuple[Array, Any]:

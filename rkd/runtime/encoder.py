@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from rkd.data.tables.table import Table
 
 
-class Encoder:
+class CompiledEncoding:
     def __init__(self, encoding: Encoding) -> None:
         pack_encoding(block := Block(), encoding)
         self._encoding, self._packed = encoding, block.joined()

@@ -34,7 +34,7 @@ _OBJECT, _ADDRESS = ctypes.py_object, ctypes.c_void_p
 _loading = threading.Lock()
 
 
-class _Method(ctypes.Structure):
+class _MethodDef(ctypes.Structure):
     """CPython's `PyMethodDef`."""
 
     _fields_ = (
@@ -45,7 +45,7 @@ class _Method(ctypes.Structure):
     )
 
 
-_CALL = _Method(b"call", None, _METH_FASTCALL, None)
+_CALL = _MethodDef(b"call", None, _METH_FASTCALL, None)
 
 
 def method_of(handle: Array) -> Callable[..., Any]:

@@ -8,7 +8,7 @@ from rkd.base.arrays import Array, padded, to_dense
 from rkd.student.head import Head
 
 from .example_rows import Sample
-from .schema import TAG, Schema, Tensors, TensorSpec
+from .schema import TAG, NamedTensors, Schema, TensorSpec
 
 
 class Runner:
@@ -17,11 +17,11 @@ class Runner:
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
 
-    def run(self, tensors: Tensors) -> Tensors:
+    def run(self, tensors: NamedTensors) -> NamedTensors:
         self.schema.check(tensors)
         return self.infer(tensors)
 
-    def infer(self, tensors: Tensors) -> Tensors:
+    def infer(self, tensors: NamedTensors) -> NamedTensors:
         """`run` without the check. This is what a benchmark times."""
         raise NotImplementedError
 
@@ -39,7 +39,7 @@ class Runner:
         self.close()
 
 
-def tensors_of(sample: Sample, schema: Schema) -> Tensors:
+def tensors_of(sample: Sample, schema: Schema) -> NamedTensors:
     """Example rows as the schema's inputs."""
     tensors = _neighbor_tensors(sample, schema)
     if schema.form == "dense":
@@ -62,7 +62,7 @@ def _column(spec: TensorSpec, cells: list[Any]) -> Array:
     )
 
 
-def _neighbor_tensors(sample: Sample, schema: Schema) -> Tensors:
+def _neighbor_tensors(sample: Sample, schema: Schema) -> NamedTensors:
     neighbors = sample.edges() if schema.form == "columns" else sample.neighbors
     if neighbors is None:
         return {}
@@ -83,7 +83,7 @@ def _neighbor_tensors(sample: Sample, schema: Schema) -> Tensors:
 
 def outputs_of(
     head: Head, logits: Array, schema: Schema, transformed: Array | None = None
-) -> Tensors:
+) -> NamedTensors:
     """What the head makes of `logits`, as the schema's outputs. `transformed` may be given."""
     transformed = head.transform(logits) if transformed is None else transformed
     outputs = {"logits": logits, head.output: transformed}

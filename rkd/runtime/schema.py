@@ -8,12 +8,12 @@ import numpy as np
 
 from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
-from rkd.base.kinds import Inputs
+from rkd.base.kinds import InputForm
 from rkd.student.head import Classes, Head, Labels
 from rkd.student.keys import NO_NODE
 from rkd.student.network import Network
 
-Tensors = dict[str, Array]
+NamedTensors = dict[str, Array]
 NONZEROS, DEGREE = "nonzeros", "degree"
 """The two widths that each request chooses for itself."""
 GAPS_ABOVE = 9e307
@@ -55,7 +55,7 @@ TAG = TensorSpec("student", "INT32")
 
 @dataclass(frozen=True)
 class Schema:
-    form: Inputs
+    form: InputForm
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
 
@@ -78,7 +78,9 @@ class Schema:
                 )
 
 
-def schema_of(network: Network, form: Inputs, doubles: bool = True, tagged: bool = False) -> Schema:
+def schema_of(
+    network: Network, form: InputForm, doubles: bool = True, tagged: bool = False
+) -> Schema:
     """Without `doubles`, which TensorRT lacks, a regression's prediction is FP32."""
     inputs = (*_row_inputs(network, form), *_neighbor_inputs(network, form))
     names = [spec.name for spec in inputs]
@@ -87,7 +89,7 @@ def schema_of(network: Network, form: Inputs, doubles: bool = True, tagged: bool
     return Schema(form, inputs, _outputs(network.head, form, doubles) + (TAG,) * tagged)
 
 
-def _row_inputs(network: Network, form: Inputs) -> list[TensorSpec]:
+def _row_inputs(network: Network, form: InputForm) -> list[TensorSpec]:
     if form == "dense":
         return [TensorSpec("features", "FP32", network.num_features)]
     if form == "sparse":
@@ -102,7 +104,7 @@ def _row_inputs(network: Network, form: Inputs) -> list[TensorSpec]:
     ]
 
 
-def _neighbor_inputs(network: Network, form: Inputs) -> list[TensorSpec]:
+def _neighbor_inputs(network: Network, form: InputForm) -> list[TensorSpec]:
     """With raw columns, a linked value travels in its own column instead."""
     relations = network.pool.relations if network.pool else ()
     listed = [relation for relation in relations if form != "columns" or not relation.link]
@@ -120,7 +122,7 @@ def _neighbor_inputs(network: Network, form: Inputs) -> list[TensorSpec]:
     return specs
 
 
-def _outputs(head: Head, form: Inputs, doubles: bool) -> tuple[TensorSpec, ...]:
+def _outputs(head: Head, form: InputForm, doubles: bool) -> tuple[TensorSpec, ...]:
     """A class's `label` is its name with raw columns, and else its place, for lack of text."""
     logits = TensorSpec("logits", "FP32", head.width)
     answers = [TensorSpec(head.output, "FP32", head.width)]

@@ -15,12 +15,12 @@ from .saved_network import described
 from .scaling import Scaling
 from .spelling import VERBATIM
 
-Saved = tuple[dict[str, Any], dict[str, Array]]
+Stored = tuple[dict[str, Any], dict[str, Array]]
 
 
 def migrated(
     kind: str, version: int, description: dict[str, Any], tensors: dict[str, Array]
-) -> Saved:
+) -> Stored:
     """Teachers and encoders are stored as they were."""
     if kind != "student":
         return description, tensors
@@ -40,7 +40,7 @@ def encoding_of_format_2(stored: dict[str, Any]) -> dict[str, Any]:
     return old | {"columns": columns}
 
 
-def _from_format_1(old: dict[str, Any], left: dict[str, Array]) -> Saved:
+def _from_format_1(old: dict[str, Any], left: dict[str, Array]) -> Stored:
     if old["activation"] != "relu":
         raise ValueError(f"its activation is {old['activation']!r}")
     scaling = None

@@ -21,7 +21,7 @@ from builders import HEADS, random_rows
 from proxy import loopback_certificate, proxy_to
 from rkd import RkdError
 from rkd.serving import batches
-from rkd.serving.batches import Lists, Rows
+from rkd.serving.batches import Lists, RowsToSend
 from rkd.serving.repository import publish
 from rkd.serving.server import Address
 from table_students import (
@@ -269,7 +269,7 @@ def test_requests_hold_every_row_once_within_the_limits(lengths):
     ]
     wide = sp.csr_array((len(lengths), batches.MOST_BYTES // 40), dtype=np.float32)
     rows, seen = (
-        Rows(
+        RowsToSend(
             len(lengths), {"features": wide[:, : 1 + wide.shape[1] * (len(lengths) == 12)]}, lists
         ),
         [],
@@ -290,7 +290,7 @@ def test_requests_hold_every_row_once_within_the_limits(lengths):
 
 
 def test_a_hub_travels_alone_and_tensorrts_limit_is_named_before_anything_is_sent():
-    rows = Rows(1024, {}, [_lists("neighbors", [5] * 500 + [17_000] + [5] * 523)])
+    rows = RowsToSend(1024, {}, [_lists("neighbors", [5] * 500 + [17_000] + [5] * 523)])
     assert [t["neighbors"].shape for _, t in rows.requests(1024, {}, {})] == [
         (1023, 5),
         (1, 17_000),

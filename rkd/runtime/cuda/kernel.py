@@ -11,9 +11,9 @@ from typing import TypeAlias
 import triton
 import triton.language as tl
 
-from .packing import WIDEST_HELD, Launch, Layer
+from .packing import WIDEST_HELD, Launch, PackedLayer
 
-Block: TypeAlias = tl.tensor
+GpuBlock: TypeAlias = tl.tensor
 """A number, a pointer, or an array of either, that a program holds."""
 
 
@@ -30,12 +30,12 @@ class Tile:
 
 
 @triton.constexpr_function
-def _held(layer: Layer) -> int:
+def _held(layer: PackedLayer) -> int:
     return min(layer.stride, WIDEST_HELD)
 
 
 @triton.constexpr_function
-def _layer(launch: Launch, number: int) -> Layer:
+def _layer(launch: Launch, number: int) -> PackedLayer:
     return launch.layers[number]
 
 
@@ -45,7 +45,7 @@ def _whole_layers(launch: Launch) -> int:
 
 
 @triton.jit
-def _split(x: Block) -> tuple[Block, Block]:
+def _split(x: GpuBlock) -> tuple[GpuBlock, GpuBlock]:
     """Two float16 parts whose sum has 22 of x's 24 bits. Out of range, they add up to NaN."""
     high = x.to(tl.float16)
     return high, (x - high.to(tl.float32)).to(tl.float16)
@@ -53,14 +53,14 @@ def _split(x: Block) -> tuple[Block, Block]:
 
 @triton.jit
 def _add_product(
-    sums: Block,
-    high: Block,
-    low: Block,
-    halves: Block,
-    inputs: Block,
-    outputs: Block,
+    sums: GpuBlock,
+    high: GpuBlock,
+    low: GpuBlock,
+    halves: GpuBlock,
+    inputs: GpuBlock,
+    outputs: GpuBlock,
     LAYER: tl.constexpr,
-) -> Block:
+) -> GpuBlock:
     places = inputs[:, None] * LAYER.stride + outputs[None, :]
     weight = tl.load(halves + LAYER.weight + places)
     if LAYER.remainder > 0:
@@ -69,7 +69,9 @@ def _add_product(
 
 
 @triton.jit
-def _activated(sums: Block, floats: Block, outputs: Block, LAYER: tl.constexpr) -> Block:
+def _activated(
+    sums: GpuBlock, floats: GpuBlock, outputs: GpuBlock, LAYER: tl.constexpr
+) -> GpuBlock:
     factor = tl.load(floats + LAYER.bias + LAYER.stride)
     values = sums * factor + tl.load(floats + LAYER.bias + outputs)[None, :]
     if LAYER.relu:
@@ -78,7 +80,7 @@ def _activated(sums: Block, floats: Block, outputs: Block, LAYER: tl.constexpr) 
 
 
 @triton.jit
-def _scaled(x: Block, floats: Block, inputs: Block, LAUNCH: tl.constexpr) -> Block:
+def _scaled(x: GpuBlock, floats: GpuBlock, inputs: GpuBlock, LAUNCH: tl.constexpr) -> GpuBlock:
     """`Scaling.of_values`."""
     WIDTH: tl.constexpr = _layer(LAUNCH, 0).height
     vectors = floats + LAUNCH.scaling + inputs[None, :]
@@ -91,8 +93,8 @@ def _scaled(x: Block, floats: Block, inputs: Block, LAUNCH: tl.constexpr) -> Blo
 
 @triton.jit
 def _binned(
-    row_starts: Block, live: Block, floats: Block, knots: Block, BINS: tl.constexpr
-) -> Block:
+    row_starts: GpuBlock, live: GpuBlock, floats: GpuBlock, knots: GpuBlock, BINS: tl.constexpr
+) -> GpuBlock:
     """`Bins.block`: a knot's input is 1 at the knot, and falls to 0 at the knots beside it."""
     WIDTH: tl.constexpr = BINS.height
     vectors = floats + BINS.bias + knots[None, :]
@@ -104,15 +106,15 @@ def _binned(
 
 @triton.jit
 def _first_layer(
-    x: Block,
-    row: Block,
-    live: Block,
-    outputs: Block,
-    halves: Block,
-    floats: Block,
+    x: GpuBlock,
+    row: GpuBlock,
+    live: GpuBlock,
+    outputs: GpuBlock,
+    halves: GpuBlock,
+    floats: GpuBlock,
     LAUNCH: tl.constexpr,
     TILE: tl.constexpr,
-) -> Block:
+) -> GpuBlock:
     LAYER: tl.constexpr = _layer(LAUNCH, 0)
     BLOCK: tl.constexpr = min(LAYER.height, TILE.inputs)
     row_starts = x + row * LAYER.inputs
@@ -135,7 +137,9 @@ def _first_layer(
 
 
 @triton.jit
-def _whole_layer(hidden: Block, halves: Block, floats: Block, LAYER: tl.constexpr) -> Block:
+def _whole_layer(
+    hidden: GpuBlock, halves: GpuBlock, floats: GpuBlock, LAYER: tl.constexpr
+) -> GpuBlock:
     inputs, outputs = tl.arange(0, LAYER.height), tl.arange(0, LAYER.stride)
     high, low = _split(hidden)
     sums = tl.zeros((hidden.shape[0], _held(LAYER)), tl.float32)
@@ -145,8 +149,8 @@ def _whole_layer(hidden: Block, halves: Block, floats: Block, LAYER: tl.constexp
 
 @triton.jit
 def _streamed_layers(
-    hidden: Block, halves: Block, floats: Block, LAUNCH: tl.constexpr, TILE: tl.constexpr
-) -> Block:
+    hidden: GpuBlock, halves: GpuBlock, floats: GpuBlock, LAUNCH: tl.constexpr, TILE: tl.constexpr
+) -> GpuBlock:
     WIDE: tl.constexpr = _layer(LAUNCH, -2)
     LAST: tl.constexpr = _layer(LAUNCH, -1)
     BLOCK: tl.constexpr = min(WIDE.stride, TILE.streamed)
@@ -164,12 +168,12 @@ def _streamed_layers(
 
 @triton.jit(do_not_specialize=["rows"])
 def fused_layers(
-    x: Block,
-    out: Block,
-    halves: Block,
-    floats: Block,
-    status: Block,
-    rows: Block,
+    x: GpuBlock,
+    out: GpuBlock,
+    halves: GpuBlock,
+    floats: GpuBlock,
+    status: GpuBlock,
+    rows: GpuBlock,
     LAUNCH: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:

@@ -30,7 +30,7 @@ _WEIGHTS_SHARE = 0.6
 
 
 @dataclass(frozen=True)
-class Layer:
+class PackedLayer:
     """`[inputs, outputs]` weights, padded with zeros to `[height, stride]`."""
 
     inputs: int
@@ -55,14 +55,14 @@ class Launch:
     it can have any width.
     """
 
-    layers: tuple[Layer, ...]
+    layers: tuple[PackedLayer, ...]
     streams: bool
     unit: float = 1.0
     """Multiplies the inputs."""
     scaling: int = -1
     """Where the features' gain, center and scale start in `Packed.floats`, if they have any."""
     logarithms: bool = False
-    bins: Layer | None = None
+    bins: PackedLayer | None = None
     """The first layer's weights for the knots. Their `bias` is where `_knots` starts."""
 
     @property
@@ -129,7 +129,7 @@ class Packed:
             self._floats.append(np.pad(vector.astype(np.float32), (0, padding)))
         return start
 
-    def _add_layer(self, weight: Array, scale: float, bias: int, relu: bool) -> Layer:
+    def _add_layer(self, weight: Array, scale: float, bias: int, relu: bool) -> PackedLayer:
         inputs, outputs = weight.shape
         whole = np.zeros((_padded(inputs), _padded(outputs)), np.float32)
         whole[:inputs, :outputs] = weight * scale
@@ -140,13 +140,13 @@ class Packed:
         if np.abs(left).max() > _NEGLIGIBLE_WEIGHT:
             remainder = start + whole.size
             self._halves.append(left.astype(np.float16).ravel())
-        return Layer(inputs, outputs, *whole.shape, start, remainder, bias, relu)
+        return PackedLayer(inputs, outputs, *whole.shape, start, remainder, bias, relu)
 
 
-def _grouped(layers: list[Layer], weight_bytes: int) -> list[Launch]:
+def _grouped(layers: list[PackedLayer], weight_bytes: int) -> list[Launch]:
     """As few launches as registers and shared memory allow: one, for any default student."""
 
-    def fits_whole(layer: Layer) -> bool:
+    def fits_whole(layer: PackedLayer) -> bool:
         size = layer.height * layer.stride * (4 if layer.remainder else 2)
         return layer.outputs <= WIDEST_HELD and size <= weight_bytes
 
