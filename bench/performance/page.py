@@ -9,7 +9,6 @@ from rkd.training.settings import check_choice
 from .workbench import Workbench
 
 PARTS = {
-    "headline": ("headline", "accuracy_against_latency"),
     "runtime": ("runtime", "against_peers"),
     "runtime-dense": ("runtime", "dense_against_peers"),
     "raw-rows": ("raw_rows", "against_trees"),
@@ -20,7 +19,6 @@ PARTS = {
     "predict": ("commands", "predicting"),
     "triton": ("serving", "on_triton"),
     "triton-columns": ("serving", "raw_rows_on_triton"),
-    "triton-batches": ("serving", "batches_on_triton"),
     "soak": ("soak", "soaked"),
     "gpu": ("gpu", "against_cuda_graphs"),
     "training": ("training", "against_stock_pyg"),
@@ -28,8 +26,6 @@ PARTS = {
     "pretraining": ("pretraining", "on_a_large_graph"),
     "scale": ("scale", "at_arxivs_size"),
     "workers": ("scale", "two_workers"),
-    "scale-samplers": ("scale", "other_samplers"),
-    "products": ("scale", "at_products_size"),
 }
 """Each part's module and function. A part runs without the extras that only others need."""
 

@@ -1,4 +1,4 @@
-"""The native runtime against its peers, against the machine's limits, and across cores."""
+"""The native runtime against its peers, and across cores."""
 
 from pathlib import Path
 from typing import Any
@@ -10,11 +10,12 @@ from rkd.base.arrays import to_dense
 from rkd.report.timing import time_calls
 from rkd.runtime.example_rows import sample_for
 
-from ..latency import limited_threads, measure_latency
+from ..latency import measure_latency
 from ..tables import format_table
 from .workbench import Workbench
 
 _BATCHES = (1, 8, 10, 37, 256, 1024)
+_LARGE_BATCH = 16_384
 _QUICK = "--no-refit", "--teacher"
 
 
@@ -39,29 +40,11 @@ def _median(call: Any, inputs: list[tuple[Any, ...]], seconds: float = 0.1) -> f
     return float(np.median(time_calls(call, inputs, seconds)))
 
 
-def _against_limits(run: Path) -> dict[str, Any]:
-    """The multiply-adds that a row cannot avoid, and the rates at which BLAS and a scan go."""
+def _across_cores(run: Path) -> dict[str, Any]:
     student = rkd.load(run, threads=1)
-    x, network = to_dense(sample_for(run, student).take(0, 1024).x), student.network
-    inputs = [x != 0, *(output > 0 for output in network.activations(x)[:-1])]
-    needed = sum(
-        used.mean(axis=0) @ (weight != 0).sum(axis=1)
-        for used, weight in zip(inputs, (one.weight for one in network.layers), strict=True)
-    )
-    square = np.ones((768, 768), np.float32)
-    with limited_threads(1):
-        arithmetic = needed * _median(np.matmul, [(square, square)]) / square.size / len(square)
-    large = np.tile(x, (16, 1))
-    both = [_median(one.logits, [(large,)], 0.3) for one in (student, rkd.load(run))]
-    per_row = {
-        "row_us": _median(student.logits, [(x,)]) / len(x),
-        "read_us": _median(np.max, [(x.view(np.int32),)]) / len(x),
-    }
-    return per_row | {
-        "arithmetic_us": arithmetic,
-        "share": needed / sum(one.weight.size for one in network.layers),
-        "cores": both[0] / both[1],
-    }
+    x = to_dense(sample_for(run, student).take(0, _LARGE_BATCH).x)
+    alone, together = (_median(one.logits, [(x,)], 0.3) for one in (student, rkd.load(run)))
+    return {"speedup": alone / together}
 
 
 def _context_cost(plain: Path, context: Path) -> dict[str, Any]:
@@ -87,7 +70,7 @@ def _context_cost(plain: Path, context: Path) -> dict[str, Any]:
 
 
 def _tables(bench: Workbench, runs: dict[str, Path]) -> str:
-    ratios, limits = [], []
+    ratios, cores = [], []
     for name, run in runs.items():
         report = bench.once(f"latency {name}", measure_latency, run, _BATCHES, 1, 0.1, False, False)
         shape = "-".join(map(str, report["student"]))
@@ -95,15 +78,13 @@ def _tables(bench: Workbench, runs: dict[str, Path]) -> str:
             if found := [row["speedup"] for row in report["speedups"] if row["runtime"] == own]:
                 alone = next(row["p50_us"] for row in report["results"] if row["runtime"] == own)
                 ratios.append([name, shape, inputs, f"{alone:.1f}", *(f"{x:.1f}x" for x in found)])
-        limit = bench.once(f"limits {name}", _against_limits, run)
-        times = (f"{limit[f'{key}_us']:.2f}" for key in ("row", "arithmetic", "read"))
-        limits.append([name, f"{limit['share']:.1%}", *times, f"{limit['cores']:.2f}x"])
+        speedup = bench.once(f"cores {name}", _across_cores, run)["speedup"]
+        cores.append([name, f"{speedup:.2f}x"])
     batches = (f"batch {batch}" for batch in _BATCHES)
-    bounds = "arithmetic left", "µs a row", "arithmetic limit", "read limit", "all cores"
     return "\n\n".join(
         [
             format_table(["student", "shape", "input", "one row, µs", *batches], ratios),
-            format_table(["student", *bounds], limits),
+            format_table(["student", f"all cores over one, at batch {_LARGE_BATCH:,}"], cores),
         ]
     )
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import psutil
 
-from rkd.base.errors import RkdError, require
+from rkd.base.errors import RkdError
 from rkd.report.timing import time_calls
 from rkd.runtime.example_rows import sample_for
 from rkd.runtime.student import Student
@@ -28,7 +28,7 @@ from rkd.serving.server import Address, Server, running
 from ..load import request_for
 from ..senders import closed_loop, on_sockets
 from ..tables import format_table
-from .stock_models import STOCK_TORCH, do_nothing_library
+from .idle_backend import do_nothing_library
 from .workbench import Workbench
 
 _NAME, _NOTHING = "student", "native, doing nothing"
@@ -140,35 +140,3 @@ def on_triton(bench: Workbench) -> str:
 def raw_rows_on_triton(bench: Workbench) -> str:
     found = bench.once("triton columns", _one_row, bench.payments_run())
     return _formatted("one raw row of synthetic payments", found)
-
-
-def _batches(run: Path) -> dict[str, Any]:
-    http, sample = require("tritonclient.http", "triton"), sample_for(run, Student.load(run))
-    dense, sparse = (
-        [rows.call_arguments(d)[:1] for rows in sample.batches(64)] for d in (True, False)
-    )
-
-    def stock(x: Any) -> Any:
-        features = http.InferInput("features", x.shape, "FP32").set_data_from_numpy(x)
-        return client.infer("torch", [features]).as_numpy("logits")
-
-    with ExitStack() as stack:
-        repository = Path(stack.enter_context(tempfile.TemporaryDirectory()), "models")
-        publish(run, repository, _NAME, backend="native")
-        (publish(run, repository, "torch", backend="python") / "model.py").write_text(STOCK_TORCH)
-        url = stack.enter_context(
-            running(repository, Address.unused(), find_triton())
-        ).address.url()
-        client = stack.enter_context(http.InferenceServerClient(url))
-        ours = stack.enter_context(RemoteStudent(url, _NAME))
-        cases: dict[str, Case] = {
-            "stock torch on the Python backend, through tritonclient": (stock, dense),
-            "native backend, `rkd.connect` given dense rows": (ours.logits, dense),
-            "native backend, `rkd.connect` given CSR": (ours.logits, sparse),
-        }
-        return {"p50_us": _interleaved(cases)}
-
-
-def batches_on_triton(bench: Workbench) -> str:
-    found = bench.once("triton batches", _batches, bench.run("cora", "cora"))["p50_us"]
-    return format_table(["64 Cora rows", "p50, µs"], [[k, f"{v:,.0f}"] for k, v in found.items()])

@@ -1,4 +1,4 @@
-"""Triton models to compare with: a native backend that does nothing, and stock torch."""
+"""A native Triton backend that does nothing, which shows what transport alone costs."""
 
 import tempfile
 from pathlib import Path
@@ -10,33 +10,6 @@ from rkd.serving.native.build import link
 from rkd.serving.native.c_api import c_string
 from rkd.serving.native.constants import DATATYPE_CODES, FINAL_RESPONSE, RELEASE_ALL
 
-STOCK_TORCH = """
-import torch
-import triton_python_backend_utils as triton
-
-import rkd
-from rkd.serving.python_tensors import output_tensor
-
-
-class TritonPythonModel:
-    def initialize(self, arguments):
-        torch.set_num_threads(1)
-        layers = []
-        for ours in rkd.load(arguments["model_repository"] + "/1").network.layers:
-            layer = torch.nn.Linear(*ours.weight.shape)
-            layer.load_state_dict(
-                {"weight": torch.tensor(ours.weight.T), "bias": torch.tensor(ours.bias)}
-            )
-            layers += [layer, torch.nn.ReLU()]
-        self.model = torch.nn.Sequential(*layers[:-1]).eval()
-
-    @torch.inference_mode()
-    def execute(self, requests):
-        rows = (torch.from_numpy(request.inputs()[0].as_numpy()) for request in requests)
-        logits = (output_tensor("logits", self.model(x).numpy()) for x in rows)
-        return [triton.InferenceResponse([tensor]) for tensor in logits]
-"""
-"""A model.py that runs a student's layers, for one without scaling."""
 _FP32 = DATATYPE_CODES["FP32"]
 
 
