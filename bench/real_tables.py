@@ -17,7 +17,7 @@ from rkd.base.files import atomic_file
 from rkd.base.threads import usable_cores
 from rkd.training.settings import check_choice
 
-from .performance.raw_rows import mean_times, timed_beside, timing_tables
+from .beside_rival import mean_times, timed_beside, timing_tables
 from .rivals import answers_and_rival
 from .tables import Results, format_table
 

@@ -41,13 +41,12 @@ def installed(tmp_path_factory):
     return site, os.environ | {"PYTHONPATH": str(site), "PATH": path}
 
 
-def test_the_wheel_holds_every_module_inside_rkd(installed, tmp_path):
+def test_the_wheel_holds_every_module_inside_rkd_but_the_performance_pages(installed, tmp_path):
     site, environment = installed
     for name in SOURCES:
         for source in (ROOT / name).rglob("*.py"):
-            assert (
-                site / "rkd" / source.relative_to(ROOT / "rkd" if name == "rkd" else ROOT)
-            ).is_file()
+            copy = site / "rkd" / source.relative_to(ROOT / "rkd" if name == "rkd" else ROOT)
+            assert copy.is_file() != source.is_relative_to(ROOT / "bench" / "performance")
     assert [path.name for path in site.glob("*/__init__.py")] == ["__init__.py"]
     found = python(
         "-c", "import rkd.export; print(rkd.export.__file__)", cwd=tmp_path, env=environment

@@ -1,1 +1,1 @@
-"""`rkd bench performance`: every figure on the performance page, resumable by measurement."""
+"""Every figure on the performance page. It runs from a checkout, and is not in the wheel."""

@@ -25,6 +25,7 @@ from rkd.serving.protocol import Endpoint
 from rkd.serving.repository import publish
 from rkd.serving.server import Address, Server, running
 
+from ..beside_rival import TimedCall
 from ..load import request_for
 from ..senders import closed_loop, on_sockets
 from ..tables import format_table
@@ -42,7 +43,6 @@ _MEASURES = {
     "bench": f"requests a second at {_CONNECTIONS} connections, by `rkd bench`",
     "memory": "server memory, MB",
 }
-Case = tuple[Callable[..., Any], list[tuple[Any, ...]]]
 
 
 def memory_mb(server: Server) -> float:
@@ -69,7 +69,7 @@ def _wrk(server: Server, request: bytes, scratch: Path) -> float:
     return float(re.findall(r"Requests/sec:\s*(\S+)", report)[0])
 
 
-def _interleaved(cases: dict[Any, Case]) -> dict[Any, float]:
+def _interleaved(cases: dict[Any, TimedCall]) -> dict[Any, float]:
     windows = [
         [np.median(time_calls(*case, _WINDOW_SECONDS)) for case in cases.values()]
         for _ in range(_ROUNDS)
@@ -86,7 +86,7 @@ def _one_row(run: Path) -> dict[str, Any]:
     calls = [sample.take(n, 1).user_call() for n in range(_ROWS)]
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        cases, loads = dict[tuple[str, str], Case](), {}
+        cases, loads = dict[tuple[str, str], TimedCall](), {}
         for label, backend in _BACKENDS.items():
             version = publish(run, scratch / label, _NAME, backend=backend)
             if label == _NOTHING:

@@ -114,21 +114,6 @@ def accuracy(
     print(accuracy_tables(data, variants, max(1, seeds), out, label_column, students))
 
 
-def performance(
-    *, parts: Annotated[tuple[str, ...], LIST] = (), out: Path = Path("runs/performance")
-) -> None:
-    """Measure every figure on the performance page. Run it again to resume.
-
-    Args:
-        parts: Only these parts; a wrong name lists them all.
-        out: Where inputs, runs and results are kept.
-    """
-    from rkd.bench.performance.page import sections
-
-    for section in sections(parts, out):
-        print(section, flush=True)
-
-
 def tables(
     script: Path,
     /,
@@ -154,6 +139,5 @@ def register(app: App) -> None:
     commands = App(name="bench", sort_key=20)
     commands.default(bench)
     commands.command(accuracy)
-    commands.command(performance)
     commands.command(tables)
     app.command(commands)

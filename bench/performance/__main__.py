@@ -1,8 +1,10 @@
-"""The parts of the performance page."""
+"""`python -m rkd.bench.performance`: the parts of the performance page."""
 
 import importlib
-from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Annotated
+
+import cyclopts
 
 from rkd.training.settings import check_choice
 
@@ -30,10 +32,24 @@ PARTS = {
 """Each part's module and function. A part runs without the extras that only others need."""
 
 
-def sections(parts: Sequence[str], folder: Path) -> Iterator[str]:
+def performance(
+    *,
+    parts: Annotated[tuple[str, ...], cyclopts.Parameter(consume_multiple=True, negative=())] = (),
+    out: Path = Path("runs/performance"),
+) -> None:
+    """Measure every figure on the performance page. Run it again to resume.
+
+    Args:
+        parts: Only these parts; a wrong name lists them all.
+        out: Where inputs, runs and results are kept.
+    """
     for part in parts:
         check_choice("part", part, PARTS)
     for part in parts or PARTS:
         module, function = PARTS[part]
         measure = getattr(importlib.import_module(f".{module}", __package__), function)
-        yield f"## {part}\n\n{measure(Workbench(folder))}\n"
+        print(f"## {part}\n\n{measure(Workbench(out))}\n", flush=True)
+
+
+if __name__ == "__main__":
+    cyclopts.run(performance)
