@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 import rkd
+from rkd.export.samples import sample_for
 from rkd.report.timing import time_calls
-from rkd.runtime.example_rows import sample_for, user_method
+from rkd.runtime.example_rows import user_method
 from rkd.runtime.student import Student
 from rkd.training.saved_trees import SavedTrees
 

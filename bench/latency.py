@@ -16,9 +16,10 @@ from threadpoolctl import threadpool_limits
 from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
 from rkd.export.cuda_graphs import require_gpu
+from rkd.export.samples import sample_for
 from rkd.report.machine import describe_machine
 from rkd.report.timing import percentiles, time_calls
-from rkd.runtime.example_rows import Sample, run_folder, sample_for
+from rkd.runtime.example_rows import Sample, run_folder
 from rkd.runtime.student import Student
 from rkd.training.saved_trees import SavedTrees
 

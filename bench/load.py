@@ -9,8 +9,8 @@ import numpy as np
 from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
 from rkd.base.files import atomic_file
+from rkd.export.samples import sample_for
 from rkd.report.machine import describe_machine
-from rkd.runtime.example_rows import sample_for
 from rkd.runtime.schema import NamedTensors
 from rkd.runtime.student import Student
 from rkd.serving.client import RemoteStudent

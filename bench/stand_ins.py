@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from rkd.runtime.example_rows import knowing, sample_for
+from rkd.export.samples import sample_for
+from rkd.runtime.example_rows import knowing
 from rkd.runtime.student import Student
 
 

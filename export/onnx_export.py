@@ -4,7 +4,7 @@ import numpy as np
 
 from rkd.base.errors import RkdError
 from rkd.base.kinds import InputForm, Precision
-from rkd.runtime.example_rows import Sample, synthetic_sample
+from rkd.runtime.example_rows import Sample
 from rkd.runtime.schema import Schema, schema_of
 from rkd.runtime.student import Student
 from rkd.student.network import Network
@@ -12,6 +12,7 @@ from rkd.student.network import Network
 from .onnx_graph import build_graph
 from .onnx_runtime import OnnxRunner
 from .parity import Parity, check_parity
+from .samples import synthetic_sample
 
 _FP16_LIMIT = 65504 / 4
 """Leaves room for rows larger than any in the sample."""

@@ -6,11 +6,11 @@ from pathlib import Path
 from rkd.base.errors import RkdError
 from rkd.base.files import atomic_file, write_json
 from rkd.base.kinds import InputForm, Precision
-from rkd.runtime.example_rows import sample_for
 from rkd.runtime.student import Student
 
 from .onnx_export import checked_onnx
 from .parity import Parity
+from .samples import sample_for
 
 _MODELS = {".onnx", ".plan", ".engine", ".trt"}
 _NEVER_MODELS = {".json", ".safetensors", ".html", ".csv", ".tsv", ".parquet", ".npz", ".npy"}

@@ -8,7 +8,7 @@ from rkd import __version__
 from rkd.base.files import write_json
 from rkd.export.onnx_export import checked_onnx
 from rkd.export.profiles import shape_profile
-from rkd.runtime.example_rows import sample_for
+from rkd.export.samples import sample_for
 from rkd.runtime.student import Student
 
 from .config import CONFIG_FILE

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 import rkd
 from rkd.base.errors import require
-from rkd.runtime.example_rows import sample_for
+from rkd.export.samples import sample_for
 from rkd.runtime.student import Student
 
 from ..beside_rival import medians, timed_beside, timing_tables

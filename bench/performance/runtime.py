@@ -7,8 +7,8 @@ import numpy as np
 
 import rkd
 from rkd.base.arrays import to_dense
+from rkd.export.samples import sample_for
 from rkd.report.timing import time_calls
-from rkd.runtime.example_rows import sample_for
 
 from ..latency import measure_latency
 from ..tables import format_table

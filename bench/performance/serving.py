@@ -14,8 +14,8 @@ import numpy as np
 import psutil
 
 from rkd.base.errors import RkdError
+from rkd.export.samples import sample_for
 from rkd.report.timing import time_calls
-from rkd.runtime.example_rows import sample_for
 from rkd.runtime.student import Student
 from rkd.serving.client import RemoteStudent
 from rkd.serving.install import find_triton

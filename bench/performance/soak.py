@@ -12,7 +12,7 @@ import numpy as np
 
 from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
-from rkd.runtime.example_rows import sample_for
+from rkd.export.samples import sample_for
 from rkd.runtime.runner import tensors_of
 from rkd.runtime.schema import NamedTensors
 from rkd.runtime.student import Student

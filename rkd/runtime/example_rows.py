@@ -24,7 +24,6 @@ from rkd.student.neighbors import Neighbors, Relation
 from rkd.student.network import Network
 from rkd.student.node_store import NodeStore
 
-from .made_up_rows import made_up_features, made_up_neighbors, made_up_rows
 from .schema import DEGREE, NONZEROS
 from .student import Student
 
@@ -218,11 +217,11 @@ def run_folder(path: Path) -> Path:
     return path.resolve().parent if inside else path
 
 
-def sample_for(run: Path, student: Student) -> Sample:
-    """The run's real rows, or for a student on its own, synthetic rows like them."""
-    file, network = run_folder(run) / SAMPLE_FILE, student.network
+def saved_sample(run: Path, network: Network) -> Sample | None:
+    """The run's real rows. A student on its own has none."""
+    file = run_folder(run) / SAMPLE_FILE
     if not file.exists():
-        return synthetic_sample(student)
+        return None
     try:
         return _stored(safetensors.load(file.read_bytes()), network)
     except (SafetensorError, KeyError, ValueError) as error:
@@ -243,20 +242,6 @@ def _stored(tensors: dict[str, Array], network: Network) -> Sample:
     if neighbors.relations.max(initial=0) >= len(network.pool.relations):
         raise ValueError("it has more relations")
     return Sample(x, neighbors, tensors.get("nodes"), cells, network.pool.relations)
-
-
-def synthetic_sample(student: Student) -> Sample:
-    network, rng, cells = student.network, np.random.default_rng(0), None
-    if network.encoding:
-        rows = made_up_rows(network, _FEWEST_ROWS, rng)
-        x, links = sp.csr_array(network.encoding.encode(rows)[0]), network.encoding.links
-        cells = [{k: v for k, v in row.items() if all(k != c.name for c in links)} for row in rows]
-    else:
-        x = made_up_features(network, _FEWEST_ROWS, student.profile.get("density", 1.0), rng)
-    if network.pool is None:
-        return Sample(x, cells=cells)
-    neighbors = made_up_neighbors(network.pool, _FEWEST_ROWS, rng)
-    return Sample(x, neighbors, None, cells, network.pool.relations)
 
 
 def knowing(student: Student, sample: Sample) -> Student:

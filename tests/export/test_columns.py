@@ -12,8 +12,8 @@ from rkd.base.errors import RkdError
 from rkd.export.onnx_export import checked_onnx
 from rkd.export.onnx_graph import build_graph
 from rkd.export.onnx_runtime import OnnxRunner
+from rkd.export.samples import synthetic_sample
 from rkd.export.write import export
-from rkd.runtime.example_rows import synthetic_sample
 from rkd.runtime.schema import schema_of
 from rkd.runtime.student import Student
 from rkd.student.encoding import DAY, WEEK, YEAR, Column, Encoding

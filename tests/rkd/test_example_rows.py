@@ -11,7 +11,8 @@ from rkd.base.errors import RkdError
 from rkd.bench.stand_ins import run_knowing_its_rows
 from rkd.data.load import load_graph
 from rkd.data.options import DataOptions
-from rkd.runtime.example_rows import SAMPLE_FILE, sample_for, sample_of_graph, user_calls
+from rkd.export.samples import sample_for
+from rkd.runtime.example_rows import SAMPLE_FILE, sample_of_graph, user_calls
 from rkd.runtime.runner import tensors_of
 from rkd.runtime.schema import schema_of
 from rkd.runtime.student import Student

@@ -1,21 +1,47 @@
-"""Synthetic rows for a student that has come without its run."""
+"""Rows to check an export on: the run's own, or made up if the student came without its run."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 from rkd.base.arrays import Csr
+from rkd.runtime.example_rows import Sample, saved_sample
+from rkd.runtime.student import Student
 from rkd.student.encoding import DAY, Column
 from rkd.student.neighbors import Neighbors
 from rkd.student.network import Network
 from rkd.student.operations import Pool
 
+_ROWS = 256
 _DEGREE, _ITEMS = 4, 8
 """The neighbours in each relation, and the tokens or terms in a cell."""
 
 
-def made_up_features(network: Network, count: int, density: float, rng: np.random.Generator) -> Csr:
+def sample_for(run: Path, student: Student) -> Sample:
+    """The run's real rows, or for a student on its own, synthetic rows like them."""
+    saved = saved_sample(run, student.network)
+    return synthetic_sample(student) if saved is None else saved
+
+
+def synthetic_sample(student: Student) -> Sample:
+    network, rng, cells = student.network, np.random.default_rng(0), None
+    if network.encoding:
+        rows = _made_up_rows(network, _ROWS, rng)
+        x, links = sp.csr_array(network.encoding.encode(rows)[0]), network.encoding.links
+        cells = [{k: v for k, v in row.items() if all(k != c.name for c in links)} for row in rows]
+    else:
+        x = _made_up_features(network, _ROWS, student.profile.get("density", 1.0), rng)
+    if network.pool is None:
+        return Sample(x, cells=cells)
+    neighbors = _made_up_neighbors(network.pool, _ROWS, rng)
+    return Sample(x, neighbors, None, cells, network.pool.relations)
+
+
+def _made_up_features(
+    network: Network, count: int, density: float, rng: np.random.Generator
+) -> Csr:
     density = min(1.0, max(density, 1 / network.num_features))
     shape = count, network.num_features
     x = sp.random_array(shape, density=density, format="csr", dtype=np.float32, random_state=rng)
@@ -24,7 +50,7 @@ def made_up_features(network: Network, count: int, density: float, rng: np.rando
     return x
 
 
-def made_up_rows(network: Network, count: int, rng: np.random.Generator) -> list[dict[str, Any]]:
+def _made_up_rows(network: Network, count: int, rng: np.random.Generator) -> list[dict[str, Any]]:
     """Raw rows of a table's student, with gaps in the link columns."""
     assert network.encoding is not None
     columns = network.encoding.columns
@@ -44,7 +70,7 @@ def _cell(column: Column, rng: np.random.Generator) -> Any:
     return {"category": items[0], "tokens": items, "text": " ".join(items)}[column.kind]
 
 
-def made_up_neighbors(pool: Pool, count: int, rng: np.random.Generator) -> Neighbors:
+def _made_up_neighbors(pool: Pool, count: int, rng: np.random.Generator) -> Neighbors:
     each = [1 if relation.link else _DEGREE for relation in pool.relations]
     relations = np.repeat(np.arange(len(each)), each)
     keys = rng.choice(pool.store.tables[0].keys, (count, len(relations)))
