@@ -1,4 +1,4 @@
-"""Everything that `--data` takes."""
+"""Everything that `--data` takes, and the same in memory."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -18,6 +18,8 @@ from .matrix_files import open_npz, read_npy
 from .options import DataOptions
 from .splits import and_copies
 from .tables.folder import read_tables, read_tables_like
+from .tables.frames import is_frame
+from .tables.sources import GRAPH_KEYS
 from .tables.storage import is_graph_folder, is_table
 from .targets import to_hide
 
@@ -45,7 +47,7 @@ def load_graph(
     *,
     label_required: bool = True,
 ) -> Graph:
-    """A name, a path, a PyG `Data` or a `Graph`.
+    """A name, a path, a frame, `{"nodes": frame, "edges": frame}`, a PyG `Data` or a `Graph`.
 
     `seed` draws the splits that the data lacks, and `fold` says which test nodes are hidden.
     """
@@ -56,7 +58,7 @@ def load_graph(
         _check_no_options(data, options)
         return _hiding(_BUILT_IN[str(data).lower()](seed), fold)
     if _holds_tables(data):
-        return read_tables(Path(data), options, seed, fold, label_required)
+        return read_tables(data, options, seed, fold, label_required)
     with _arrays(data) as (name, arrays):
         return from_arrays(name, arrays, options, seed, fold)
 
@@ -75,7 +77,7 @@ def load_graph_like(
             raise RkdError(f"{graph.name} has other features or classes than this student.")
         return replace(graph, head=network.head)
     if _holds_tables(data):
-        return read_tables_like(Path(data), options, network)
+        return read_tables_like(data, options, network)
     with _arrays(data) as (name, arrays):
         return from_arrays(name, arrays, options, seed, like=network)
 
@@ -98,7 +100,11 @@ def _check_no_options(name: object, options: DataOptions) -> None:
 
 
 def _holds_tables(data: Any) -> bool:
-    if not isinstance(data, str | os.PathLike) or (Path(data) / "edge_index.npy").is_file():
+    if isinstance(data, Mapping):
+        return "edge_index" not in data and any(key in data for key in GRAPH_KEYS)
+    if not isinstance(data, str | os.PathLike):
+        return is_frame(data)
+    if (Path(data) / "edge_index.npy").is_file():
         return False
     return is_graph_folder(Path(data)) or (Path(data).exists() and is_table(Path(data)))
 
@@ -107,8 +113,9 @@ def _holds_tables(data: Any) -> bool:
 def _arrays(data: Any) -> Iterator[tuple[str, Mapping[str, Any]]]:
     """A name for messages, and the arrays. Those of a folder stay on disk."""
     if not isinstance(data, str | os.PathLike):
-        if not hasattr(data, "items"):
-            raise RkdError(f"Expected a name, a path or a PyG Data, not {type(data).__name__}.")
+        if not hasattr(data, "items") or hasattr(type(data), "dtype"):
+            found = type(data).__name__
+            raise RkdError(f"Expected a name, a path, a data frame or a PyG Data, not {found}.")
         yield "Data", arrays_of(data)
     elif ((path := Path(data)) / "edge_index.npy").is_file():
         yield path.resolve().name, {file.stem: read_npy(file, "c") for file in path.glob("*.npy")}

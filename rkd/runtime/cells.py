@@ -54,7 +54,7 @@ def dict_reader(kind: type, only_numbers: bool) -> Callable[[Any], Any]:
     """What turns a row or a few rows of this type into a list of dicts, or else gives None."""
     if hasattr(kind, "iloc"):
         return partial(_of_pandas, only_numbers) if hasattr(kind, "columns") else _of_series
-    if hasattr(kind, "to_dicts"):
+    if hasattr(kind, "height"):
         return _of_polars
     if hasattr(kind, "column_names") and hasattr(kind, "to_pylist"):
         return _of_arrow

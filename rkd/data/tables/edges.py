@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,9 +15,9 @@ from rkd.student.network import Network
 from rkd.student.spelling import canonical, canonical_id
 
 from .cells import as_ids, distinct_text, whole_numbers
-from .file import TableFile
 from .layout import SPACES, Layout, are_column_numbers, is_number
 from .numbers import as_numbers
+from .sources import PathOrFrame, read_table
 from .table import Cells, Conventions, Table, plain_name
 
 EDGE_OPTIONS = ("source_column", "target_column", "edge_type", "edge_weight")
@@ -76,7 +75,7 @@ def trained_options(options: DataOptions, network: Network) -> DataOptions:
 
 
 def read_edges(
-    path: Path, options: DataOptions, digits: int, are_nodes: Callable[[list[str]], bool]
+    edges: PathOrFrame, options: DataOptions, digits: int, are_nodes: Callable[[list[str]], bool]
 ) -> EdgeTable:
     """A first row whose first two cells `are_nodes` is an edge, not a header."""
 
@@ -86,7 +85,7 @@ def read_edges(
         if are_column_numbers(layout.header) and not bare:
             if layout.header[0].strip() and are_nodes(["0", "1"]):
                 raise RkdError(
-                    f"{path} starts with 0 and 1, which could be an edge or pandas' column "
+                    f"{edges} starts with 0 and 1, which could be an edge or pandas' column "
                     "numbers. Start it with the header source,target."
                 )
             return False
@@ -95,17 +94,17 @@ def read_edges(
     told = [getattr(options, key) for key in EDGE_OPTIONS]
     expected = ["source", "target", *(name for name in told if name and not is_number(name))]
     end_names = {"", *(name for pair in _END_NAMES for name in pair)}
-    file = TableFile(
-        path,
+    table = read_table(
+        edges,
+        "the edges table",
         expected,
         Conventions(likely_decimal=options.decimal),
         is_data,
         is_spare=lambda name: _bare_name(name) not in end_names,
     )
-    table = file.read()
-    source, target = _end_columns(table, options, file.has_header)
+    source, target = _end_columns(table, options)
     ends = as_ids(table, source, digits), as_ids(table, target, digits)
-    if not file.has_header and len(table.names) > 2 and not options.source_column:
+    if not table.conventions.has_header and len(table.names) > 2 and not options.source_column:
         _check_first_column(table, ends[0], as_ids(table, "3", digits), are_nodes)
     type_names, types = _types(table, options.edge_type) if options.edge_type else (None, None)
     weights = _weights(table, options.edge_weight) if options.edge_weight else None
@@ -120,13 +119,15 @@ def _bare_name(name: str) -> str:
     return re.sub(r"[\W_]|node|vertex|id", "", name)
 
 
-def _end_columns(table: Table, options: DataOptions, has_header: bool) -> tuple[str, str]:
+def _end_columns(table: Table, options: DataOptions) -> tuple[str, str]:
     source, target = options.source_column, options.target_column
     others = {plain_name(name) for name in (options.edge_type, options.edge_weight) if name}
     names = [name for name in table.names if name not in others]
     bare = {_bare_name(name): name for name in sorted(names, key=len, reverse=True)}
     usual = next(((bare[a], bare[b]) for a, b in _END_NAMES if a in bare and b in bare), None)
-    if has_header and "0" in names:  # pandas' column numbers start a place earlier
+    if (
+        table.conventions.has_header and "0" in names
+    ):  # pandas' column numbers start a place earlier
         usual = None
     if len(names) < 2:
         raise RkdError(f"{table.source} needs two columns, the ids at each end of an edge.")

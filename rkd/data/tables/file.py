@@ -72,9 +72,8 @@ class TableFile:
         self.path, self.parts = path, parts_of(path)
         self.done = 0.0
         """The share of the table that has been read."""
-        self.has_header = True
-        self.untyped: set[str] = set()
-        """The plain names of the columns that the file gives no type, and so come as text."""
+        self._has_header = True
+        self._untyped: set[str] = set()
         self.empty_rows = 0
         """How many were kept."""
         self._is_spare, self._known_by = is_spare, known_by
@@ -102,8 +101,14 @@ class TableFile:
         # Parquet gives a category of numbers back as plain numbers, and only pandas' note tells.
         noted = (batches[0].schema.pandas_metadata or {}).get("columns", ())
         names = (plain_name(one["name"]) for one in noted if one["pandas_type"] == "categorical")
-        self._conventions = replace(self._conventions, categories=frozenset(names))
-        return self._table(whole)
+        self._conventions = replace(
+            self._conventions,
+            categories=frozenset(names),
+            untyped=frozenset(self._untyped),
+            quotes_numbers=stem_and_format(self.parts[0][0])[1] in JSON_LINES,
+            has_header=self._has_header,
+        )
+        return replace(self._table(whole), parts=len(self.parts))
 
     def _table(self, batch: Any) -> Table:
         columns = dict(zip(batch.column_names, batch.columns, strict=True))
@@ -118,7 +123,7 @@ class TableFile:
                     for name in shared.keys() - set(batch.column_names):
                         cells = pa.repeat(pa.scalar(shared[name], pa.string()), len(batch))
                         batch = batch.append_column(name, cells)
-                        self.untyped.add(plain_name(name))
+                        self._untyped.add(plain_name(name))
                     names = names or set(batch.column_names)
                     if odd := names ^ set(batch.column_names):
                         raise RkdError(
@@ -165,7 +170,7 @@ class TableFile:
     def _named(self, names: list[str], batches: Batches) -> Batches:
         """The rows below a header, under its `names`."""
         kept, keeps_empty = self._kept(names), self._keeps_empty(names)
-        self.untyped.update(map(plain_name, names))
+        self._untyped.update(map(plain_name, names))
         for batch, done in batches:
             filled = _without_empty_rows(batch)
             if keeps_empty:
@@ -176,7 +181,7 @@ class TableFile:
     def _excel(self, path: Path) -> Batches:
         sheet = Sheet(path, self._expected)
         names = self._names(path, sheet.layout)
-        rows = sheet.below(sheet.layout.stop if self.has_header else sheet.layout.start)
+        rows = sheet.below(sheet.layout.stop if self._has_header else sheet.layout.start)
         return self._named(names, in_batches(rows))
 
     def _text(self, path: Path) -> Batches:
@@ -189,7 +194,7 @@ class TableFile:
         if lines_of.has_backslashed_quote("".join(lines), layout.delimiter):
             raise RkdError(f"{path} {_BACKSLASH}.")
         self._conventions = replace(self._conventions, semicolons=layout.delimiter == ";")
-        skipped = layout.stop if self.has_header else layout.start
+        skipped = layout.stop if self._has_header else layout.start
         keeps_empty = self._keeps_empty(names)
         has_rows = any(line.strip() or keeps_empty for line in lines[skipped:])
 
@@ -210,8 +215,8 @@ class TableFile:
         header = layout.header
         if not header:
             raise RkdError(f"{path} is empty: it has no header row.")
-        self.has_header = layout.named or not (self._is_data and self._is_data(layout))
-        if not self.has_header:
+        self._has_header = layout.named or not (self._is_data and self._is_data(layout))
+        if not self._has_header:
             return [str(place + 1) for place in range(len(header))]
         numeric = sum(map(lines_of.is_number, header)) >= len(header) / 2
         if numeric and not layout.named and not lines_of.are_column_numbers(header):

@@ -1,8 +1,9 @@
-"""A graph as a user brings it: one table, or a folder of nodes, edges and perhaps features.json."""
+"""A graph as a user brings it: one table, or nodes, edges and perhaps features.json."""
 
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -25,28 +26,28 @@ from rkd.student.network import Network
 from .cells import id_digits, positions_in, to_numpy
 from .edges import EDGE_OPTIONS, EdgeTable, read_edges, trained_options
 from .encode import NOT_FEATURES, encode
-from .file import TableFile
 from .fit import fit_columns
 from .labels import fit_labels, no_labels, read_labels
 from .links import fit_link
 from .rows import RawRows, check_no_totals, unique_ids
+from .sources import GraphSource, read_table
 from .splits import SPLIT_COLUMNS, given_splits
-from .storage import find_table, is_graph_folder, tables_named
 from .table import Cells, Conventions, Table, plain_name
 from .time_order import TimeOrder, time_order
 from .tokens import TOKENS_COLUMN, TOKENS_FILE, TokenFile
 
 
 def read_tables(
-    path: Path, options: DataOptions, seed: int, fold: int | None, label_required: bool = True
+    data: Any, options: DataOptions, seed: int, fold: int | None, label_required: bool = True
 ) -> Graph:
-    """The encoding is fitted without the nodes that `fold` hides."""
-    table, ids, file = _read_nodes(path, options)
+    """`data` is as `GraphSource.of` takes it. The encoding is fitted without hidden nodes."""
+    source = GraphSource.of(data, bool(options.link))
+    table, ids = _read_nodes(source, options)
     _check_roles(table, options)
     digits, order = id_digits(ids), time_order(table, options, None)
     times = order.times if order else None
     if options.label_column in table:
-        untyped = plain_name(options.label_column) in file.untyped
+        untyped = plain_name(options.label_column) in table.conventions.untyped
         y, head = fit_labels(table, options, label_required, untyped)
     elif label_required:
         raise RkdError(
@@ -56,55 +57,57 @@ def read_tables(
     else:
         y, head = no_labels(table.rows, Classes([])), Classes([])
     given = given_splits(table, ids)
-    edge_table, edges, notes = _edges(path, options, ids, digits)
+    edge_table, edges, notes = _edges(source, options, ids, digits)
     if not options.link and edge_table and (edges.ends[0] == edges.ends[1]).all():
+        alone = f"--data {table.source}" if isinstance(source.nodes, Path) else "only the nodes"
         raise RkdError(
             f"{edge_table.table.source} has no edges, so a teacher has nothing to add. To train on "
-            f"the rows alone, pass --data {table.source}."
+            f"the rows alone, pass {alone}."
         )
-    table, token_notes = _with_tokens(path, table, ids, digits)
-    if len(file.parts) > 1:
-        notes.append(f"The {len(file.parts):,} files in {file.path} are read as one table.")
+    if table.parts > 1:
+        notes.append(f"The {table.parts:,} files in {table.source} are read as one table.")
+    table, token_notes = _with_tokens(source.tokens, table, ids, digits)
 
     def read(copies: Array | None) -> Graph:
         targets = split_targets(y, head, given, seed, fold, times, bool(options.link), copies)
         encoding, left_out = _fit_encoding(table, options, targets.hidden, digits, order)
-        if not _has_ids(path, options):
+        if not _has_ids(source, options):
             encoding = replace(encoding, id_column="")
         targets = replace(targets, notes=(*targets.notes, *notes, *token_notes, *left_out))
-        graph = _graph(path, table, ids, encoding, edges, targets, options.directed, None)
+        graph = _graph(source.name, table, ids, encoding, edges, targets, options.directed, None)
         return replace(graph, times=times)
 
     return _described(with_copies(read), edge_table, order)
 
 
-def read_tables_like(path: Path, options: DataOptions, network: Network) -> Graph:
+def read_tables_like(data: Any, options: DataOptions, network: Network) -> Graph:
     """With a trained student's encoding, head and relations."""
     encoding, head = network.encoding, network.head
     if encoding is None:
-        raise RkdError(f"This student was trained on arrays, and {path} holds tables.")
+        raise RkdError("This student was trained on arrays, so give it arrays and not tables.")
     relations = network.pool.relations if network.pool else (Relation(),)
     options = trained_options(options, network)
-    table, ids, _ = _read_nodes(path, options, encoding)
+    source = GraphSource.of(data, bool(options.link))
+    table, ids = _read_nodes(source, options, encoding)
     y = no_labels(table.rows, head)
     if options.label_column in table:
         y = read_labels(table, options.label_column, head, options.unlabelled)
     targets = known_targets(y, head, given_splits(table, ids))
-    edge_table, edges, notes = _edges(path, options, ids, encoding.id_digits)
+    edge_table, edges, notes = _edges(source, options, ids, encoding.id_digits)
     has_edges = any(not relation.link for relation in relations)
     if network.pool and has_edges != bool(edge_table and edge_table.table.rows):
         how = "with" if has_edges else "without"
         raise RkdError(f"This student was trained {how} edges, so give it data {how} them.")
-    table, token_notes = _with_tokens(path, table, ids, encoding.id_digits)
+    table, token_notes = _with_tokens(source.tokens, table, ids, encoding.id_digits)
     targets = replace(targets, notes=(*targets.notes, *notes, *token_notes))
     directed = has_edges and EdgeKinds.of(relations, bool(options.edge_type)).directed
-    graph = _graph(path, table, ids, encoding, edges, targets, directed, relations)
+    graph = _graph(source.name, table, ids, encoding, edges, targets, directed, relations)
     order = time_order(table, options, encoding)
     return _described(replace(graph, times=order.times if order else None), edge_table, order)
 
 
 def _graph(
-    path: Path,
+    name: str,
     table: Table,
     ids: Cells,
     encoding: Encoding,
@@ -114,7 +117,7 @@ def _graph(
     relations: tuple[Relation, ...] | None,
 ) -> Graph:
     encoded = encode(table, encoding, encoding.width)
-    graph = assemble(path.resolve().name, encoded.x, edges, targets, directed, relations)
+    graph = assemble(name, encoded.x, edges, targets, directed, relations)
     names = [link.name for link in encoding.links]
     links = tuple(map(Link.of, names, encoded.link_keys.T))
     raw = RawRows(table, encoding, np.arange(table.rows))
@@ -130,42 +133,39 @@ def _described(graph: Graph, edges: EdgeTable | None, order: TimeOrder | None) -
 
 
 def _read_nodes(
-    path: Path, options: DataOptions, encoding: Encoding | None = None
-) -> tuple[Table, Cells, TableFile]:
+    source: GraphSource, options: DataOptions, encoding: Encoding | None = None
+) -> tuple[Table, Cells]:
     """A table with no edges to join needs no ids, and its rows are then numbered."""
-    name, in_folder = options.id_column, is_graph_folder(path)
+    name = options.id_column
     expected = [name, options.label_column, *options.link]
     conventions = Conventions(options.decimal, options.dates)
-    source = find_table(path, "nodes") if in_folder else path
-    file = TableFile(source, expected, conventions, is_spare=partial(_is_spare, options, encoding))
-    table = file.read()
+    is_spare = partial(_is_spare, options, encoding)
+    table = read_table(source.nodes, source.nodes_name, expected, conventions, is_spare=is_spare)
     if not table.rows:
         raise RkdError(f"{table.source} has no rows.")
     check_no_totals(table, name)
-    if name in table and _has_ids(path, options, encoding):
+    if name in table and _has_ids(source, options, encoding):
         try:
-            return table, unique_ids(table, name, encoding.id_digits if encoding else 0), file
+            return table, unique_ids(table, name, encoding.id_digits if encoding else 0)
         except RkdError as error:
-            if _needs_ids(path, options):
+            if _needs_ids(source, options):
                 raise
             raise RkdError(f"{error} If it is not the rows' id, pass --ignore {name}.") from None
-    if name != DataOptions.id_column or (in_folder and tables_named(path, "edges")):
+    if name != DataOptions.id_column or source.edges is not None:
         raise RkdError(f"{table.source} has no column {name!r}; name its ids with --id-column.")
-    return table, pa.array(np.arange(table.rows)).cast(pa.large_string()), file
+    return table, pa.array(np.arange(table.rows)).cast(pa.large_string())
 
 
-def _needs_ids(path: Path, options: DataOptions) -> bool:
-    """Whether a flag names them, or another file refers to them."""
-    joined = is_graph_folder(path) and (
-        tables_named(path, "edges") or (path / TOKENS_FILE).exists()
-    )
-    return bool(joined) or options.id_column != DataOptions.id_column
+def _needs_ids(source: GraphSource, options: DataOptions) -> bool:
+    """Whether a flag names them, or another table refers to them."""
+    joined = source.edges is not None or source.tokens is not None
+    return joined or options.id_column != DataOptions.id_column
 
 
-def _has_ids(path: Path, options: DataOptions, encoding: Encoding | None = None) -> bool:
+def _has_ids(source: GraphSource, options: DataOptions, encoding: Encoding | None = None) -> bool:
     """Not if `--ignore id` says so, now or in training, which an empty `id_column` records."""
     ignored = DataOptions.id_column in map(plain_name, options.ignore)
-    return _needs_ids(path, options) or not (ignored or (encoding and not encoding.id_column))
+    return _needs_ids(source, options) or not (ignored or (encoding and not encoding.id_column))
 
 
 def _is_spare(options: DataOptions, encoding: Encoding | None, name: str) -> bool:
@@ -197,19 +197,19 @@ def _placeholders(table: Table, options: DataOptions) -> dict[str, list[str]]:
 
 
 def _edges(
-    path: Path, options: DataOptions, ids: Cells, digits: int
+    source: GraphSource, options: DataOptions, ids: Cells, digits: int
 ) -> tuple[EdgeTable | None, EdgeList, list[str]]:
-    if not is_graph_folder(path) or (options.link and not tables_named(path, "edges")):
+    if source.edges is None:
         if told := [name for name in (*EDGE_OPTIONS, "directed") if getattr(options, name)]:
             flag = told[0].replace("_", "-")
-            raise RkdError(f"--{flag} is about an edge table, and {path} has none.")
+            raise RkdError(f"--{flag} is about an edge table, and {source.place} has none.")
         alone = ["There are no edges or links, so each row is judged by its own columns."]
         return None, EdgeList(np.empty((2, 0), np.int64)), [] if options.link else alone
 
     def are_nodes(names: list[str]) -> bool:
         return all(pc.index(ids, name).as_py() >= 0 for name in names)
 
-    found = read_edges(find_table(path, "edges"), options, digits, are_nodes)
+    found = read_edges(source.edges, options, digits, are_nodes)
     edges = found.listed(np.stack([positions_in(end, ids) for end in found.ends]))
     notes = [f"Edge columns that are not used: {listed(found.unused)}."] * bool(found.unused)
     if (unknown := np.logical_or(*edges.ends < 0)).any():
@@ -227,13 +227,15 @@ def _edges(
     return found, edges, notes
 
 
-def _with_tokens(path: Path, table: Table, ids: Cells, digits: int) -> tuple[Table, list[str]]:
-    if not (path / TOKENS_FILE).exists():
+def _with_tokens(
+    file: Path | None, table: Table, ids: Cells, digits: int
+) -> tuple[Table, list[str]]:
+    if file is None:
         return table, []
-    table = TokenFile(path / TOKENS_FILE, digits).joined(table, ids, allow_gaps=True)
+    table = TokenFile(file, digits).joined(table, ids, allow_gaps=True)
     gaps = table[TOKENS_COLUMN].null_count
     if gaps == table.rows:
-        raise RkdError(f"No id in {path / TOKENS_FILE} is an id in {table.source}.")
+        raise RkdError(f"No id in {file} is an id in {table.source}.")
     note = f"{gaps:,} nodes are not in {TOKENS_FILE}, so have none of its features."
     return table, [note] * bool(gaps)
 

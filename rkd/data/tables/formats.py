@@ -54,13 +54,15 @@ def in_batches(table: Any) -> Batches:
 
 def feather_batches(path: Path) -> Batches:
     with pa.OSFile(str(path)) as file:
-        table = pa.ipc.open_file(file).read_all()
-    schema = pa.schema([field.with_type(_without_views(field.type)) for field in table.schema])
-    return in_batches(table.cast(schema))
+        return in_batches(without_views(pa.ipc.open_file(file).read_all()))
+
+
+def without_views(table: Any) -> Any:
+    """Polars writes text as views, which few of Arrow's functions take."""
+    return table.cast(pa.schema([f.with_type(_without_views(f.type)) for f in table.schema]))
 
 
 def _without_views(kind: Any) -> Any:
-    """Polars writes text as views, which few of Arrow's functions take."""
     if pa.types.is_dictionary(kind):
         return pa.dictionary(kind.index_type, _without_views(kind.value_type))
     if pa.types.is_large_list(kind):

@@ -1,37 +1,86 @@
 """Rows held in memory, in any of the usual containers, as a table."""
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-from rkd.base.errors import RkdError
+import pyarrow as pa
 
-from .table import Table, check_distinct, plain_name
+from rkd.base.errors import RkdError
+from rkd.base.limits import check_limit
+
+from .formats import without_views
+from .table import Conventions, Table, as_arrow, check_distinct, is_named, plain_name
 
 _SOURCE = "The input"
+_STREAM = "__arrow_c_stream__"
+_GIVE_COLUMNS = "iloc", "get_column", "column"
+"""How pandas, Polars and Arrow give one column. Any other frame is read whole, as a stream."""
+
+
+def is_frame(data: Any) -> bool:
+    """Of pandas, Polars or Arrow, or anything with Arrow's stream interface but a lone column."""
+    return _has(data, _STREAM, "columns", "column_names") and not _has(data, "dtype")
+
+
+def typed_table(frame: Any, source: str, conventions: Conventions) -> Table:
+    """Each column as a Parquet file would hold it. One of mixed types is text, as in a CSV file."""
+    table = _of_frame(frame, source)
+    check_limit("features", len(table.names), source)
+    columns, untyped = {}, set()
+    for plain, name in table.names.items():
+        cells = as_arrow(table.columns[name])
+        if isinstance(cells, list) and len(set(map(type, cells)) - {type(None)}) == 1:
+            with suppress(pa.ArrowException, TypeError, ValueError, OverflowError):
+                cells = pa.array(cells)
+        if isinstance(cells, list):
+            cells = table[name]
+            untyped.add(plain)
+        columns[str(name)] = cells
+    return Table(source, columns, table.rows, replace(conventions, untyped=frozenset(untyped)))
 
 
 def table_of(rows: Any, list_columns: Collection[str] = ()) -> Table:
-    """A pandas, Polars or Arrow frame, a dict of columns, one row, or a list of rows.
+    """A frame, a dict of columns, one row, or a list of rows.
 
     A row is a dict, a named tuple or a pandas Series. `list_columns` have a list in each cell,
     which tells one row of them from a dict of columns.
     """
-    if hasattr(rows, "collect"):
-        rows = rows.collect()
     if isinstance(rows, list | tuple) and not hasattr(rows, "_asdict"):
         return _of_rows([_as_dict(row) for row in rows])
     if names := getattr(getattr(rows, "dtype", None), "names", None):
         return _of_columns({name: rows[name].tolist() for name in names})
-    for attribute in ("column_names", "columns"):
-        if hasattr(type(rows), attribute):
-            names = list(getattr(rows, attribute))
-            check_distinct(_SOURCE, names)
-            return _of_columns({name: rows[name] for name in names})
+    if is_frame(rows):
+        return _of_frame(rows, _SOURCE)
     named = _as_dict(rows)
     if named and all(isinstance(cells, Mapping) for cells in named.values()):
         index = list(dict.fromkeys(key for cells in named.values() for key in cells))
         return _of_columns({name: [cells.get(k) for k in index] for name, cells in named.items()})
     return _of_rows([named]) if _is_one_row(named, list_columns) else _of_columns(named)
+
+
+def _has(value: Any, *attributes: str) -> bool:
+    """Asked of the type, since a frame also gives its columns as attributes."""
+    return any(hasattr(type(value), attribute) for attribute in attributes)
+
+
+def _of_frame(frame: Any, source: str) -> Table:
+    """The named levels of a pandas index are columns too, unless a column has that name."""
+    if _has(frame, "collect") and not _has(frame, _STREAM):
+        frame = frame.collect()
+    if _has(frame, _STREAM) and not _has(frame, *_GIVE_COLUMNS):
+        try:
+            frame = without_views(pa.table(frame))
+        except (pa.ArrowException, OSError) as error:
+            raise RkdError(f"{source} cannot be read: {error}") from None
+    names = list(frame.column_names if _has(frame, "column_names") else frame.columns)
+    check_distinct(source, names)
+    columns = {name: frame[name] for name in names if is_named(name)}
+    for level, name in enumerate(frame.index.names if _has(frame, "iloc") else ()):
+        if name is not None and plain_name(name) not in map(plain_name, columns):
+            columns[name] = frame.index.get_level_values(level)
+    return Table(source, columns, len(frame))
 
 
 def _as_dict(row: Any) -> dict[Any, Any]:

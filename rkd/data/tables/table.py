@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
@@ -20,6 +21,7 @@ Cells: TypeAlias = Any  # a pyarrow.Array
 Carried: TypeAlias = Cells | list[Any]
 """Python's own values stay in a list wherever Arrow would change one to suit the others."""
 _ARROW_KEEPS = str, int, float, datetime.date, list, np.ndarray, np.generic
+_TEXTS = pa.string(), pa.large_string(), pa.string_view()
 _UUID = pa.binary(16)
 _ROW_INDEX = re.compile(r"(unnamed: \d+|__index_level_\d+__)?")
 
@@ -47,7 +49,9 @@ class Conventions:
 
     `decimal` and `dates` are the user's word, and `likely_decimal` is for a table that shows no
     mark. `semicolons` between the columns hint at a decimal comma; it is None unless the table is
-    a text file. `categories` are the plain names of the columns that pandas saved as such.
+    a text file. `categories` are the plain names of the columns that pandas saved as such, and
+    `untyped` of those that are text only for want of a type. A format that `quotes_numbers` may
+    hold whole numbers as text, as exporters of JSON write them.
     """
 
     decimal: str | None = None
@@ -55,12 +59,15 @@ class Conventions:
     likely_decimal: str | None = None
     semicolons: bool | None = None
     categories: frozenset[str] = frozenset()
+    untyped: frozenset[str] = frozenset()
+    quotes_numbers: bool = False
+    has_header: bool = True
 
 
 @dataclass(frozen=True)
 class Table:
     """`first` is the first chunk of the same file. It alone shows how the file is written, and
-    `settled` keeps those findings.
+    `settled` keeps those findings. `parts` counts the files that were read as this one table.
     """
 
     source: str
@@ -69,6 +76,7 @@ class Table:
     conventions: Conventions = field(default_factory=Conventions)
     first: "Table | None" = None
     settled: dict[tuple[str, str], Any] = field(default_factory=dict)
+    parts: int = 1
 
     @cached_property
     def names(self) -> dict[str, Any]:
@@ -89,7 +97,7 @@ class Table:
 
     def carried(self, name: str) -> Carried:
         """To read: each cell as it was given."""
-        cells = _as_arrow(self.columns[self._key(name)])
+        cells = as_arrow(self.columns[self._key(name)])
         if isinstance(cells, list):
             return cells
         cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
@@ -101,9 +109,20 @@ class Table:
         return cells.cast(pa.large_string()) if cells.type == pa.string_view() else cells
 
     def is_categorical(self, name: str) -> bool:
-        """Whether its type says so."""
-        kind = getattr(_as_arrow(self.columns[self._key(name)]), "type", pa.null())
-        return pa.types.is_dictionary(kind) or plain_name(name) in self.conventions.categories
+        """Whether its type says so. Digits that are kept as text beside real numbers are codes."""
+        known, kind = self.conventions, self._type(name)
+        if pa.types.is_dictionary(kind) or plain_name(name) in known.categories:
+            return True
+        if kind not in _TEXTS or plain_name(name) in known.untyped or known.quotes_numbers:
+            return False
+        kinds = map(self._type, self.names)
+        has_numbers = any(pa.types.is_integer(k) or pa.types.is_floating(k) for k in kinds)
+        return has_numbers and bool(
+            pc.all(pc.match_substring_regex(self[name], "^[0-9]*$")).as_py()
+        )
+
+    def _type(self, name: str) -> Any:
+        return getattr(as_arrow(self.columns[self._key(name)]), "type", pa.null())
 
     def _key(self, name: str) -> Any:
         if name not in self:
@@ -124,7 +143,8 @@ class Table:
         return RkdError(f"{self.source}, column {str(name).strip()!r}: {problem}.")
 
 
-def _as_arrow(cells: Any) -> Any:
+def as_arrow(cells: Any) -> Any:
+    """A column of any library as Arrow's, or else as a list."""
     if isinstance(cells, pa.Array | pa.ChunkedArray):
         return cells
     if str(getattr(cells, "dtype", "object")).lower() == "object":

@@ -1,0 +1,79 @@
+"""Where tables come from: each is a path, or a frame that is already in memory."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from rkd.base.errors import RkdError
+
+from .file import TableFile
+from .frames import is_frame, typed_table
+from .layout import Layout
+from .storage import find_table, is_graph_folder, tables_named
+from .table import Conventions, Table
+from .tokens import TOKENS_FILE
+
+PathOrFrame: TypeAlias = Any
+GRAPH_KEYS = "nodes", "edges"
+"""Of the mapping that stands for a graph's folder."""
+_ONE_TABLE = "the table"
+
+
+def read_table(
+    source: PathOrFrame,
+    name: str = _ONE_TABLE,
+    expected: Iterable[str] = (),
+    conventions: Conventions | None = None,
+    is_data: Callable[[Layout], bool] | None = None,
+    *,
+    is_spare: Callable[[str], bool] = lambda name: False,
+) -> Table:
+    """The whole of a file, a folder of parts or a frame. A frame is read as its Parquet file is.
+
+    Messages call a frame `name`, and a file by its path. The rest is as `TableFile` takes it.
+    """
+    if isinstance(source, str | os.PathLike):
+        return TableFile(Path(source), expected, conventions, is_data, is_spare=is_spare).read()
+    if not is_frame(source):
+        raise RkdError(f"{name} must be a path or a data frame, not {type(source).__name__}.")
+    return typed_table(source, name, conventions or Conventions())
+
+
+@dataclass(frozen=True)
+class GraphSource:
+    """A graph's tables, not yet read. `name` is the graph's, and messages say `place`."""
+
+    name: str
+    place: str
+    nodes: PathOrFrame
+    edges: PathOrFrame | None = None
+    tokens: Path | None = None
+
+    @classmethod
+    def of(cls, data: Any, has_links: bool) -> "GraphSource":
+        """From one table, a graph's folder, or a mapping. Only links excuse a folder its edges."""
+        if isinstance(data, Mapping):
+            if "nodes" not in data or data.keys() - set(GRAPH_KEYS):
+                found = ", ".join(map(repr, data))
+                raise RkdError(f"Expected the tables 'nodes' and perhaps 'edges', not {found}.")
+            return cls("the graph", "the graph", data["nodes"], data.get("edges"))
+        if not isinstance(data, str | os.PathLike):
+            return cls(_ONE_TABLE, _ONE_TABLE, data)
+        path = Path(data)
+        if not is_graph_folder(path):
+            return cls(path.resolve().name, str(path), path)
+        has_edges = not has_links or tables_named(path, "edges")
+        return cls(
+            path.resolve().name,
+            str(path),
+            find_table(path, "nodes"),
+            find_table(path, "edges") if has_edges else None,
+            path / TOKENS_FILE if (path / TOKENS_FILE).exists() else None,
+        )
+
+    @property
+    def nodes_name(self) -> str:
+        """What messages call a frame of nodes."""
+        return _ONE_TABLE if self.edges is None else "the nodes table"
