@@ -1,0 +1,29 @@
+"""Heads: all that depends on the kind of target. Other code asks a head, and never its kind."""
+
+from rkd.base.arrays import Array
+
+from .. import measures
+from .base import Head, Named, Names
+from .classes import COMMA_ZERO, Classes
+from .labels import JOINER, Labels
+from .regression import Regression
+
+__all__ = [
+    "COMMA_ZERO",
+    "HEADS",
+    "JOINER",
+    "Classes",
+    "Head",
+    "Labels",
+    "Named",
+    "Names",
+    "Regression",
+]
+
+
+def score(head: Head, measure: str, logits: Array, y: Array) -> float:
+    """A measure of `measures.MEASURES`, higher being better."""
+    return measures.MEASURES[measure](logits, y if isinstance(head, Classes) else head.targets(y))
+
+
+HEADS = {head.task: head for head in (Classes, Labels, Regression)}
