@@ -49,7 +49,7 @@ class Timed:
         tolerance = FP32_TOLERANCE * max(1, np.abs(expected).max())
         if self.output != "logits":
             expected = network.head.transform(expected)
-            tolerance *= getattr(network.head, "scale", 1)
+            tolerance *= network.head.scale
         given = self.call(*self.prepare(rows))
         given = given[self.output] if isinstance(given, dict) else given
         error = float(np.abs(given.reshape(expected.shape) - expected).max())

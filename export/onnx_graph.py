@@ -148,7 +148,7 @@ def _model(graph: Builder, network: Network, schema: Schema) -> onnx.ModelProto:
         producer_name="rkd",
         producer_version=__version__,
     )
-    properties = {"classes": getattr(network.head, "names", [])}
+    properties = {"classes": network.head.names}
     if network.pool:
         properties["relations"] = [relation.name for relation in network.pool.relations]
     helper.set_model_props(model, {name: json.dumps(one) for name, one in properties.items()})

@@ -79,12 +79,11 @@ def _batches(sample: Sample, schema: Schema, largest: int) -> Iterator[Sample]:
 
 def _changes(head: Head, logits: Array, expected: Array) -> tuple[float, float]:
     """The share of answers that differ, and that share among those that reach a threshold."""
-    if head.output == "prediction":
+    if not head.has_probabilities:
         return float((np.abs(logits - expected) > _SAME_NUMBER).mean()), 0.0
     given, right = (head.decide(head.transform(one)) for one in (logits, expected))
     # Where few rows are flagged, 1% of all the answers could be every flag.
-    flagged = True if given.dtype == bool else getattr(head, "positive", None)
-    flags = (given == flagged) | (right == flagged)
+    flags = head.flagged(given) | head.flagged(right)
     return float((given != right).mean()), float(
         (given != right)[flags].sum() / max(1, flags.sum())
     )
@@ -96,9 +95,7 @@ def _check_head(outputs: NamedTensors, head: Head, schema: Schema, what: str) ->
     if not np.isfinite(logits).all() or head.output not in outputs:
         return
     expected, given = outputs_of(head, logits, schema), outputs[head.output]
-    right = np.allclose(
-        given, expected[head.output], rtol=1e-5, atol=1e-5 * getattr(head, "scale", 1)
-    )
+    right = np.allclose(given, expected[head.output], rtol=1e-5, atol=1e-5 * head.scale)
     if "label" in outputs:
         right &= np.array_equal(outputs["label"], outputs_of(head, logits, schema, given)["label"])
     if not right:

@@ -3,8 +3,7 @@
 from dataclasses import replace
 
 from rkd.base.kinds import InputForm
-from rkd.runtime.schema import DEGREE, TAG, Schema, TensorSpec, schema_of
-from rkd.student.head import Classes, Labels
+from rkd.runtime.schema import DEGREE, TAG, Schema, TensorSpec, answers_of, schema_of
 from rkd.student.network import Network
 
 _IDS = TensorSpec("neighbor_ids", "BYTES", DEGREE, "")
@@ -18,14 +17,9 @@ def own_schemas(network: Network) -> list[Schema]:
     forms = [form for form, tensors in taken.items() if not names & tensors]
     takes_columns = names and forms and not names & {"", *NEIGHBOR_TENSORS}
     forms = [*forms, "columns"] if takes_columns else list(taken)
-    head = network.head
-    outputs = [TensorSpec("logits", "FP32", head.width)]
-    if isinstance(head, Classes | Labels):
-        label = ("BYTES", 1) if isinstance(head, Classes) else ("BOOL", head.width)
-        outputs += [TensorSpec(head.output, "FP32", head.width), TensorSpec("label", *label)]
-    else:
-        outputs.append(TensorSpec(head.output, "FP64"))
-    schemas = [replace(schema_of(network, form), outputs=(*outputs, TAG)) for form in forms]
+    logits = TensorSpec("logits", "FP32", network.head.width)
+    outputs = logits, *answers_of(network.head, texts=True, doubles=True), TAG
+    schemas = [replace(schema_of(network, form), outputs=outputs) for form in forms]
     if network.pool and not network.encoding:  # which has no columns for these to come with
         schemas[0] = replace(schemas[0], inputs=(*schemas[0].inputs, _IDS))
     return schemas

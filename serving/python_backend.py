@@ -13,7 +13,6 @@ from rkd.runtime import layout
 from rkd.runtime.handle import Keys
 from rkd.runtime.schema import GAPS_ABOVE, NamedTensors
 from rkd.runtime.student import Student
-from rkd.student.head import Classes
 from rkd.student.keys import NO_NODE, node_key
 from rkd.student.spelling import SPACES
 
@@ -32,6 +31,7 @@ class PythonBackend:
             for schema in schemas
         }
         self._outputs = [spec.name for spec in schemas[0].outputs]
+        self._text_outputs = {spec.name for spec in schemas[0].outputs if spec.datatype == "BYTES"}
         self._wanted = {"logits": layout.LOGITS, student.head.output: layout.OUTPUTS}
         self._class_names = np.array([str(name).encode() for name in student.classes], object)
         self._needs_relations = rules.needs_relations(student.relations)
@@ -52,7 +52,7 @@ class PythonBackend:
                 answer = runtime.tensors(tensors | neighbors, wanted)
             else:
                 answer = self._from_cells(cells, neighbors, wanted)
-            if name == "label" and isinstance(self._student.head, Classes):
+            if name in self._text_outputs:
                 answer = self._class_names[answer]
             if name in names:
                 outputs[name] = answer.reshape(count, -1)

@@ -20,6 +20,15 @@ def to_dense(x: Matrix) -> Array:
     return np.ascontiguousarray(x.toarray() if is_sparse(x) else x, np.float32)
 
 
+def as_list(values: Any) -> list[Any]:
+    """From any library's array or column. Text or a number by itself is a list of one."""
+    for method in ("tolist", "to_list", "to_pylist"):
+        if hasattr(values, method):
+            values = getattr(values, method)()
+            break
+    return list(values) if np.iterable(values) and not isinstance(values, str) else [values]
+
+
 def softmax(logits: Array) -> Array:
     """`[rows, classes]` to probabilities."""
     # NumPy reduces along a short last axis slowly, so work class by class.

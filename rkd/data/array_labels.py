@@ -1,5 +1,6 @@
 """The array `y`: what kind of target it holds, and each node's label."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +12,7 @@ from rkd.base.limits import check_limit
 from rkd.student.head import Classes, Head, Labels, Regression
 
 from .options import DataOptions
-from .tables.labels import fit_labels, no_labels
+from .tables.labels import fit_labels
 from .tables.table import Table
 
 
@@ -19,7 +20,7 @@ def fit_array_labels(name: str, y: Any, count: int, options: DataOptions) -> tup
     """`y` in a head's form, with a head that has every class in it."""
     task = options.task
     if y is None:
-        return no_labels(count, Classes([])), Classes([])
+        return Classes([]).no_labels(count), Classes([])
     y = np.asarray(y)
     several = y.ndim == 2 and y.shape[1] > 1
     if y.ndim not in (1, 2) or len(y) != count or (task and several != (task == Labels.task)):
@@ -60,17 +61,25 @@ def read_array_labels(name: str, y: Any, count: int, trained: Head) -> Array:
     """For a trained head. A class that it lacks is number `trained.width`."""
     told: dict[str, Any] = {"task": trained.task, "unlabelled": ("",), "label_case": "keep"}
     found, head = fit_array_labels(name, y, count, DataOptions(**told))
-    return _as_trained(found, head, trained)
-
-
-def _as_trained(y: Array, head: Head, trained: Head) -> Array:
     if not head.width:
-        return no_labels(len(y), trained)
-    if isinstance(head, Classes) and isinstance(trained, Classes):
-        places = map(trained.place, head.names)
-        return np.array([*(trained.width if place < 0 else place for place in places), -1])[y]
-    if isinstance(trained, Labels):
-        if int(trained.names[-1]) >= head.width:
-            raise RkdError(f"y has {head.width} labels, fewer than this student was trained on.")
-        return y[:, np.array(trained.names)]
-    return y
+        return trained.no_labels(len(found))
+    return _AS_TRAINED[type(trained)](found, head, trained)
+
+
+def _renumbered(y: Array, head: Classes, trained: Classes) -> Array:
+    places = map(trained.place, head.names)
+    return np.array([*(trained.width if place < 0 else place for place in places), -1])[y]
+
+
+def _trained_columns(y: Array, head: Labels, trained: Labels) -> Array:
+    if int(trained.names[-1]) >= head.width:
+        raise RkdError(f"y has {head.width} labels, fewer than this student was trained on.")
+    return y[:, np.array(trained.names)]
+
+
+_AS_TRAINED: dict[type, Callable[[Array, Any, Any], Array]] = {
+    Classes: _renumbered,
+    Labels: _trained_columns,
+    Regression: lambda y, head, trained: y,
+}
+"""From `y` in the form of the head that it gave, to the form of a trained one."""

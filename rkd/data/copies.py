@@ -12,7 +12,6 @@ import numpy as np
 import scipy.sparse as sp
 
 from rkd.base.arrays import Array, Matrix, is_sparse
-from rkd.student.head import Classes
 
 from .graph import Graph
 
@@ -130,9 +129,6 @@ def _labels_agree(graph: Graph, copies: Array) -> bool:
     if not paired.any():
         return True
 
-    def apart(these: Array, those: Array) -> float:
-        classes = isinstance(graph.head, Classes)
-        return float(np.mean(these != those if classes else np.abs(1.0 * these - those)))
-
+    apart = graph.head.distance
     any_two = apart(y, np.random.default_rng(0).permutation(y))
     return apart(y[1:][paired], y[:-1][paired]) <= _MOST_DISAGREEMENT * any_two

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from rkd.base.arrays import Array, Csr, Matrix
 from rkd.base.errors import RkdError
-from rkd.student.head import Classes, Head
+from rkd.student.head import Head
 from rkd.student.keys import node_keys
 from rkd.student.neighbors import Neighbors, Relation
 
@@ -176,7 +176,7 @@ class Graph:
     def check_trainable(self) -> None:
         known = np.concatenate([self.train, self.val])
         if len(np.unique(self.y[known], axis=0)) < 2:
-            kinds = "classes" if isinstance(self.head, Classes) else "different values"
+            kinds = self.head.values_are
             raise RkdError(f"{self.name} has fewer than two {kinds} among its training labels.")
         if not len(self.train) or not len(self.val):
             raise RkdError(

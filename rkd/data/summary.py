@@ -6,7 +6,6 @@ from itertools import groupby
 import numpy as np
 
 from rkd.student.encoding import Column
-from rkd.student.head import Classes, Labels
 
 from .graph import Graph
 
@@ -57,12 +56,11 @@ def _labels(graph: Graph) -> list[str]:
     head, y = graph.head, graph.y[np.r_[graph.train, graph.val]]
     if not len(y):
         return []
-    if not isinstance(head, Classes | Labels):
+    if not head.names:
         return [f"The label is a number, from {y.min():.6g} to {y.max():.6g}."]
-    counts = np.bincount(y, minlength=head.width) if y.ndim == 1 else y.sum(axis=0).astype(int)
+    counts = head.counts(y)
     each = [f"{head.names[n]} ({counts[n]:,})" for n in np.argsort(-counts, kind="stable")]
-    kinds = "classes" if isinstance(head, Classes) else "labels, any number to a node"
-    return [f"{head.width:,} {kinds}, counted without the test nodes: {listed(each)}."]
+    return [f"{head.width:,} {head.names_are}, counted without the test nodes: {listed(each)}."]
 
 
 def _column(column: Column) -> str:

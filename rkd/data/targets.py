@@ -1,12 +1,12 @@
 """Labels with their split: which nodes teach, which judge, and which are hidden from training."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from rkd.base.arrays import Array
-from rkd.student.head import Classes, Head, Labels, Regression
+from rkd.student.head import Head
 
 from .splits import SPLITS, and_copies, complete_split, hidden_nodes, one_of_each, split_of_groups
 
@@ -43,14 +43,15 @@ def split_targets(
     `copies` are as in `Graph`.
     """
     known = head.known(y)
-    strata = y if isinstance(head, Classes) else np.where(known, 0, -1)
+    strata = head.strata(y)
     labelled = {split: nodes[known[nodes]] for split, nodes in given.items()}
     if copies is None:
         splits = complete_split(strata, labelled, seed, times)
     else:
         splits = split_of_groups(strata, labelled, seed, times, copies)
     train, val, test = (splits[split] for split in SPLITS)
-    y, head = _fitted(y, head, np.r_[train, val])
+    if len(teaching := np.r_[train, val]):
+        y, head = head.fit(y, teaching)
     hidden, testable = _NO_NODES, given.get("test", test)
     if copies is not None:
         testable = np.setdiff1d(
@@ -77,16 +78,13 @@ def split_targets(
 
 
 def to_hide(y: Array, head: Head, train: Array, test: Array, fold: int) -> Array:
-    shares = None
-    if isinstance(head, Classes):
-        shares = np.unique(y[train], return_counts=True)[1] / max(1, len(train))
-    return hidden_nodes(test, fold, shares, len(y))
+    return hidden_nodes(test, fold, head.class_shares(y[train]), len(y))
 
 
 def known_targets(y: Array, head: Head, given: Mapping[str, Array]) -> Targets:
     """For a trained head: labels outside a `given` test split are known, and nothing is hidden."""
     notes, strange = [], _NO_NODES
-    if isinstance(head, Classes) and (new := y == head.width).any():
+    if (new := head.strange(y)).any():
         notes.append(
             f"{new.sum():,} nodes have a class that the student lacks, so count as unlabelled."
         )
@@ -95,17 +93,3 @@ def known_targets(y: Array, head: Head, given: Mapping[str, Array]) -> Targets:
     val, test = (np.intersect1d(given.get(split, _NO_NODES), known) for split in ("val", "test"))
     train = np.setdiff1d(known, np.r_[val, test])
     return Targets(y, head, train, val, test, _NO_NODES, (*notes,), strange)
-
-
-def _fitted(y: Array, head: Head, teaching: Array) -> tuple[Array, Head]:
-    if not len(teaching):
-        return y, head
-    if isinstance(head, Labels):
-        kept = np.flatnonzero(y[teaching].any(axis=0))
-        return y[:, kept], replace(head, names=np.array(head.names, object)[kept].tolist())
-    if not isinstance(head, Classes):
-        return y, Regression.fitted(y[teaching])
-    kept = np.unique(y[teaching])
-    numbers = np.full(head.width + 1, -1)
-    numbers[kept] = np.arange(len(kept))
-    return numbers[y], replace(head, names=np.array(head.names, object)[kept].tolist())

@@ -8,7 +8,7 @@ from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
 from rkd.data.graph import Graph
 from rkd.data.summary import listed
-from rkd.student.head import Classes, Head, Labels
+from rkd.student.head import Head
 from rkd.student.node_vectors import LabelCode, tallies_of
 from rkd.student.operations import Pool
 
@@ -36,8 +36,8 @@ def _label_problems(graph: Graph, column: str) -> Iterator[str]:
             f"{table.source} has no column {column!r}; name its labels with --label-column. "
             f"It has {listed([repr(table.written(name)) for name in table.names])}."
         )
-    elif isinstance(head, Classes) and len(strange):
-        rarest = np.bincount(graph.y[known], minlength=head.width).min()
+    elif len(strange):
+        rarest = head.counts(graph.y[known]).min()
         if len(strange) > _MOST_STRANGE * rarest:
             example = f", such as {table[column][strange[0]].as_py()!r}," if table else ""
             yield (
@@ -80,7 +80,7 @@ def _tally(pool: Pool) -> Array:
 
 def _changed_labels(head: Head, code: LabelCode, before: Array, after: Array) -> Iterator[str]:
     old, new = (tally[:-2] / tally[-2] * code.scale + code.center for tally in (before, after))
-    if not isinstance(head, Classes | Labels):
+    if not head.names:
         if (shift := abs(new - old).max() / code.scale) > _MOST_SHIFT:
             yield (
                 f"The labels' mean is {shift:,.0f} standard deviations from that in the old store. "

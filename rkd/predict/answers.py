@@ -1,5 +1,6 @@
 """A chunk of rows to a table of answers."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import pyarrow.compute as pc
 
 from rkd.base.arrays import Array
 from rkd.runtime.student import Student
-from rkd.student.head import Classes, Head, Labels
+from rkd.student.head import Classes, Head, Labels, Regression
 
 from .inputs import Chunk
 
@@ -28,7 +29,7 @@ class Scorer:
     def score(self, chunk: Chunk) -> pa.Table:
         head = self.student.network.head
         outputs = head.transform(self.student.logits_with(chunk.x, chunk.neighbors))
-        columns = {"id": chunk.ids, **_answers(head, outputs)}
+        columns = {"id": chunk.ids, **_ANSWERS[type(head)](head, outputs)}
         if self.explainer:
             parts = self.explainer.contributions(chunk.x, chunk.neighbors).astype(np.float32)
             names = (f"contribution_{name}" for name in self.explainer.names)
@@ -36,13 +37,24 @@ class Scorer:
         return pa.table(columns)
 
 
-def _answers(head: Head, outputs: Array) -> dict[str, Any]:
+def _of_classes(head: Head, outputs: Array) -> dict[str, Any]:
+    return {"label": pa.array(head.names).take(head.decide(outputs)), **_chances(head, outputs)}
+
+
+def _of_labels(head: Head, outputs: Array) -> dict[str, Any]:
     decided = head.decide(outputs)
-    if not isinstance(head, Classes | Labels):
-        return {"prediction": decided}
-    chances = {f"p_{name}": p for name, p in zip(head.names, outputs.T, strict=True)}
-    if isinstance(head, Classes):
-        return {"label": pa.array(head.names).take(decided), **chances}
     names = pa.array(list(map(str, head.names))).take(decided.nonzero()[1])
     lists = pa.ListArray.from_arrays(np.r_[0, decided.sum(axis=1).cumsum()], names)
-    return {"labels": pc.binary_join(lists, "|"), **chances}
+    return {"labels": pc.binary_join(lists, "|"), **_chances(head, outputs)}
+
+
+def _chances(head: Head, outputs: Array) -> dict[str, Array]:
+    return {f"p_{name}": p for name, p in zip(head.names, outputs.T, strict=True)}
+
+
+_ANSWERS: dict[type, Callable[[Head, Array], dict[str, Any]]] = {
+    Classes: _of_classes,
+    Labels: _of_labels,
+    Regression: lambda head, outputs: {"prediction": head.decide(outputs)},
+}
+"""The columns that follow `id`."""

@@ -8,7 +8,6 @@ import numpy as np
 
 from rkd.data.graph import Graph
 from rkd.runtime.student import Student
-from rkd.student.head import Classes, Labels
 from rkd.training.settings import Settings
 from rkd.training.trained import Answers, Trained
 
@@ -76,7 +75,7 @@ def _data(graph: Graph) -> dict[str, Any]:
         "mixed_dates": mixed_dates(graph),
         "features": graph.x.shape[1],
         **{name: len(getattr(graph, name)) for name in ("train", "val", "test")},
-        "classes": getattr(graph.head, "names", []),
+        "classes": graph.head.names,
         "summary": list(graph.summary),
         "notes": list(graph.notes),
     }
@@ -122,7 +121,7 @@ def _measurements(
         models["student"]["without_neighbors"] = models.pop("without_neighbors")
     for model, details in trained.details.items():
         models[model] |= details
-    named, gain = isinstance(head, Classes | Labels), None
+    gain = None
     if {"trees", "trees_with_context"} <= rivals.keys():
         gain = rivals["trees_with_context"].against(rivals["trees"])[measure]
     return dict.fromkeys(("mlp", "trees", "trees_with_context")) | {
@@ -133,7 +132,7 @@ def _measurements(
         "comparisons": {model: own.against(rival) for model, rival in rivals.items()},
         "context_gain": gain,
         "operating_point": operating_point(head, aim, logits, y),
-        "per_class": per_class(head, logits, y) if named else None,
-        "residuals": None if named else residuals(head.decide(head.transform(logits)), y),
+        "per_class": per_class(head, logits, y) if head.names else None,
+        "residuals": None if head.names else residuals(head.decide(head.transform(logits)), y),
         "importance": importance(graph, student, nodes),
     }

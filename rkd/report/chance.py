@@ -1,11 +1,13 @@
 """Whether a model knows anything about the labels at all."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.special import ndtr, pdtrc
 from scipy.stats import rankdata
 
 from rkd.base.arrays import Array
-from rkd.student.head import Classes, Head, Labels
+from rkd.student.head import Classes, Head, Labels, Regression
 from rkd.student.measures import accuracy
 
 from .figures import Figures, measure
@@ -16,20 +18,35 @@ LUCK = 0.002
 
 def beats_chance(head: Head, logits: Array, y: Array, figures: Figures) -> bool:
     """Each test's noise is what a useless model would show, so a rare class is not flattered."""
-    if isinstance(head, Classes):
-        luck = _of_ranks(figures) if head.width == 2 else _of_classes(head, logits, y)
-        if head.measure(y) == "accuracy":  # no class dominates
-            return luck < LUCK and accuracy(logits, y) > _commonest_share(y)
-        return luck < LUCK
-    if isinstance(head, Labels):
-        # Knowing which labels are common is no skill, so the rival is told their true shares.
-        shares = np.broadcast_to(head.logits_of(y.mean(axis=0)), y.shape)
-        rival = measure(head, shares, y).measures["average_precision"]
-        gain = figures.measures["average_precision"] - rival
-        return gain.value > 0 and _of_correlation(head.activate(logits), y) < LUCK
+    return _TESTS[type(head)](head, logits, y, figures)
+
+
+def _knows_classes(head: Head, logits: Array, y: Array, figures: Figures) -> bool:
+    luck = _of_ranks(figures) if head.binary else _of_classes(head, logits, y)
+    if head.measure(y) == "accuracy":  # no class dominates
+        return luck < LUCK and accuracy(logits, y) > _commonest_share(y)
+    return luck < LUCK
+
+
+def _knows_labels(head: Head, logits: Array, y: Array, figures: Figures) -> bool:
+    # Knowing which labels are common is no skill, so the rival is told their true shares.
+    shares = np.broadcast_to(head.logits_of(y.mean(axis=0)), y.shape)
+    rival = measure(head, shares, y).measures["average_precision"]
+    gain = figures.measures["average_precision"] - rival
+    return gain.value > 0 and _of_correlation(head.activate(logits), y) < LUCK
+
+
+def _knows_numbers(head: Head, logits: Array, y: Array, figures: Figures) -> bool:
     # In ranks, so that one huge label does not drown the evidence of all the others.
     luck = _of_correlation(rankdata(logits, axis=0), rankdata(y)[:, None])
     return figures.measures["r2"].value > 0 and luck < LUCK
+
+
+_TESTS: dict[type, Callable[[Head, Array, Array, Figures], bool]] = {
+    Classes: _knows_classes,
+    Labels: _knows_labels,
+    Regression: _knows_numbers,
+}
 
 
 def _commonest_share(y: Array) -> float:
@@ -45,7 +62,7 @@ def _of_ranks(figures: Figures) -> float:
     return float(ndtr((0.5 - figures.measures["roc_auc"].value) / noise))
 
 
-def _of_classes(head: Classes, logits: Array, y: Array) -> float:
+def _of_classes(head: Head, logits: Array, y: Array) -> float:
     """The p-value of the right answers outside the commonest class, were answers shuffled."""
     predicted = logits.argmax(axis=1)
     due, given = (np.bincount(of, minlength=head.width) for of in (y, predicted))

@@ -1,13 +1,14 @@
 """Every figure of one model on one set of labelled nodes, for each kind of head."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from rkd.base.arrays import Array
-from rkd.student.head import Classes, Head, Labels
+from rkd.student.head import Classes, Head, Labels, Regression
 
 from . import estimates
 from .estimates import Estimate, Ranking, ratio, share
@@ -68,11 +69,7 @@ class Figures:
 
 def measure(head: Head, logits: Array, y: Array, positive: int | None = None) -> Figures:
     """Answers are the head's own, threshold included. `positive` overrides its flagged class."""
-    if isinstance(head, Classes):
-        return _of_classes(head, logits, y, head.positive if positive is None else positive)
-    if isinstance(head, Labels):
-        return _of_labels(head, logits, y > 0)
-    return _of_numbers(head.decide(head.transform(logits)), y)
+    return _FIGURES[type(head)](head, logits, y, head.positive if positive is None else positive)
 
 
 def rarer_class(y: Array) -> int:
@@ -80,11 +77,11 @@ def rarer_class(y: Array) -> int:
     return int(y.mean() <= 0.5)
 
 
-def _of_classes(head: Classes, logits: Array, y: Array, positive: int | None) -> Figures:
+def _of_classes(head: Head, logits: Array, y: Array, positive: int | None) -> Figures:
     probabilities = head.transform(logits)
     predicted = head.decide(probabilities)
     measures, tables = {"accuracy": share(predicted == y)}, _confusion(predicted, y, head.width)
-    if head.width == 2:
+    if head.binary:
         positive = rarer_class(y) if positive is None else positive
         stated, truth = probabilities[:, [positive]], (y == positive)[:, None]
         tables["positives"] = int(truth.sum())
@@ -101,9 +98,9 @@ def _of_classes(head: Classes, logits: Array, y: Array, positive: int | None) ->
     return Figures(len(y), measures, tables | curve)
 
 
-def _of_labels(head: Labels, logits: Array, truth: Array) -> Figures:
+def _of_labels(head: Head, logits: Array, y: Array, positive: int | None) -> Figures:
     """All but macro-F1 are over every pair of node and label."""
-    probabilities = head.transform(logits)
+    probabilities, truth = head.transform(logits), y > 0
     given = head.decide(probabilities)
     error, curve = _calibration(probabilities, truth)
     measures = {
@@ -115,8 +112,8 @@ def _of_labels(head: Labels, logits: Array, truth: Array) -> Figures:
     return Figures(len(truth), measures, {"positives": int(truth.sum()), **curve})
 
 
-def _of_numbers(predicted: Array, y: Array) -> Figures:
-    errors = predicted - y
+def _of_numbers(head: Head, logits: Array, y: Array, positive: int | None) -> Figures:
+    errors = head.decide(head.transform(logits)) - y
     squared, unexplained = ratio(errors**2), ratio(errors**2, (y - y.mean()) ** 2)
     rmse = math.sqrt(squared.value)
     measures = {
@@ -126,6 +123,13 @@ def _of_numbers(predicted: Array, y: Array) -> Figures:
         "bias": ratio(errors),
     }
     return Figures(len(y), measures)
+
+
+_FIGURES: dict[type, Callable[[Head, Array, Array, int | None], Figures]] = {
+    Classes: _of_classes,
+    Labels: _of_labels,
+    Regression: _of_numbers,
+}
 
 
 def flag_measures(flagged: Array, truth: Array) -> dict[str, Estimate]:
@@ -172,13 +176,10 @@ def _confusion(predicted: Array, y: Array, classes: int) -> dict[str, Any]:
 def per_class(head: Head, logits: Array, y: Array) -> list[dict[str, Any]]:
     """For each class or label: its nodes, how many of them are `right`, precision and recall."""
     answers = head.decide(head.transform(logits))
-    if isinstance(head, Classes):
-        counts = [np.bincount(of, minlength=head.width) for of in (y, answers, y[answers == y])]
-    else:
-        counts = [of.sum(axis=0) for of in (y > 0, answers, answers & (y > 0))]
+    counts = head.counts(y), head.counts(answers), head.hits(answers, y)
     return [
         {"name": name} | _class_figures(*map(int, its)).to_json()
-        for name, *its in zip(getattr(head, "names", ()), *counts, strict=True)
+        for name, *its in zip(head.names, *counts, strict=True)
     ]
 
 
@@ -190,7 +191,5 @@ def _class_figures(nodes: int, given: int, right: int) -> Figures:
 
 def deciding_measure(head: Head, figures: Figures, y: Array, aimed: bool = False) -> str:
     """What models are compared by. `aimed` says that a threshold was chosen for an aim."""
-    if not isinstance(head, Classes):
-        return head.measure(y)
-    ranked = aimed or head.measure(y) == "roc_auc"
-    return "roc_auc" if ranked and "roc_auc" in figures.measures else "accuracy"
+    preferred = ["roc_auc"] * aimed + [head.measure(y)]
+    return next((name for name in preferred if name in figures.measures), "accuracy")

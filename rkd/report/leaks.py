@@ -1,6 +1,6 @@
 """Finding a column that gives the label away, such as one filled in after the event."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -9,21 +9,36 @@ from scipy.stats import rankdata
 from rkd.base.arrays import Array, Matrix, to_dense
 from rkd.data.graph import Graph
 from rkd.student.explain import column_names
-from rkd.student.head import Labels, Regression
+from rkd.student.head import Classes, Labels, Regression
 from rkd.student.network import Network
 
 from .estimates import Ranking, roc_auc
 from .profile import some_of
 from .signals import column_signals, group_edges, groups_of
-from .threshold import two_classes
 
 _ROWS, _FEWEST_ROWS = 20_000, 30
 _MOST_GROUPS, _ROWS_A_GROUP = 50, 10
 _SUSPECTS = 10
-_LEAKED_SHARE = {"classification": 0.7, "multilabel": 0.7, "regression": 0.9}
-"""Of the label's variance. An honest column often explains most of a number, seldom of a class."""
 _LEAKED_AUC = 0.98
 """A few stray rows hide a rare class's leak from the variance, but not from the ranking."""
+
+
+class _Test(NamedTuple):
+    """The `share` of the label's variance that a leak explains, and how that is measured."""
+
+    share: float
+    by_label: bool = False
+    """Giving one label away is enough."""
+    in_ranks: bool = False
+    """A few huge labels would hold all the variance."""
+
+
+_TESTS: dict[type, _Test] = {
+    Classes: _Test(0.7),
+    Labels: _Test(0.7, by_label=True),
+    Regression: _Test(0.9, in_ranks=True),
+}
+"""An honest column often explains most of a number, seldom of a class."""
 
 
 def leaks(graph: Graph, network: Network) -> list[dict[str, Any]]:
@@ -36,7 +51,8 @@ def leaks(graph: Graph, network: Network) -> list[dict[str, Any]]:
     if len(nodes) < _FEWEST_ROWS:
         return []
     x, targets = graph.x[nodes], head.targets(graph.y[nodes])
-    if isinstance(head, Regression):  # a few huge labels would hold all the variance
+    test = _TESTS[type(head)]
+    if test.in_ranks:
         targets = rankdata(targets, axis=0).astype(np.float64)
     positives = np.count_nonzero(targets, axis=0)
     common = np.minimum(positives, len(nodes) - positives) >= _FEWEST_ROWS
@@ -46,12 +62,12 @@ def leaks(graph: Graph, network: Network) -> list[dict[str, Any]]:
     found: dict[str, float] = {}
     for name, groups in _grouped(network, x, targets):
         gains, predicted = _predicted_by_group(groups, halves, sparse)
-        if isinstance(head, Labels):  # giving one label away is enough
+        if test.by_label:
             explained = float((gains[common] / variance[common]).max(initial=0))
         else:
             explained = float(gains.sum() / variance.sum()) if variance.sum() > 0 else 0.0
-        leaked = explained >= _LEAKED_SHARE[head.task]
-        if two_classes(head) and common.all():
+        leaked = explained >= test.share
+        if head.binary and common.all():
             truth = targets[:, 1:] > 0
             leaked |= roc_auc(Ranking.of(predicted, truth), truth).value >= _LEAKED_AUC
         if leaked:

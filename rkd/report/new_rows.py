@@ -14,11 +14,10 @@ from rkd.data.tables.cells import canonical_ids, keys_of
 from rkd.predict.inputs import Chunk, Reader
 from rkd.predict.neighbors import are_stored
 from rkd.runtime.student import Student
-from rkd.student.head import Classes, Head, Named
+from rkd.student.head import Classes, Head
 
 from .drift import Drift
 from .figures import Figures, deciding_measure, measure, rarer_class
-from .threshold import two_classes
 
 _FEWEST_ROWS = 30
 """On fewer labelled rows the intervals are themselves unsure, and no winner is named."""
@@ -68,7 +67,7 @@ def score_students(
         return result | ({"against": None, "better": None} if others else {})
     positive = _positive(own)
     figures = _figures(own, positive)
-    aimed = getattr(own.head, "threshold", None) not in (None, 0.5)
+    aimed = own.head.threshold not in (None, 0.5)
     name = deciding_measure(own.head, figures, own.y, aimed)
     result |= {"student": figures.to_json(), "measure": name, "positive": positive}
     for other in others:
@@ -97,14 +96,11 @@ def _takes_edges(student: Student) -> bool:
 
 
 def _names(head: Head) -> list[str]:
-    return [str(name) for name in getattr(head, "names", ())]
+    return [str(name) for name in head.names]
 
 
 def _check_comparable(own: Head, other: Head) -> None:
-    """Of several classes, one student may know more than the other."""
-    several = isinstance(own, Classes) and min(own.width, other.width) > 2
-    places = sorted(map(own.place, _names(other))) if isinstance(own, Named) else [0]
-    if own.task != other.task or not (several or places == list(range(own.width))):
+    if not own.comparable_with(other):
         raise RkdError(
             "The two students answer different questions: "
             + " and ".join(
@@ -130,7 +126,7 @@ def _scored(student: Student, reader: Reader) -> Scored:
     if not rows:
         raise RkdError(f"{reader.source} has no rows to score.")
     y = np.concatenate(labels) if labels else np.empty(0)
-    if two_classes(head) and (strange := np.count_nonzero(y == head.width)):
+    if head.binary and (strange := np.count_nonzero(head.strange(y))):
         raise RkdError(f"{strange:,} labels in {reader.source} are neither of {_names(head)}.")
     notes = []
     if reader.takes_edges and not reader.edges:
@@ -160,16 +156,16 @@ def _maybe_stored(reader: Reader, chunk: Chunk) -> Array:
 def _positive(scored: Scored) -> str | None:
     """Of two classes, the one whose precision and recall are given, for both students."""
     head = scored.head
-    if not isinstance(head, Classes) or not two_classes(head):
+    if not head.binary:
         return None
     return _names(head)[rarer_class(scored.y) if head.positive is None else head.positive]
 
 
 def _figures(scored: Scored, positive: str | None) -> Figures:
     head, logits = scored.head, scored.logits
-    if isinstance(head, Classes) and scored.y.max() == head.width:
+    if head.strange(scored.y).any():
         # Classes that training lacked count as one more, which the student always misses.
         head = Classes([*_names(head), ""])
         logits = np.pad(logits, ((0, 0), (0, 1)), constant_values=_NEVER)
-    place = head.place(positive) if isinstance(head, Named) and positive is not None else None
+    place = None if positive is None else head.place(positive)
     return measure(head, logits, scored.y, place)

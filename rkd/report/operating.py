@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from rkd.base.arrays import Array
-from rkd.student.head import Classes, Head, Labels
+from rkd.student.head import Head
 
 from .estimates import Ranking
 from .figures import Figures, flag_measures
-from .threshold import LIKELIEST, Aim, flag_cases
+from .threshold import LIKELIEST, Aim
 
 _CURVE_POINTS = 100
 _LISTED_RECALLS = (0.1, 0.25, 0.5, 0.75, 0.9, 0.99)
@@ -21,7 +21,7 @@ _ERROR_PERCENTILES = (50, 90, 99)
 
 def operating_point(head: Head, aim: Aim | None, logits: Array, y: Array) -> dict[str, Any] | None:
     """The saved threshold among others. With several labels, a listed one is for them all."""
-    if not (cases := flag_cases(head, logits, y)):
+    if not (cases := head.flag_cases(logits, y)):
         return None
     probabilities, truth = cases
     ranking = Ranking.of(probabilities, truth)
@@ -31,12 +31,9 @@ def operating_point(head: Head, aim: Aim | None, logits: Array, y: Array) -> dic
         return np.unique(steps.clip(max=len(ranking.scores) - 1))
 
     listed = {float(f"{score:.3g}") for score in ranking.scores[steps_at(_LISTED_RECALLS)]}
-    point: dict[str, Any] = {"aim": str(aim) if aim else None}
-    if isinstance(head, Classes):
-        point |= {"positive": head.names[head.positive or 0], "threshold": head.threshold}
+    if head.positive is not None:
         listed.add(head.threshold or 0.0)
-    elif isinstance(head, Labels):
-        point["thresholds"] = head.thresholds
+    point = {"aim": str(aim) if aim else None, **head.reported_thresholds()}
     table = [
         {"threshold": threshold}
         | Figures(len(y), flag_measures(probabilities >= np.float32(threshold), truth)).to_json()

@@ -9,7 +9,7 @@ from rkd.base.arrays import Array, Matrix, is_sparse, to_dense
 from rkd.predict.neighbors import are_stored
 from rkd.student.encoding import Column
 from rkd.student.explain import column_names
-from rkd.student.head import Classes, Head, Labels
+from rkd.student.head import Head
 from rkd.student.neighbors import Neighbors
 from rkd.student.network import Network
 
@@ -18,8 +18,6 @@ Signals = dict[str, Array]
 _MOST_SIGNALS = 64
 _MOST_NAMED_FEATURES = 256
 _COMMON_TERMS = 500
-_UNLIKELY = 0.05
-"""Below this, how improbable a label is changes no answer."""
 _GROUPS = 10
 _COMMON_VALUE = 0.02
 """A value that this share of rows has, and at least `_FEWEST_ROWS`, is a group by itself."""
@@ -76,14 +74,7 @@ def neighbor_signals(network: Network, neighbors: Neighbors) -> Iterator[tuple[s
 
 
 def score_signals(head: Head, logits: Array) -> Signals:
-    scores = head.transform(logits)
-    if isinstance(head, Classes) and head.width > 2:
-        return {"class": scores.argmax(axis=1)[:, None], "confidence": scores.max(axis=1)[:, None]}
-    if isinstance(head, Classes):
-        scores = scores[:, 1:]
-    elif isinstance(head, Labels):
-        scores = np.maximum(scores, np.float32(_UNLIKELY))
-    return {head.output: scores[:, :_MOST_SIGNALS]}
+    return {name: its[:, :_MOST_SIGNALS] for name, its in head.signals(logits).items()}
 
 
 def group_edges(values: Array, groups: int = _GROUPS) -> Array:

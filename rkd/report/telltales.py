@@ -10,7 +10,6 @@ import numpy as np
 
 from rkd.base.arrays import Array
 from rkd.data.graph import Graph
-from rkd.student.head import Classes, Labels
 from rkd.student.network import Network
 
 from .profile import some_of
@@ -45,7 +44,7 @@ def telltales(graph: Graph, network: Network) -> list[dict[str, Any]]:
     for column, values in signals.items():
         places = np.unique(values, return_inverse=True)[1]
         ordered = columns.get(column) != "category"
-        if not ordered and _sorts_classes(places, graph.y[nodes]):
+        if not ordered and graph.head.exclusive and _sorts_classes(places, graph.y[nodes]):
             continue
         marks = [
             (hits, rows, name, how, truth.sum())
@@ -63,18 +62,17 @@ def telltales(graph: Graph, network: Network) -> list[dict[str, Any]]:
 def _classes(graph: Graph, y: Array) -> tuple[dict[Any, Array], float]:
     """Which rows are of each class or label worth a look, and how many a telltale must mark."""
     head = graph.head
-    if not isinstance(head, Classes | Labels) or not len(y):
+    if not head.names or not len(y):
         return {}, 0
-    sizes = np.bincount(y) if y.ndim == 1 else np.count_nonzero(y, axis=0)
-    least = max(_FEWEST_CASES, _LEAST_COVER * (sizes.sum() - sizes.max() * (y.ndim == 1)))
+    sizes = head.counts(y)
+    uncommon = sizes.sum() - (sizes.max() if head.exclusive else 0)
+    least = max(_FEWEST_CASES, _LEAST_COVER * uncommon)
     worth = np.flatnonzero((sizes >= least) & (sizes <= _COMMONEST * len(y)))
-    return {head.names[n]: y == n if y.ndim == 1 else y[:, n] > 0 for n in worth}, least
+    return {head.names[n]: head.having(y, n) for n in worth.tolist()}, least
 
 
 def _sorts_classes(places: Array, y: Array) -> bool:
     """Whether even the commonest value rules out several classes, as a coarser grouping does."""
-    if y.ndim > 1:
-        return False
     commonest = places == np.bincount(places).argmax()
     return len(np.unique(y)) - len(np.unique(y[commonest])) >= _SEVERAL
 

@@ -1,12 +1,12 @@
 """Choosing the probability from which a class or label is given, for the aim that a user states."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
-from rkd.student.head import Classes, Head, Labels
+from rkd.student.head import Head
 from rkd.training.settings import Settings, check_choice
 
 from .estimates import Ranking
@@ -66,20 +66,17 @@ class Aim:
         return int(np.where(precise, ranking.hits, -1).argmax())
 
 
-def two_classes(head: Head) -> bool:
-    return isinstance(head, Classes) and head.width == 2
-
-
 def check_aim(head: Head, settings: Settings) -> None:
     """Refuse an `--aim` or a `--positive` that does not fit these labels."""
-    kind = f"{head.width} classes" if isinstance(head, Classes) else f"a {head.task} task"
     if settings.aim is not None:
         Aim.parse(settings.aim)
-        if not two_classes(head) and not isinstance(head, Labels):
-            raise RkdError(f"--aim is for two classes or a multilabel task, and this is {kind}.")
+        if not head.takes_thresholds:
+            raise RkdError(
+                f"--aim is for two classes or a multilabel task, and this is {head.description}."
+            )
     if settings.positive is not None:
-        if not isinstance(head, Classes) or not two_classes(head):
-            raise RkdError(f"--positive is for two classes, and this is {kind}.")
+        if not head.binary:
+            raise RkdError(f"--positive is for two classes, and this is {head.description}.")
         if head.place(settings.positive) < 0:
             check_choice("class", settings.positive, [str(name) for name in head.names])
 
@@ -88,38 +85,25 @@ def aim_for(head: Head, settings: Settings, y: Array) -> Aim | None:
     """None leaves the likeliest class. `y` holds the known labels."""
     if settings.aim is not None:
         return Aim.parse(settings.aim)
-    uneven = two_classes(head) and (settings.positive is not None or head.measure(y) == "roc_auc")
-    return Aim() if uneven or isinstance(head, Labels) else None
+    named_positive = head.binary and settings.positive is not None
+    return Aim() if named_positive or head.needs_thresholds(y) else None
 
 
 def with_positive(head: Head, settings: Settings, y: Array) -> Head:
-    if not isinstance(head, Classes) or not two_classes(head):
+    if not head.binary:
         return head
-    if settings.positive is None:
-        return replace(head, positive=rarer_class(y))
-    return replace(head, positive=head.place(settings.positive))
+    named = settings.positive
+    return head.with_positive(rarer_class(y) if named is None else head.place(named))
 
 
 def with_threshold(head: Head, aim: Aim | None, logits: Array, y: Array) -> Head:
     """`logits` come from a model that did not learn the labels `y`."""
-    if not (cases := flag_cases(head, logits, y)):
+    if not (cases := head.flag_cases(logits, y)):
         return head
     probabilities, truth = cases
     shared = aim.threshold(probabilities, truth) if aim and truth.any() else LIKELIEST
-    if isinstance(head, Classes):
-        return replace(head, threshold=shared)
-    assert isinstance(head, Labels)
     thresholds = [
         aim.threshold(stated, due) if aim and due.sum() >= _FEWEST_POSITIVES else shared
         for stated, due in zip(probabilities.T, truth.T, strict=True)
     ]
-    return replace(head, thresholds=thresholds)
-
-
-def flag_cases(head: Head, logits: Array, y: Array) -> tuple[Array, Array] | None:
-    """The probability and the truth of all that can be flagged, `[nodes, labels]`, if anything."""
-    if isinstance(head, Labels):
-        return head.transform(logits), y > 0
-    if isinstance(head, Classes) and head.positive is not None:
-        return head.transform(logits)[:, [head.positive]], (y == head.positive)[:, None]
-    return None
+    return head.with_thresholds(thresholds)

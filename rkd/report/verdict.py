@@ -70,7 +70,7 @@ def _idle_threshold(report: Report) -> Concern | None:
 
 
 def _lost_classes(report: Report) -> Concern | None:
-    if report["data"]["task"] == "classification" and report["operating_point"]:
+    if "positive" in (report["operating_point"] or ()):
         return None  # the threshold's check covers two classes
     judged = [one for one in report["per_class"] or () if one["nodes"] >= _FEWEST_IN_A_CLASS]
     if not (lost := [one["name"] for one in judged if not one["right"]]):

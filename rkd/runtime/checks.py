@@ -6,7 +6,6 @@ import numpy as np
 
 from rkd.base.arrays import Array
 from rkd.student.encoding import DENSE_KINDS, Column
-from rkd.student.head import Classes, Head, Labels, Regression
 from rkd.student.network import Network
 from rkd.student.operations import Bins, Pool
 
@@ -32,7 +31,7 @@ def check_network(network: Network) -> None:
         relations = network.pool.relations if network.pool else ()
         linked = {link.name for link in encoding.links} <= {one.name for one in relations}
         _require(linked or not relations, "its link columns are not all relations")
-    _require(_head_fits(network.head), "its head's thresholds or scale do not fit its outputs")
+    _require(network.head.is_sound(), "its head's thresholds or scale do not fit its outputs")
 
 
 def _require(condition: object, otherwise: str) -> None:
@@ -81,13 +80,3 @@ def _column_fits(column: Column) -> bool:
     if column.kind == "link":
         return width in (0, 1)
     return column.kind in ("category", "tokens") and len(column.values) in (0, width) and width >= 0
-
-
-def _head_fits(head: Head) -> bool:
-    if isinstance(head, Regression):
-        return math.isfinite(head.center) and math.isfinite(head.scale)
-    if isinstance(head, Labels):
-        return head.thresholds is None or len(head.thresholds) == head.width
-    if isinstance(head, Classes) and head.threshold is not None and head.positive is not None:
-        return head.width == 2 and head.positive in (0, 1)
-    return isinstance(head, Classes)

@@ -254,7 +254,7 @@ def knowing(student: Student, sample: Sample) -> Student:
 def user_method(student: Student, sample: Sample) -> Callable[..., Array]:
     """What this student's users call."""
     student = knowing(student, sample)
-    return student.predict if student.head.output == "prediction" else student.predict_proba
+    return student.predict_proba if student.head.has_probabilities else student.predict
 
 
 def user_calls(

@@ -1,9 +1,12 @@
 """A network packed for the kernels, as one block of bytes. `layout` describes its records."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from rkd.base.arrays import Array
-from rkd.student.head import Classes, Head, Labels, Regression
+from rkd.student.head import Classes, Labels, Regression
 from rkd.student.network import Network
 from rkd.student.operations import Bins, Features, Pool
 from rkd.student.scaling import Scaling
@@ -38,7 +41,7 @@ def packed(network: Network, lanes: int = layout.LANES) -> Array:
         plan.set(pool=pool)
     if network.encoding and network.encoding.columns:
         plan.set(encoding=pack_encoding(block, network.encoding))
-    _head(plan, network.head)
+    _HEADS[type(network.head)](plan, network.head)
     set_bits = np.argsort(1 - (np.arange(256)[:, None] >> np.arange(8) & 1), kind="stable")
     plan.set(lanes=lanes, features=network.num_features, width=network.head.width, widest=widest)
     plan.set(layers=records[0], layer_count=len(layers), longest_list=max(lists))
@@ -105,14 +108,25 @@ def _pool(record: Record, network: Network, weight: Array, lanes: int) -> Record
     )
 
 
-def _head(plan: Record, head: Head) -> None:
-    if isinstance(head, Regression):
-        plan.set(head=layout.REGRESSION, center=head.center, scale=head.scale)
-    elif isinstance(head, Labels):
-        thresholds = np.full(head.width, head.thresholds or 0.5, np.float32)
-        plan.set(head=layout.MULTILABEL, thresholds=thresholds)
-    elif isinstance(head, Classes) and head.threshold is not None and head.positive is not None:
+def _classes(plan: Record, head: Classes) -> None:
+    if head.threshold is None or head.positive is None:
+        plan.set(head=layout.LIKELIEST)
+    else:
         thresholds = np.array([head.threshold], np.float32)
         plan.set(head=layout.THRESHOLD, positive=head.positive, thresholds=thresholds)
-    else:
-        plan.set(head=layout.LIKELIEST)
+
+
+def _labels(plan: Record, head: Labels) -> None:
+    thresholds = np.full(head.width, head.thresholds or 0.5, np.float32)
+    plan.set(head=layout.MULTILABEL, thresholds=thresholds)
+
+
+def _regression(plan: Record, head: Regression) -> None:
+    plan.set(head=layout.REGRESSION, center=head.center, scale=head.scale)
+
+
+_HEADS: dict[type, Callable[[Record, Any], None]] = {
+    Classes: _classes,
+    Labels: _labels,
+    Regression: _regression,
+}

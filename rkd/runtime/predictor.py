@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rkd.base.arrays import Array, Matrix, is_sparse
 from rkd.base.errors import RkdError
-from rkd.student.head import Head, Labels, Regression
+from rkd.student.head import Head
 from rkd.student.plain_cells import UnusualCell
 
 from .cells import only_lists, require_table_readers
@@ -37,13 +36,12 @@ class Predictor:
         relations: Sequence[Relation] = (),
     ) -> None:
         self.head = head
-        self.classes = classes = getattr(head, "names", [])
+        self.classes = head.names
         self.num_features = num_features
         self.encoding = encoding
         self.relations = tuple(relations)
-        self._labels = np.array(
-            classes, object if classes and isinstance(classes[0], str) else None
-        )
+        self.named = head.naming()
+        """What `predict` gives, from what `Head.decide` gives."""
 
     def logits(self, x: Any, neighbors: Any = None) -> Array:
         """float32 `[rows, outputs]`: the last layer's outputs."""
@@ -57,14 +55,6 @@ class Predictor:
     def predict(self, x: Any, neighbors: Any = None) -> Any:
         """For each row: its class, its list of labels, or its predicted number."""
         return self.named(self.head.decide(self.head.transform(self.logits(x, neighbors))))
-
-    def named(self, decided: Array) -> Any:
-        """What `predict` gives, from what `Head.decide` gives."""
-        if isinstance(self.head, Regression):
-            return decided
-        if isinstance(self.head, Labels):
-            return [list(compress(self.classes, row)) for row in decided.tolist()]
-        return self._labels[decided]
 
     def parsed(self, x: Any, neighbors: Any = None) -> tuple[Matrix, Neighbors | None]:
         """The checked features and the neighbours, links included, of anything that a user passes.
@@ -107,7 +97,7 @@ class Predictor:
         return encode_rows(x, self.encoding, self.num_features)
 
     def _check_probabilities(self) -> None:
-        if isinstance(self.head, Regression):
+        if not self.head.has_probabilities:
             raise RkdError("This student predicts a number, not probabilities: call predict.")
 
     @staticmethod

@@ -91,7 +91,7 @@ def outputs_of(
         if spec.name == "label":
             outputs["label"] = head.decide(transformed).reshape(len(logits), int(spec.width))
             if spec.datatype == "BYTES":
-                names = np.array([str(name) for name in getattr(head, "names", ())], object)
+                names = np.array([str(name) for name in head.names], object)
                 outputs["label"] = names[outputs["label"]]
     specs = (spec for spec in schema.outputs if spec != TAG)
     return {spec.name: outputs[spec.name].astype(spec.dtype, copy=False) for spec in specs}

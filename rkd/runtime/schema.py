@@ -1,6 +1,6 @@
 """The named tensors that a network takes and gives, in ONNX, in TensorRT and on Triton."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
 from rkd.base.kinds import InputForm
-from rkd.student.head import Classes, Head, Labels
+from rkd.student.head import Classes, Head, Labels, Regression
 from rkd.student.keys import NO_NODE
 from rkd.student.network import Network
 
@@ -122,16 +122,29 @@ def _neighbor_inputs(network: Network, form: InputForm) -> list[TensorSpec]:
     return specs
 
 
+def answers_of(head: Head, texts: bool, doubles: bool) -> list[TensorSpec]:
+    """The outputs besides `logits`, where a tensor may or may not hold text, or float64."""
+    return _ANSWERS[type(head)](head, texts, doubles)
+
+
+_ANSWERS: dict[type, Callable[[Head, bool, bool], list[TensorSpec]]] = {
+    Classes: lambda head, texts, doubles: [
+        TensorSpec(head.output, "FP32", head.width),
+        TensorSpec("label", "BYTES" if texts else "INT64"),  # its name, or else its place
+    ],
+    Labels: lambda head, texts, doubles: [
+        TensorSpec(head.output, "FP32", head.width),
+        TensorSpec("label", "BOOL", head.width),
+    ],
+    Regression: lambda head, texts, doubles: [
+        TensorSpec(head.output, "FP64" if doubles else "FP32")
+    ],
+}
+
+
 def _outputs(head: Head, form: InputForm, doubles: bool) -> tuple[TensorSpec, ...]:
-    """A class's `label` is its name with raw columns, and else its place, for lack of text."""
     logits = TensorSpec("logits", "FP32", head.width)
-    answers = [TensorSpec(head.output, "FP32", head.width)]
-    if isinstance(head, Classes):
-        if head.threshold is None and form != "columns":
-            return (logits,)  # the largest is the answer
-        answers.append(TensorSpec("label", "BYTES" if form == "columns" else "INT64"))
-    elif isinstance(head, Labels):
-        answers.append(TensorSpec("label", "BOOL", head.width))
-    elif doubles:
-        answers = [TensorSpec(head.output, "FP64")]
+    if head.decides_by_argmax and form != "columns":
+        return (logits,)
+    answers = answers_of(head, texts=form == "columns", doubles=doubles)
     return (*answers, logits) if form == "columns" else (logits, *answers)

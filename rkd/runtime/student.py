@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rkd.base.arrays import Array, Matrix
+from rkd.base.arrays import Array, Matrix, as_list
 from rkd.base.errors import RkdError
 from rkd.base.files import atomic_folder, check_replaceable
 from rkd.student import saved_format, saved_network
-from rkd.student.head import Classes, Regression
 from rkd.student.keys import node_keys
 from rkd.student.neighbors import Neighbors
 from rkd.student.network import Network
@@ -21,7 +20,6 @@ from rkd.student.network import Network
 from .cells import cells_of, dict_reader
 from .checks import check_network
 from .cpu import Native
-from .given_labels import as_list, y_of
 from .layout import LABELS, LOGITS, OUTPUTS
 from .neighbor_lists import plain_lists
 from .predictor import Predictor
@@ -56,8 +54,7 @@ class Student(Predictor):
         self.report: dict[str, Any] | None = None
         """The run's report, on a student that `distill` has just returned."""
         self.runtime: Native = Native(network, threads, weights_of.runtime if weights_of else None)
-        self._regression = isinstance(self.head, Regression)
-        self._one_class = isinstance(self.head, Classes)
+        self._has_probabilities = self.head.has_probabilities
 
     @cached_property
     def _only_numbers(self) -> bool:
@@ -68,7 +65,7 @@ class Student(Predictor):
         return answer if isinstance(answer, np.ndarray) else self._helped(x, neighbors, LOGITS)
 
     def predict_proba(self, x: Any, neighbors: Any = None) -> Array:
-        if self._regression:
+        if not self._has_probabilities:
             self._check_probabilities()
         answer: Array | int = self.runtime.call(x, neighbors, OUTPUTS)
         return answer if isinstance(answer, np.ndarray) else self._helped(x, neighbors, OUTPUTS)
@@ -77,7 +74,7 @@ class Student(Predictor):
         answer = self.runtime.call(x, neighbors, LABELS)
         if not isinstance(answer, np.ndarray):
             answer = self._helped(x, neighbors, LABELS)
-        return self._labels[answer] if self._one_class else self.named(answer)
+        return self.named(answer)
 
     def _helped(self, x: Any, neighbors: Any, wanted: int) -> Array:
         """For what the kernel did not take as it came. The reference says what is wrong, if any."""
@@ -134,7 +131,7 @@ class Student(Predictor):
         if self.network.pool is None:
             raise self._takes_no_neighbors()
         x, neighbors = self.parsed(x, neighbors)
-        keys, y = self._keys_of(ids), None if labels is None else y_of(self.head, labels)
+        keys, y = self._keys_of(ids), None if labels is None else self.head.y_of(labels)
         for name, given in ("ids", keys), ("labels", y):
             if given is not None and len(given) != x.shape[0]:
                 raise RkdError(f"Got {len(given)} {name} for {x.shape[0]} rows.")

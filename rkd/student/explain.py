@@ -13,7 +13,6 @@ import numpy as np
 from rkd.base.arrays import Array, Matrix, is_sparse
 from rkd.base.errors import RkdError
 
-from .head import Classes, Named, Regression
 from .neighbors import Neighbors
 from .network import Network
 from .operations import Bins, Features, Pool
@@ -88,8 +87,7 @@ class Explainer:
     def baseline(self, target: str | int | None = None) -> float:
         """The baseline's score. With several classes or labels, name the `target`."""
         logits = self._base[-1][None]
-        center = self._head.center if isinstance(self._head, Regression) else 0.0
-        return center + float((self._readout(logits, target) * logits).sum())
+        return self._head.center + float((self._readout(logits, target) * logits).sum())
 
     def contributions(
         self, x: Matrix, neighbors: Neighbors | None = None, target: str | int | None = None
@@ -147,22 +145,10 @@ class Explainer:
 
     def _readout(self, logits: Array, target: str | int | None) -> Array:
         """`[rows, outputs]`: what each logit counts for in the row's score."""
-        head = self._head
-        place = head.place(target) if isinstance(head, Named) else -1
-        if target is not None and place < 0:
+        place = None if target is None else self._head.place(target)
+        if place == -1:
             raise RkdError(f"This student has no class or label {target!r} to explain.")
-        if isinstance(head, Regression):
-            return np.full(logits.shape, head.scale, np.float32)
-        two = isinstance(head, Classes) and head.width == 2
-        chosen: Array | int = logits.argmax(axis=1)[:, None]
-        if target is not None:
-            chosen = place
-        elif isinstance(head, Classes) and two:
-            chosen = 1 if head.positive is None else head.positive
-        readout: Array = np.zeros(logits.shape, np.float32) + (np.arange(head.width) == chosen)
-        if isinstance(head, Classes):
-            readout = 2 * readout - 1 if two else readout - np.float32(1 / head.width)
-        return readout
+        return self._head.readout(logits, place)
 
 
 class _Tents:

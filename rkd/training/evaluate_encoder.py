@@ -8,7 +8,6 @@ from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
 from rkd.data.graph import Graph
 from rkd.data.splits import rank_in_class
-from rkd.student.head import Classes, score
 from rkd.student.measures import accuracy
 from rkd.teachers.catalog import Size, fine_tuned
 from rkd.teachers.inference import infer
@@ -46,8 +45,8 @@ def _fine_tuned_accuracy(
 def _probe_scores(rows: Array, graph: Graph) -> dict[str, float]:
     """Accuracy for classes, and the measure that chose the probe where that is another."""
     head, logits = graph.head, probe_logits(rows, graph)[graph.test]
-    measures = ["accuracy"] * isinstance(head, Classes) + [head.measure(graph.y[graph.val])]
-    return {measure: score(head, measure, logits, graph.y[graph.test]) for measure in measures}
+    measures = ["accuracy"] * head.exclusive + [head.measure(graph.y[graph.val])]
+    return {measure: head.score(measure, logits, graph.y[graph.test]) for measure in measures}
 
 
 def _check_protocol(protocol: str, graph: Graph | None, data: Any) -> None:
@@ -60,7 +59,7 @@ def _check_protocol(protocol: str, graph: Graph | None, data: Any) -> None:
         graph.check_trainable()
         if not len(graph.test):
             raise RkdError(f"{graph.name} has no labelled test nodes to score.")
-        if protocol == "finetune" and not isinstance(graph.head, Classes):
+        if protocol == "finetune" and not graph.head.exclusive:
             raise RkdError(
                 f"The finetune protocol takes a few labels of each class, so it is not for "
                 f"{graph.head.task}. Use --protocol probe."

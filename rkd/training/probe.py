@@ -5,7 +5,6 @@ import torch
 
 from rkd.base.arrays import Array
 from rkd.data.graph import Graph
-from rkd.student.head import score
 
 _STEPS, _LEARNING_RATE = 300, 0.01
 """Adam's, as in GraphMAE's code."""
@@ -33,7 +32,7 @@ def probe_logits(rows: Array, graph: Graph) -> Array:
             optimizer.step()
             if step % _SCORE_EVERY == 0:
                 candidates.append((weight.detach().numpy().copy(), bias.detach().numpy().copy()))
-    scores = [score(head, measure, val_rows @ w + b, val_y) for w, b in candidates]
+    scores = [head.score(measure, val_rows @ w + b, val_y) for w, b in candidates]
     best_weight, best_bias = candidates[int(np.argmax(scores))]
     logits: Array = rows @ best_weight + best_bias
     return logits

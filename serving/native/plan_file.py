@@ -11,7 +11,6 @@ from rkd.runtime import layout
 from rkd.runtime.block import Block, Record
 from rkd.runtime.plan import packed
 from rkd.runtime.schema import TensorSpec
-from rkd.student.head import Classes
 from rkd.student.network import Network
 
 from .. import request_rules as rules
@@ -93,7 +92,7 @@ def _add_outputs(model: Record, network: Network, specs: Mapping[str, TensorSpec
         if name in specs:
             _describe(record, specs[name])
     model.set(outputs=outputs[0], output_count=len(specs))
-    if isinstance(head, Classes):
+    if any(spec.datatype == "BYTES" for spec in specs.values()):
         names = [raw_texts([str(name)]) for name in head.names]
         model.set(
             class_names=np.frombuffer(b"".join(names), np.uint8),

@@ -7,7 +7,6 @@ import torch
 
 import rkd
 from builders import HEADS, python, random_pool, random_rows, random_student, table_network
-from rkd.runtime.given_labels import y_of
 from rkd.runtime.student import Student
 from rkd.student import saved_format
 from rkd.student.encoding import Column, Encoding
@@ -131,10 +130,10 @@ def test_nodes_that_do_not_fit_are_not_added(ids, labels, message):
 
 
 def test_given_labels_are_read_for_each_head():
-    assert y_of(HEADS["threshold"], np.array(["yes", " NO", None])).tolist() == [1, 0, -1]
-    several = y_of(HEADS["multilabel"], ["a|c", ["b"], [], None])
+    assert HEADS["threshold"].y_of(np.array(["yes", " NO", None])).tolist() == [1, 0, -1]
+    several = HEADS["multilabel"].y_of(["a|c", ["b"], [], None])
     np.testing.assert_array_equal(several, [[1, 0, 1], [0, 1, 0], *[[np.nan] * 3] * 2])
-    np.testing.assert_array_equal(y_of(HEADS["regression"], [2, "3.5", None]), [2, 3.5, np.nan])
+    np.testing.assert_array_equal(HEADS["regression"].y_of([2, "3.5", None]), [2, 3.5, np.nan])
 
 
 def test_predicting_needs_no_torch_and_ignores_a_users_own_modules(tmp_path, table_run):

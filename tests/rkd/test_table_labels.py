@@ -11,7 +11,6 @@ import pytest
 import rkd
 from builders import QUICK_FLAGS
 from rkd.data.load import load_graph_like
-from rkd.runtime.given_labels import y_of
 from rkd.student.head import Classes, Labels
 from table_files import COUNT, columns, cycled, read, saved, student_for, write_columns
 
@@ -127,7 +126,7 @@ def test_several_labels_however_they_are_joined(tmp_path, between):
     assert graph.head.names == ["dup", "late", "lost"]
     assert graph.y[:4].tolist() == [[0, 1, 1], [1, 0, 0], [1, 1, 1], [0, 1, 0]]
     assert (load_graph_like(path, student_for(graph).network).y == graph.y).all()
-    assert (y_of(graph.head, list(map(between.join, sets))) == graph.y[:4]).all()
+    assert (graph.head.y_of(list(map(between.join, sets))) == graph.y[:4]).all()
 
 
 def test_listed_labels_keep_their_commas_and_numbers(tmp_path):

@@ -27,7 +27,7 @@ from .cells import id_digits, positions_in, to_numpy
 from .edges import EDGE_OPTIONS, EdgeTable, read_edges, trained_options
 from .encode import NOT_FEATURES, encode
 from .fit import fit_columns
-from .labels import fit_labels, no_labels, read_labels
+from .labels import fit_labels, read_labels
 from .links import fit_link
 from .rows import RawRows, check_no_totals, unique_ids
 from .sources import GraphSource, read_table
@@ -55,7 +55,7 @@ def read_tables(
             f"--label-column. It has {listed([repr(table.written(n)) for n in table.names])}."
         )
     else:
-        y, head = no_labels(table.rows, Classes([])), Classes([])
+        y, head = Classes([]).no_labels(table.rows), Classes([])
     given = given_splits(table, ids)
     edge_table, edges, notes = _edges(source, options, ids, digits)
     if not options.link and edge_table and (edges.ends[0] == edges.ends[1]).all():
@@ -89,7 +89,7 @@ def read_tables_like(data: Any, options: DataOptions, network: Network) -> Graph
     options = trained_options(options, network)
     source = GraphSource.of(data, bool(options.link))
     table, ids = _read_nodes(source, options, encoding)
-    y = no_labels(table.rows, head)
+    y = head.no_labels(table.rows)
     if options.label_column in table:
         y = read_labels(table, options.label_column, head, options.unlabelled)
     targets = known_targets(y, head, given_splits(table, ids))

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,7 @@ from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
 from rkd.base.limits import check_limit
 from rkd.data.options import DataOptions
-from rkd.student.head import COMMA_ZERO, JOINER, Classes, Head, Labels, Names, Regression
+from rkd.student.head import COMMA_ZERO, JOINER, Classes, Head, Labels, Named, Names, Regression
 from rkd.student.spelling import GAPS, canonical_id
 
 from .cells import among, as_text, distinct_text, is_numeric, is_text, matches
@@ -40,24 +41,16 @@ def fit_labels(
     column is text only because its file has no types, so it may stand for numbers or truth values.
     """
     try:
-        y, head = _fit_labels(table, options, untyped)
+        return _fit_labels(table, options, strict, untyped)
     except RkdError:
         if strict:
             raise
-        return no_labels(table.rows, Classes([])), Classes([])
-    if strict and isinstance(head, Classes | Labels) and head.width < 2:
-        found = head.names or "it is empty"
-        raise table.error(options.label_column, f"has fewer than two classes: {found}")
-    return y, head
+        return Classes([]).no_labels(table.rows), Classes([])
 
 
-def no_labels(count: int, head: Head) -> Array:
-    if isinstance(head, Labels):
-        return np.full((count, head.width), np.nan, np.float32)
-    return np.full(count, head.unlabelled)
-
-
-def _fit_labels(table: Table, options: DataOptions, untyped: bool) -> tuple[Array, Head]:
+def _fit_labels(
+    table: Table, options: DataOptions, strict: bool, untyped: bool
+) -> tuple[Array, Head]:
     name = options.label_column
     task = options.task or _task_of(table, name)
     if task == Regression.task:
@@ -76,8 +69,10 @@ def _fit_labels(table: Table, options: DataOptions, untyped: bool) -> tuple[Arra
     numbers = {_identity(names[place], options.label_case): n for n, place in enumerate(order)}
     found = [numbers.get(_identity(text, options.label_case), -1) for text in texts]
     values.sort()
+    if strict and len(values) < 2:
+        raise table.error(name, f"has fewer than two classes: {values or 'it is empty'}")
     head = Labels(values) if task == Labels.task else Classes(values)
-    return _y(head, table.rows, rows, np.array(found, np.int64)[places]), head
+    return head.y_of_places(table.rows, rows, np.array(found, np.int64)[places]), head
 
 
 def _typed(names: list[str], task: str) -> Names:
@@ -104,20 +99,34 @@ def _typed(names: list[str], task: str) -> Names:
 
 def read_labels(table: Table, name: str, head: Head, unlabelled: Collection[str] = ()) -> Array:
     """`y` for a trained head. A class that it lacks is number `head.width`; a label is dropped."""
-    if not isinstance(head, Classes | Labels):
-        return _numbers(table, name, unlabelled)
+    return _READERS[type(head)](table, name, head, unlabelled)
+
+
+def _read_classes(table: Table, name: str, head: Classes, unlabelled: Collection[str]) -> Array:
+    return _placed(head, table.rows, _single(table, name), unlabelled)
+
+
+def _read_label_sets(table: Table, name: str, head: Labels, unlabelled: Collection[str]) -> Array:
+    found = _divided(table, name, _items(table, name), head.listed_in)
+    return _placed(head, table.rows, found, unlabelled)
+
+
+_READERS: dict[type, Callable[[Table, str, Any, Collection[str]], Array]] = {
+    Classes: _read_classes,
+    Labels: _read_label_sets,
+    Regression: lambda table, name, head, unlabelled: _numbers(table, name, unlabelled),
+}
+
+
+def _placed(head: Named, count: int, found: _Found, unlabelled: Collection[str]) -> Array:
     gaps = {*_NO_LABEL, *_MAYBE_NO_LABEL, *map(canonical_id, unlabelled)}
 
     def number(text: str) -> int:
         place = head.place(text) if text not in _NO_LABEL or text in head.names else -1
         return place if place >= 0 or canonical_id(text) in gaps else head.width
 
-    rows, texts, places = (
-        _divided(table, name, _items(table, name), head.listed_in)
-        if isinstance(head, Labels)
-        else _single(table, name)
-    )
-    return _y(head, table.rows, rows, np.array(list(map(number, texts)), np.int64)[places])
+    rows, texts, places = found
+    return head.y_of_places(count, rows, np.array(list(map(number, texts)), np.int64)[places])
 
 
 def _single(table: Table, name: str) -> _Found:
@@ -173,16 +182,6 @@ def _made_of_others(texts: list[str], between: re.Pattern[str] | str) -> str | N
     alone = set(texts) - {""}
     divided = ((text, [part.strip() for part in re.split(between, text)]) for text in texts)
     return next((t for t, parts in divided if len(parts) > 1 and alone.issuperset(parts)), None)
-
-
-def _y(head: Head, count: int, rows: Array, numbers: Array) -> Array:
-    if isinstance(head, Classes):
-        return numbers
-    y = no_labels(count, head)
-    y[rows[numbers >= 0]] = 0
-    known = (numbers >= 0) & (numbers < head.width)
-    y[rows[known], numbers[known]] = 1
-    return y
 
 
 def _numbers(table: Table, name: str, unlabelled: Collection[str]) -> Array:

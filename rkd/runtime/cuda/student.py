@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rkd.base.arrays import Array, Matrix
 from rkd.base.errors import RkdError
-from rkd.student.head import Classes, Labels
+from rkd.student.head import Classes, Labels, Regression
 from rkd.student.neighbors import Neighbors
 from rkd.student.network import Network
 
@@ -19,11 +19,12 @@ from ..student import Student
 from .host_rows import HostRows
 from .layers import Layers
 
-_ACTIVATIONS: dict[type, Callable[[Tensor], Tensor]] = {
+_ACTIVATIONS: dict[type, Callable[[Tensor], Tensor] | None] = {
     Classes: partial(torch.softmax, dim=1),
     Labels: torch.sigmoid,
+    Regression: None,
 }
-"""The heads whose `transform` is worth doing on the GPU."""
+"""Each head's `transform`, where it is worth doing on the GPU."""
 
 _GPU_CALL_SECONDS = 22e-6
 _COPY_SECONDS = 0.2e-9
@@ -64,7 +65,7 @@ class CudaStudent(Student):
         if self._index >= (count := torch.cuda.device_count()):
             raise RkdError(f"There is no {device}: torch finds {count} GPUs, numbered from 0.")
         self.device = torch.device("cuda", self._index)
-        self._activation = _ACTIVATIONS.get(type(network.head))
+        self._activation = _ACTIVATIONS[type(network.head)]
         density = self.profile.get("density", 1.0)
         self.least_gpu_rows = least_gpu_rows(network, density)
         """NumPy batches with fewer rows go to the CPU kernel."""
@@ -90,7 +91,7 @@ class CudaStudent(Student):
         if neighbors is not None or not self._for_gpu(x):
             return _in_kind(super().predict, x, neighbors)
         head, answers = self.head, self._on_gpu(x, self._activation)
-        if isinstance(head, Classes) and head.threshold is None:
+        if head.decides_by_argmax:
             return _like(x, self.named(_on_host(answers.argmax(1))))
         answers = _on_host(answers)
         decided = head.decide(answers if self._activation else head.transform(answers))

@@ -2,7 +2,6 @@
 
 from rkd.base.arrays import Array
 
-from .. import measures
 from .base import Head, Named, Names
 from .classes import COMMA_ZERO, Classes
 from .labels import JOINER, Labels
@@ -23,7 +22,7 @@ __all__ = [
 
 def score(head: Head, measure: str, logits: Array, y: Array) -> float:
     """A measure of `measures.MEASURES`, higher being better."""
-    return measures.MEASURES[measure](logits, y if isinstance(head, Classes) else head.targets(y))
+    return head.score(measure, logits, y)
 
 
 HEADS = {head.task: head for head in (Classes, Labels, Regression)}

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from rkd.base.arrays import Array, softmax
 
 from .. import measures
 from ..spelling import text_of
-from .base import TINY, Named
+from .base import TINY, Head, Named
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -33,11 +34,27 @@ class Classes(Named):
     threshold: float | None = None
 
     task = "classification"
+    exclusive = True
     unlabelled = -1
+    names_are = values_are = "classes"
+
+    @property
+    def description(self) -> str:
+        return f"{self.width} classes"
+
+    def is_sound(self) -> bool:
+        if self.threshold is None or self.positive is None:
+            return True
+        return self.binary and self.positive in (0, 1)
 
     def place(self, label: Any) -> int:
         found = super().place(label)
         return super().place(COMMA_ZERO.sub("", text_of(label))) if found < 0 else found
+
+    def comparable_with(self, other: Head) -> bool:
+        """Of several classes, one student may know more than the other."""
+        several = isinstance(other, Classes) and min(self.width, other.width) > 2
+        return several or super().comparable_with(other)
 
     def activate(self, logits: Array) -> Array:
         return softmax(logits)
@@ -52,8 +69,88 @@ class Classes(Named):
         flagged = transformed[:, self.positive] >= np.float32(self.threshold)
         return np.where(flagged, self.positive, 1 - self.positive)
 
+    def naming(self) -> Callable[[Array], Any]:
+        texts = self.names and isinstance(self.names[0], str)
+        return np.array(self.names, object if texts else None).__getitem__
+
+    def readout(self, logits: Array, place: int | None) -> Array:
+        """A class's logit less the other's, or less the mean of several."""
+        if not self.binary:
+            return super().readout(logits, place) - np.float32(1 / self.width)
+        if place is None:
+            place = 1 if self.positive is None else self.positive
+        return np.asarray(2 * super().readout(logits, place) - 1)
+
+    def signals(self, logits: Array) -> dict[str, Array]:
+        chances = self.transform(logits)
+        if self.width <= 2:
+            return {self.output: chances[:, 1:]}
+        return {
+            "class": chances.argmax(axis=1)[:, None],
+            "confidence": chances.max(axis=1)[:, None],
+        }
+
+    @property
+    def takes_thresholds(self) -> bool:
+        return self.binary
+
+    def needs_thresholds(self, y: Array) -> bool:
+        """Where one of two classes is much the commoner."""
+        return self.binary and self.measure(y) == "roc_auc"
+
+    def flag_cases(self, logits: Array, y: Array) -> tuple[Array, Array] | None:
+        if self.positive is None:
+            return None
+        return self.transform(logits)[:, [self.positive]], (y == self.positive)[:, None]
+
+    def flagged(self, decided: Array) -> Array:
+        return np.asarray(decided == self.positive)
+
+    def with_positive(self, place: int) -> Head:
+        return replace(self, positive=place)
+
+    def with_thresholds(self, thresholds: list[float]) -> Head:
+        (threshold,) = thresholds
+        return replace(self, threshold=threshold)
+
+    def reported_thresholds(self) -> dict[str, Any]:
+        return {"positive": self.names[self.positive or 0], "threshold": self.threshold}
+
+    def _y_of(self, cells: list[Any]) -> Array:
+        return np.array(list(map(self._place_or_gap, cells)), np.int64)
+
+    def y_of_places(self, count: int, rows: Array, places: Array) -> Array:
+        return places
+
+    def fit(self, y: Array, nodes: Array) -> tuple[Array, Head]:
+        kept = np.unique(y[nodes])
+        numbers = np.full(self.width + 1, -1)
+        numbers[kept] = np.arange(len(kept))
+        return numbers[y], self._keeping(kept)
+
     def known(self, y: Array) -> Array:
         return y >= 0
+
+    def strange(self, y: Array) -> Array:
+        return np.asarray(y == self.width)
+
+    def strata(self, y: Array) -> Array:
+        return y
+
+    def class_shares(self, y: Array) -> Array:
+        return np.unique(y, return_counts=True)[1] / max(1, len(y))
+
+    def counts(self, y: Array) -> Array:
+        return np.bincount(y, minlength=self.width)
+
+    def having(self, y: Array, place: int) -> Array:
+        return np.asarray(y == place)
+
+    def hits(self, decided: Array, y: Array) -> Array:
+        return self.counts(y[decided == y])
+
+    def distance(self, y: Array, other: Array) -> float:
+        return float(np.mean(y != other))
 
     def targets(self, y: Array) -> Array:
         return np.asarray(y[:, None] == np.arange(self.width), np.float32)
@@ -71,3 +168,6 @@ class Classes(Named):
 
     def measure(self, y: Array) -> str:
         return measures.selection_measure(y, self.width)
+
+    def score(self, measure: str, logits: Array, y: Array) -> float:
+        return measures.MEASURES[measure](logits, y)

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import compress
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rkd.base.arrays import Array, sigmoid
+from rkd.base.arrays import Array, as_list, sigmoid
 
-from .base import TINY, Named
+from .base import TINY, Head, Named
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 JOINER = re.compile("[,;\N{FULLWIDTH COMMA}\N{FULLWIDTH SEMICOLON}\N{IDEOGRAPHIC COMMA}]")
 """What people put between labels, and also inside a label's name. A bar always divides."""
+_UNLIKELY = np.float32(0.05)
+"""Below this, how improbable a label is changes no answer."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,10 @@ class Labels(Named):
     thresholds: list[float] | None = None
 
     task = "multilabel"
+    names_are = "labels, any number to a node"
+
+    def is_sound(self) -> bool:
+        return self.thresholds is None or len(self.thresholds) == self.width
 
     def listed_in(self, text: str) -> list[str]:
         """The labels in a text with no bar: itself if it is one, or else its parts."""
@@ -43,6 +51,70 @@ class Labels(Named):
 
     def decide(self, transformed: Array) -> Array:
         return transformed >= np.asarray(self.thresholds or 0.5, np.float32)
+
+    def naming(self) -> Callable[[Array], Any]:
+        return self._listed
+
+    def _listed(self, decided: Array) -> list[list[Any]]:
+        return [list(compress(self.names, row)) for row in decided.tolist()]
+
+    def signals(self, logits: Array) -> dict[str, Array]:
+        return {self.output: np.maximum(self.transform(logits), _UNLIKELY)}
+
+    @property
+    def takes_thresholds(self) -> bool:
+        return True
+
+    def needs_thresholds(self, y: Array) -> bool:
+        return True
+
+    def flag_cases(self, logits: Array, y: Array) -> tuple[Array, Array]:
+        return self.transform(logits), y > 0
+
+    def flagged(self, decided: Array) -> Array:
+        return decided
+
+    def with_thresholds(self, thresholds: list[float]) -> Head:
+        return replace(self, thresholds=thresholds)
+
+    def reported_thresholds(self) -> dict[str, Any]:
+        return {"thresholds": self.thresholds}
+
+    def no_labels(self, count: int) -> Array:
+        return np.full((count, self.width), np.nan, np.float32)
+
+    def _y_of(self, cells: list[Any]) -> Array:
+        y = self.no_labels(len(cells))
+        for row, cell in zip(y, cells, strict=True):
+            names = as_list(cell)
+            if isinstance(cell, str):
+                names = [name for text in cell.split("|") for name in self.listed_in(text)]
+            if given := set(map(self._place_or_gap, names)) - {-1}:
+                row[:] = np.isin(np.arange(self.width), list(given))
+        return y
+
+    def y_of_places(self, count: int, rows: Array, places: Array) -> Array:
+        y = self.no_labels(count)
+        y[rows[places >= 0]] = 0
+        own = (places >= 0) & (places < self.width)
+        y[rows[own], places[own]] = 1
+        return y
+
+    def fit(self, y: Array, nodes: Array) -> tuple[Array, Head]:
+        kept = np.flatnonzero(y[nodes].any(axis=0))
+        return y[:, kept], self._keeping(kept)
+
+    def known(self, y: Array) -> Array:
+        return np.asarray(~np.isnan(y[:, 0]))
+
+    def counts(self, y: Array) -> Array:
+        return np.asarray((y > 0).sum(axis=0))
+
+    def having(self, y: Array, place: int) -> Array:
+        return y[:, place] > 0
+
+    def hits(self, decided: Array, y: Array) -> Array:
+        return self.counts(decided & (y > 0))
 
     def targets(self, y: Array) -> Array:
         return y.astype(np.float32)

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rkd.base.arrays import Array
+from rkd.base.errors import RkdError
 
-from .base import Head
+from ..number_cells import number
+from .base import Head, Names
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -24,14 +29,22 @@ class Regression(Head):
 
     task = "regression"
     output = "prediction"
+    has_probabilities = False
 
     @classmethod
     def fitted(cls, y: Array) -> Regression:
         return cls(float(y.mean()), float(y.std()) or 1.0)
 
+    @cached_property
+    def names(self) -> Names:  # type: ignore[override]
+        return []
+
     @property
     def width(self) -> int:
         return 1
+
+    def is_sound(self) -> bool:
+        return math.isfinite(self.center) and math.isfinite(self.scale)
 
     def activate(self, logits: Array) -> Array:
         return logits
@@ -45,6 +58,24 @@ class Regression(Head):
 
     def decide(self, transformed: Array) -> Array:
         return transformed[:, 0]
+
+    def naming(self) -> Callable[[Array], Any]:
+        return np.asarray
+
+    def readout(self, logits: Array, place: int | None) -> Array:
+        return np.full(logits.shape, self.scale, np.float32)
+
+    def _y_of(self, cells: list[Any]) -> Array:
+        y = np.array([number(cell) for cell in cells], np.float64)
+        if np.isinf(y).any():
+            raise RkdError("A label is infinite.")
+        return y
+
+    def fit(self, y: Array, nodes: Array) -> tuple[Array, Head]:
+        return y, self.fitted(y[nodes])
+
+    def known(self, y: Array) -> Array:
+        return np.asarray(~np.isnan(y))
 
     def targets(self, y: Array) -> Array:
         return ((y[:, None] - self.center) / self.scale).astype(np.float32)
