@@ -51,6 +51,7 @@ def from_arrays(
     fold: int | None = None,
     like: Network | None = None,
     published: bool = False,
+    tested: bool = True,
 ) -> Graph:
     """`options` name the arrays of edge types, edge weights and times. `like` is a student's.
 
@@ -69,7 +70,7 @@ def from_arrays(
         y, head = fit_array_labels(name, arrays.get("y"), count, options)
 
         def read(copies: Array | None) -> Graph:
-            targets = split_targets(y, head, given, seed, fold, times, copies=copies)
+            targets = split_targets(y, head, given, seed, fold, times, copies=copies, tested=tested)
             return replace(assemble(name, x, edges, targets, options.directed), times=times)
 
         graph = read(None) if published else with_copies(read)

@@ -46,21 +46,25 @@ def load_graph(
     fold: int | None = None,
     *,
     label_required: bool = True,
+    tested: bool = True,
 ) -> Graph:
     """A name, a path, a frame, `{"nodes": frame, "edges": frame}`, a PyG `Data` or a `Graph`.
 
     `seed` draws the splits that the data lacks, and `fold` says which test nodes are hidden.
+    Unless `tested`, no test split is drawn and nothing is hidden: every label is for training or
+    validation, but for those that the data itself sets aside as a test. A `Graph` and a named data
+    set keep the splits that they have.
     """
-    options = options or DataOptions()
+    options, fold = options or DataOptions(), fold if tested else None
     if isinstance(data, Graph):
         return _hiding(data, fold)
     if _is_built_in(data):
         _check_no_options(data, options)
         return _hiding(_BUILT_IN[str(data).lower()](seed), fold)
     if _holds_tables(data):
-        return read_tables(data, options, seed, fold, label_required)
+        return read_tables(data, options, seed, fold, label_required, tested)
     with _arrays(data) as (name, arrays):
-        return from_arrays(name, arrays, options, seed, fold)
+        return from_arrays(name, arrays, options, seed, fold, tested=tested)
 
 
 def load_graph_like(

@@ -28,12 +28,13 @@ def rank_in_class(y: Array, nodes: Array, seed: int) -> tuple[Array, Array]:
 
 
 def complete_split(
-    y: Array, given: Mapping[str, Array], seed: int, times: Array | None = None
+    y: Array, given: Mapping[str, Array], seed: int, times: Array | None = None, tested: bool = True
 ) -> dict[str, Array]:
     """Fill in what is missing: 60/20/20 from nothing, else a quarter of training for validation.
 
     `y` has a class for each node, or -1. Nodes are drawn by class, and a class's first node always
-    goes to training. With `times`, the latest are taken instead.
+    goes to training. With `times`, the latest are taken instead. Unless `tested`, no test nodes are
+    drawn, and a fifth is for validation.
     """
 
     def held_out(nodes: Array, parts: int, seed: int) -> Array:
@@ -44,14 +45,16 @@ def complete_split(
 
     splits = {split: given.get(split, np.empty(0, np.int64)) for split in SPLITS}
     free = np.setdiff1d(np.flatnonzero(y >= 0), np.concatenate(list(splits.values())))
-    if not given:
+    if tested and not given:
         splits["test"] = free[held_out(free, 5, seed)]
         free = np.setdiff1d(free, splits["test"])
     if "train" not in given:
         splits["train"] = free
     if not len(splits["val"]):
         nodes = splits["train"]
-        held = held_out(nodes, 4, seed + 1)
+        held = held_out(nodes, 4 if tested else 5, seed + 1)
+        if not held.any():  # every class may be too small to give a fifth
+            held = held_out(nodes, 4, seed + 1)
         splits["train"], splits["val"] = nodes[~held], nodes[held]
     return splits
 
@@ -83,7 +86,12 @@ def and_copies(nodes: Array, copies: Array | None) -> Array:
 
 
 def split_of_groups(
-    y: Array, given: Mapping[str, Array], seed: int, times: Array | None, copies: Array
+    y: Array,
+    given: Mapping[str, Array],
+    seed: int,
+    times: Array | None,
+    copies: Array,
+    tested: bool = True,
 ) -> dict[str, Array]:
     """`complete_split` of one random row from each group of copies, which the others follow.
 
@@ -98,7 +106,7 @@ def split_of_groups(
     alone[drawn] = y[drawn]
     given_alone = {split: np.intersect1d(nodes, drawn) for split, nodes in given.items()}
     splits = {}
-    for split, nodes in complete_split(alone, given_alone, seed, times).items():
+    for split, nodes in complete_split(alone, given_alone, seed, times, tested).items():
         nodes = and_copies(nodes, copies)
         may_join = ["", split, "train"] if split == "val" else ["", split]
         splits[split] = nodes[usable[nodes] & np.isin(part_of[nodes], may_join)]

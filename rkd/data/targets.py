@@ -36,19 +36,22 @@ def split_targets(
     times: Array | None = None,
     hide_all: bool = False,
     copies: Array | None = None,
+    tested: bool = True,
 ) -> Targets:
     """Complete the `given` split, and fit `head` to the training and validation labels alone.
 
     With no `fold` nothing is hidden. With `hide_all` or `times`, every test node is.
-    `copies` are as in `Graph`.
+    `copies` are as in `Graph`. Unless `tested`, every label outside a given test split teaches.
     """
+    if not tested:
+        given = {split: nodes for split, nodes in given.items() if split != "train"}
     known = head.known(y)
     strata = head.strata(y)
     labelled = {split: nodes[known[nodes]] for split, nodes in given.items()}
     if copies is None:
-        splits = complete_split(strata, labelled, seed, times)
+        splits = complete_split(strata, labelled, seed, times, tested)
     else:
-        splits = split_of_groups(strata, labelled, seed, times, copies)
+        splits = split_of_groups(strata, labelled, seed, times, copies, tested)
     train, val, test = (splits[split] for split in SPLITS)
     if len(teaching := np.r_[train, val]):
         y, head = head.fit(y, teaching)

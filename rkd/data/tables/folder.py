@@ -38,7 +38,12 @@ from .tokens import TOKENS_COLUMN, TOKENS_FILE, TokenFile
 
 
 def read_tables(
-    data: Any, options: DataOptions, seed: int, fold: int | None, label_required: bool = True
+    data: Any,
+    options: DataOptions,
+    seed: int,
+    fold: int | None,
+    label_required: bool = True,
+    tested: bool = True,
 ) -> Graph:
     """`data` is as `GraphSource.of` takes it. The encoding is fitted without hidden nodes."""
     source = GraphSource.of(data, bool(options.link))
@@ -69,7 +74,8 @@ def read_tables(
     table, token_notes = _with_tokens(source.tokens, table, ids, digits)
 
     def read(copies: Array | None) -> Graph:
-        targets = split_targets(y, head, given, seed, fold, times, bool(options.link), copies)
+        hide_all = bool(options.link)
+        targets = split_targets(y, head, given, seed, fold, times, hide_all, copies, tested)
         encoding, left_out = _fit_encoding(table, options, targets.hidden, digits, order)
         if not _has_ids(source, options):
             encoding = replace(encoding, id_column="")
