@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from builders import write_rows
-from networks import HEADS, any_network, any_sample, network_on
+from networks import HEADS, any_network, network_on, random_sample
 from rkd.base.errors import RkdError
 from rkd.bench import latency
 from rkd.bench.latency_tables import format_latency
@@ -28,7 +28,7 @@ def test_every_runtime_matches_the_float64_reference(name, seed):
         network = any_network(rng, list(HEADS)[seed], 20, scaled, bins, pool, [24] * (seed % 3))
         if entry.takes(network):
             break
-    student, sample = Student(network, PROFILE), any_sample(rng, network)
+    student, sample = Student(network, PROFILE), random_sample(network)
     if not entry.applies(student, torch.cuda.is_available()):
         pytest.skip("needs a CUDA GPU" if entry.gpu else f"needs {entry.needs}")
     if name == "tensorrt":
@@ -67,8 +67,8 @@ def test_a_table_student_is_timed_on_raw_rows(tmp_path, head):
         Column("spend", "number", 1, [0.0]),
         Column("city", "category", 2, values=["a", "b"]),
     ]
-    rng, encoding = np.random.default_rng(0), Encoding("id", columns)
-    Student(network_on([Features(3)], HEADS[head], rng, encoding)).save(tmp_path / "s")
+    encoding = Encoding("id", columns)
+    Student(network_on([Features(3)], HEADS[head], encoding=encoding)).save(tmp_path / "s")
     report = latency.measure_latency(tmp_path / "s", [1, 3], 1, 0.001, False, True)
     method = "predict" if head == "regression" else "predict_proba"
     assert report["user_call"] == {"method": method, "row": "columns", "neighbors": None}
@@ -94,7 +94,8 @@ def test_a_peer_that_is_missing_or_wrong_is_left_out_but_rkd_never(tmp_path, mon
     def missing(student, sample):
         raise RkdError("This needs tensorrt.")
 
-    wrong = Entry(lambda *_: Timed(lambda rows: np.zeros((len(rows), 3)), lambda rows: (rows,)))
+    width = HEADS["classes"].width
+    wrong = Entry(lambda *_: Timed(lambda rows: np.zeros((len(rows), width)), lambda rows: (rows,)))
     Student(any_network(np.random.default_rng(0), pool=False)).save(tmp_path / "s")
     runners = {name: RUNNERS[name] for name in ("rkd-user", "rkd")}
     runners |= {"absent": replace(wrong, make=missing), "wrong": wrong}

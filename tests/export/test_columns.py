@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from networks import HEADS, IDS, NUMBER_IDS, any_bins, any_pool, network_on
+from networks import HEADS, IDS, NUMBER_IDS, any_pool, table_network
 from rkd.base.errors import RkdError
 from rkd.export.onnx_export import checked_onnx
 from rkd.export.onnx_graph import build_graph
@@ -57,10 +57,10 @@ def assert_encodes(column, cells):
     np.testing.assert_allclose(features_of(column, cells), expected, rtol=1e-6, atol=1e-6)
 
 
-def table_network(columns, head="classes", pool=None, **options):
-    rng, encoding = np.random.default_rng(0), Encoding("id", columns, **options)
-    inputs = [Features(encoding.width), any_bins(rng, encoding.width), *[pool] * bool(pool)]
-    return network_on(inputs, HEADS[head], rng, encoding)
+def network_reading(columns, head="classes", pool=None, **options):
+    encoding = Encoding("id", columns, **options)
+    binned = range(encoding.width)
+    return table_network(encoding.width, HEADS[head], (16,), binned, pool, encoding, centred=None)
 
 
 @given(st.lists(st.sampled_from(WORDS), min_size=1, max_size=12, unique=True))
@@ -126,7 +126,7 @@ def test_numbers_keep_their_digits_and_gaps_are_filled():
 def test_a_table_student_exports_with_the_promised_names(tmp_path, head):
     relations = Relation("in", weight_unit=2.0), Relation("out")
     pool = any_pool(np.random.default_rng(1), relations, NUMBER_IDS)
-    network = table_network([AMOUNT, WHEN, CITY, VECTOR], head, pool)
+    network = network_reading([AMOUNT, WHEN, CITY, VECTOR], head, pool)
     Student(network).save(tmp_path / "student")
     assert (
         export(tmp_path / "student", tmp_path / "m.onnx", "onnx", "fp32", "columns").agreement == 1
@@ -142,7 +142,7 @@ def test_a_table_student_exports_with_the_promised_names(tmp_path, head):
 @pytest.mark.parametrize("digits", [0, 1])
 def test_neighbor_ids_are_read_as_python_reads_them(digits):
     pool = any_pool(np.random.default_rng(1), (Relation(),), NUMBER_IDS)
-    network = table_network([VECTOR], pool=pool, id_digits=digits)
+    network = network_reading([VECTOR], pool=pool, id_digits=digits)
     ids = ["3", "3.0", "003", "0", "", "x", "-3", "3.5", "9" * 19, str(2**61 + 5), " 3"]
     x, rows = np.ones((len(ids), 2)), np.arange(len(ids))
     tensors = {"vector": x, "neighbor_ids": np.array(ids, object)[:, None]}
@@ -156,9 +156,9 @@ def test_columns_that_onnx_cannot_reproduce_are_refused_by_name():
     rng, note = np.random.default_rng(1), Column("note", "text", 1, values=["a"], weights=[1.0])
     linked = any_pool(rng, (Relation("card", link=True),))
     for network, message in [
-        (table_network([note, Column("card", "link", 0)], pool=linked), "'note'.*'card'.*clear"),
-        (table_network([CITY], pool=any_pool(rng, ids=IDS)), "'id' is refused"),
-        (table_network([replace(CITY, name="logits")]), "'logits' is refused"),
+        (network_reading([note, Column("card", "link", 0)], pool=linked), "'note'.*'card'.*clear"),
+        (network_reading([CITY], pool=any_pool(rng, ids=IDS)), "'id' is refused"),
+        (network_reading([replace(CITY, name="logits")]), "'logits' is refused"),
     ]:
         student = Student(network)
         with pytest.raises(RkdError, match=message):

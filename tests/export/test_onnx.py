@@ -11,8 +11,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from onnx import TensorProto, numpy_helper
 
-from builders import network_of, random_student, save_run
-from networks import HEADS, any_network, any_pool, any_sample, network_on
+from networks import (
+    HEADS,
+    any_network,
+    any_pool,
+    network_of,
+    network_on,
+    random_sample,
+    random_student,
+    save_run,
+)
 from rkd.base.errors import RkdError
 from rkd.export import onnx_export, tensorrt_engine
 from rkd.export.onnx_export import checked_onnx, unchecked_onnx
@@ -50,7 +58,7 @@ def runner_of(network, inputs, **options):
 
 def typed_network(head="classes"):
     rng = np.random.default_rng(0)
-    return network_on([Features(10), any_pool(rng, TYPED)], HEADS[head], rng)
+    return network_on([Features(10), any_pool(rng, TYPED)], HEADS[head])
 
 
 @given(
@@ -65,7 +73,7 @@ def typed_network(head="classes"):
 def test_matches_the_float64_reference(seed, head, parts, hidden, rows, density, inputs):
     rng = np.random.default_rng(seed)
     network = any_network(rng, head, int(rng.integers(1, 12)), hidden=hidden, **parts)
-    sample, runner = any_sample(rng, network, rows, density), runner_of(network, inputs)
+    sample, runner = random_sample(network, rows, density, seed), runner_of(network, inputs)
     logits = network.activations(sample.x, sample.neighbors)[-1]
     outputs = runner.run(tensors_of(sample, runner.schema))
     for name, expected in outputs_of(network.head, logits, runner.schema).items():
@@ -79,7 +87,7 @@ def test_matches_the_float64_reference(seed, head, parts, hidden, rows, density,
 def test_lower_precisions_are_near_the_reference(precision, error, inputs, seed):
     rng = np.random.default_rng(seed)
     network = any_network(rng)
-    sample, schema = any_sample(rng, network), schema_of(network, inputs)
+    sample, schema = random_sample(network), schema_of(network, inputs)
     runner = OnnxRunner(unchecked_onnx(network, sample, schema, precision), schema)
     logits = runner.run(tensors_of(sample, schema))["logits"]
     assert 1e-5 < abs(logits - network.activations(sample.x, sample.neighbors)[-1]).max() < error
@@ -88,7 +96,7 @@ def test_lower_precisions_are_near_the_reference(precision, error, inputs, seed)
 def test_sparse_rows_keep_the_digits_of_epoch_seconds():
     rng = np.random.default_rng(0)
     x = sp.csr_array(np.float32(np.c_[1.7e9 + 3600 * rng.random(50), rng.random((50, 3)) < 0.3]))
-    network = network_on([Features(4, fit_scaling(x))], HEADS["classes"], rng)
+    network = network_on([Features(4, fit_scaling(x))], HEADS["classes"])
     _, parity = checked_onnx(Student(network), Sample(x), "sparse", "fp32")
     assert parity.max_error < 1e-5
 
@@ -97,7 +105,7 @@ def test_sparse_rows_keep_the_digits_of_epoch_seconds():
 def test_tensors_may_be_empty(rows):
     rng = np.random.default_rng(0)
     pool = replace(any_pool(rng, TYPED), maxed=1, counts=True)
-    network = network_on([*any_network(rng).inputs[:2], pool], HEADS["threshold"], rng)
+    network = network_on([*any_network(rng).inputs[:2], pool], HEADS["threshold"])
     runner = runner_of(network, "sparse")
     tensors = {spec.name: np.zeros((rows, 0), spec.dtype) for spec in runner.schema.inputs}
     expected = network.activations(np.zeros((2, network.num_features)))[-1][:rows]
@@ -114,7 +122,7 @@ def two_rows():
     }
 
 
-@pytest.mark.parametrize("head", ["threshold", "labels", "regression"])
+@pytest.mark.parametrize("head", ["threshold", "multilabel", "regression"])
 def test_a_bad_row_gets_nan_and_spares_the_others(head):
     runner = runner_of(typed_network(head), "sparse")
     good = runner.run(two_rows())
@@ -152,7 +160,7 @@ def test_openvino_fails_rather_than_find_the_wrong_nodes():
     rng = np.random.default_rng(0)
     for pool in (False, True):
         network = any_network(rng, pool=pool)
-        sample, schema = any_sample(rng, network), schema_of(network, "dense")
+        sample, schema = random_sample(network), schema_of(network, "dense")
         runner = OpenVinoRunner(build_graph(network, schema).SerializeToString(), schema, 2)
         if not pool:
             assert check_parity(runner, network, sample, True, "OpenVINO").max_error < 1e-4
@@ -165,7 +173,7 @@ def test_openvino_fails_rather_than_find_the_wrong_nodes():
 def test_parity_refuses_a_runtime_that_answers_a_bad_row():
     rng = np.random.default_rng(0)
     network = any_network(rng, pool=False)
-    sample = any_sample(rng, network)
+    sample = random_sample(network)
     runner = runner_of(network, "dense")
     runner.infer = lambda tensors, infer=runner.infer: infer(
         {"features": np.nan_to_num(tensors["features"])}
@@ -191,7 +199,7 @@ def test_parity_refuses_another_threshold_and_the_loss_of_rare_flags():
 def test_a_tag_fills_its_own_output():
     rng = np.random.default_rng(0)
     network = any_network(rng, pool=False, bins=False)
-    sample, schema = any_sample(rng, network, 3), schema_of(network, "dense", tagged=True)
+    sample, schema = random_sample(network, 3), schema_of(network, "dense", tagged=True)
     model, _ = checked_onnx(Student(network), sample, "dense", "fp32", tag=-7)
     assert (
         OnnxRunner(model, schema).run(tensors_of(sample, schema))["student"].tolist() == [[-7]] * 3
@@ -204,7 +212,7 @@ def test_a_tag_fills_its_own_output():
 def test_graphs_follow_tensorrts_rules(precision, inputs, head):
     rng = np.random.default_rng(0)
     pool = replace(any_pool(rng, TYPED), maxed=1, counts=True)
-    network = network_on([*any_network(rng).inputs[:2], pool], HEADS[head], rng, hidden=(12, 12))
+    network = network_on([*any_network(rng).inputs[:2], pool], HEADS[head], hidden=(12, 12))
     network.layers[1].weight[:, 0] = 0
     schema = schema_of(network, inputs, doubles=False, tagged=True)
     model = build_graph(network, schema, precision, [5.0, 1.0, 1.0, 0.0, 5.0])
@@ -329,7 +337,7 @@ def test_tensorrt_plans_match(inputs, head):
     pytest.importorskip("tensorrt")
     rng = np.random.default_rng(0)
     network = any_network(rng, head)
-    sample = any_sample(rng, network)
+    sample = random_sample(network)
     _, parity = tensorrt_engine.checked_plan(Student(network), sample, inputs, "fp32")
     assert parity.max_error < 1e-4
 

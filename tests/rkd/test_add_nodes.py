@@ -1,7 +1,8 @@
 import numpy as np
 
 import rkd
-from builders import random_rows, random_student
+from builders import random_rows
+from networks import random_student
 from rkd.student.keys import node_keys
 
 

@@ -9,8 +9,9 @@ import pytest
 import scipy.sparse as sp
 import torch
 
-from builders import random_network, random_rows
+from builders import random_rows
 from gpu_networks import NETWORKS
+from networks import random_network
 from rkd import RkdError
 from rkd.runtime.cuda import on_device
 from rkd.runtime.student import Student

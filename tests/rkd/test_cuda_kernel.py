@@ -10,8 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from builders import random_network, random_rows
+from builders import random_rows
 from gpu_networks import NETWORKS, interpreted, use_interpreter
+from networks import random_network
 from rkd.runtime.cuda.packing import Packed
 
 triton = pytest.importorskip("triton")

@@ -38,7 +38,7 @@ def linked(tmp_path):
     store = NodeStore.of(keys, rng.random((len(keys), 3), np.float32))
     pool = replace(any_pool(rng, graph.relations), store=store, labels=0, maxed=1)
     inputs = [Features(graph.x.shape[1]), pool]
-    return graph, network_on(inputs, HEADS["threshold"], rng, graph.encoding)
+    return graph, network_on(inputs, HEADS["threshold"], encoding=graph.encoding)
 
 
 def test_stand_ins_get_the_real_rows_answers_and_nothing_is_saved_in_the_clear(tmp_path, linked):

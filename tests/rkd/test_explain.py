@@ -1,5 +1,3 @@
-from itertools import pairwise
-
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -8,6 +6,7 @@ from hypothesis import strategies as st
 from sklearn.neural_network import MLPRegressor
 
 from made_runs import shop_run
+from networks import network_on
 from rkd.base.errors import RkdError
 from rkd.student.encoding import Column, Encoding
 from rkd.student.explain import Explainer, baseline_of
@@ -56,12 +55,7 @@ def test_contributions_add_up_to_the_score_less_the_baselines(
             counts=True,
         ),
     )
-    widths = [sum(operation.width for operation in inputs), *hidden, head.width]
-    layers = [
-        Linear(np.float32(rng.normal(size=shape) / 4), np.float32(rng.normal(size=shape[1])))
-        for shape in pairwise(widths)
-    ]
-    network = Network((*inputs, *layers), head)
+    network = network_on(inputs, head, hidden, seed=seed, halved=False)
     keys = rng.integers(-1, 12, (rows, 3))
     neighbors = Neighbors.of_padded(keys, rng.integers(2, size=keys.shape), rng.random(keys.shape))
     explainer = Explainer(network, baseline_of(network, x, neighbors) if mean else None)

@@ -6,7 +6,8 @@ import sys
 import numpy as np
 import pytest
 
-from builders import HEADS, python, random_pool, table_network
+from builders import python
+from networks import HEADS, random_pool, table_network
 from rkd import RkdError
 from rkd.base.jit import compiled
 from rkd.runtime import layout, native

@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 import rkd
-from builders import QUICK_FLAGS, node_rows, python, read_csv, write_folder, write_rows
+from builders import QUICK_FLAGS, node_rows, python, read_csv, saved, write_folder, write_rows
 from rkd.base.arrays import softmax
 from rkd.cli import main
 from rkd.data.tables import file as table_files
@@ -17,16 +17,7 @@ from rkd.predict import on_ray
 from rkd.predict.inputs import Reader
 from rkd.report.drift import histograms
 from rkd.student.head import Classes, Labels, Regression
-from table_files import (
-    COUNT,
-    columns,
-    cycled,
-    read,
-    saved,
-    student_for,
-    write_columns,
-    write_graph,
-)
+from table_files import COUNT, columns, cycled, read, student_for, write_columns, write_graph
 
 
 def test_predict_matches_python_in_every_format(tmp_path, cli, table_run, monkeypatch):

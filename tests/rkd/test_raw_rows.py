@@ -16,7 +16,7 @@ import scipy.sparse as sp
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from builders import HEADS, RELATIONS, random_pool, table_network
+from networks import HEADS, RELATIONS, random_pool, table_network
 from rkd import RkdError
 from rkd.predict.inputs import Reader
 from rkd.runtime.columns import FEWEST_ENCODED, plain_encoded

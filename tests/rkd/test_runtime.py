@@ -12,14 +12,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rkd
-from builders import (
+from builders import random_rows
+from networks import (
     HEADS,
     RELATIONS,
     network_of,
     random_neighbors,
     random_network,
     random_pool,
-    random_rows,
     random_student,
     table_network,
 )
@@ -75,7 +75,7 @@ def test_every_operation_and_head_matches_the_reference(
     places = np.flatnonzero(np.random.default_rng(seed).random(features) < binned)
     network = table_network(features, head, (40, 33), places, pool, None, centred, seed)
     student, x = Student(network), 2 * random_rows(rows, features, 0.6, seed)
-    neighbors = random_neighbors(rows, keys, relations, seed=seed)
+    neighbors = random_neighbors(rows, pool, seed=seed)
     logits = student.logits_with(x, neighbors)
     np.testing.assert_allclose(logits, network.activations(x, neighbors)[-1], **CLOSE)
     np.testing.assert_allclose(student.logits_with(sp.csr_array(x), neighbors), logits, **CLOSE)

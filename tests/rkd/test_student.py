@@ -6,7 +6,8 @@ import scipy.sparse as sp
 import torch
 
 import rkd
-from builders import HEADS, python, random_pool, random_rows, random_student, table_network
+from builders import python, random_rows
+from networks import HEADS, random_pool, random_student, table_network
 from rkd.runtime.student import Student
 from rkd.student import saved_format
 from rkd.student.encoding import Column, Encoding

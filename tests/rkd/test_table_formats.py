@@ -11,11 +11,11 @@ import pytest
 import xlsxwriter
 from pyarrow import parquet
 
-from builders import write_rows
+from builders import saved, write_rows
 from rkd.base.arrays import to_dense
 from rkd.data.load import load_graph_like
 from rkd.data.tables.file import TableFile
-from table_files import COUNT, RING, columns, cycled, read, saved, student_for, write_graph
+from table_files import COUNT, RING, columns, cycled, read, student_for, write_graph
 
 FRAME = pd.DataFrame(
     columns(

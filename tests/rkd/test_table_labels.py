@@ -9,10 +9,10 @@ import pandas as pd
 import pytest
 
 import rkd
-from builders import QUICK_FLAGS
+from builders import QUICK_FLAGS, saved
 from rkd.data.load import load_graph_like
 from rkd.student.head import Classes, Labels
-from table_files import COUNT, columns, cycled, read, saved, student_for, write_columns
+from table_files import COUNT, columns, cycled, read, student_for, write_columns
 
 
 def table(tmp_path, *labels, name="t.csv"):

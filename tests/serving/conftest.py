@@ -5,12 +5,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from builders import HEADS, random_student, renamed, save_run
+from builders import saved
+from networks import HEADS, random_student, renamed, save_run
 from rkd.serving import config as configs
 from rkd.serving.install import find_triton
 from rkd.serving.repository import publish
 from rkd.serving.server import Address, running
-from table_students import CITIES, EDGES, SIMPLE, in_onnx, saved, table_student, with_cities
+from table_students import CITIES, EDGES, SIMPLE, in_onnx, table_student, with_cities
 
 # NVIDIA's wheel has no ONNX Runtime backend, so its Python backend runs those models' graphs.
 RUNS_A_GRAPH = """

@@ -17,22 +17,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rkd
-from builders import HEADS, random_rows
+from builders import random_rows, saved
+from networks import HEADS
 from proxy import loopback_certificate, proxy_to
 from rkd import RkdError
 from rkd.serving import batches
 from rkd.serving.batches import Lists, RowsToSend
 from rkd.serving.repository import publish
 from rkd.serving.server import Address
-from table_students import (
-    CITIES,
-    SIMPLE,
-    saved,
-    table_rows,
-    table_student,
-    typed_neighbors,
-    with_cities,
-)
+from table_students import CITIES, SIMPLE, table_rows, table_student, typed_neighbors, with_cities
 
 PROTOCOLS = pytest.mark.parametrize("protocol", ["http", "grpc"])
 

@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 import rkd
-from builders import HEADS, random_rows, random_student
+from builders import random_rows
 from guarded_backend import Call, GuardedBackend, inputs_of, shared_library
+from networks import HEADS, random_student
 from rkd import RkdError
 from rkd.base.arrays import pad_cells
 from rkd.serving.contract import Interface

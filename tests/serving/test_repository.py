@@ -12,7 +12,8 @@ import onnxruntime
 import pytest
 
 import rkd
-from builders import HEADS, python, random_student, renamed, save_run
+from builders import python, saved
+from networks import HEADS, random_student, renamed, save_run
 from rkd import RkdError
 from rkd.runtime.student import Student
 from rkd.serving import config as configs
@@ -27,7 +28,6 @@ from table_students import (
     as_bytes,
     column_tensors,
     in_onnx,
-    saved,
     table_rows,
     table_student,
     typed_neighbors,

@@ -1,33 +1,21 @@
 """Networks that reach every branch of the GPU kernel, and a way to run it without a GPU."""
 
 import os
-from dataclasses import replace
 
 import numpy as np
 import torch
 
-from builders import random_network
-from rkd.student.network import round_to_bfloat16
-from rkd.student.operations import Bins, Linear
-
-
-def with_bins(network, knots=5):
-    rng, features = np.random.default_rng(0), np.arange(0, network.num_features, 2, dtype=np.int32)
-    places = np.sort(rng.normal(size=(len(features), knots))).astype(np.float32).ravel()
-    bins = Bins(features, np.arange(len(features) + 1, dtype=np.int32) * knots, places)
-    first, *later = network.layers
-    added = round_to_bfloat16(rng.normal(scale=0.2, size=(bins.width, len(first.bias))))
-    weight = np.insert(first.weight, network.num_features, added, axis=0)
-    inputs = network.inputs[0], bins, *network.inputs[1:]
-    return replace(network, operations=(*inputs, Linear(weight, first.bias), *later))
-
+from networks import network_on, plain_pool, random_bins, random_features, random_network
+from rkd.student.head import Classes
 
 NETWORKS = {
     "default": lambda: random_network([128, 256, 256, 40]),
     "one layer": lambda: random_network([7, 3]),
     "two layers, scaled": lambda: random_network([301, 200, 7], centred=0.5),
-    "table with context": lambda: with_bins(
-        random_network([25, 128, 128, 2], centred=1.0, ids=[1, 2, 3])
+    "table with context": lambda: network_on(
+        [random_features(25, 1.0), random_bins(range(0, 25, 2), [5]), plain_pool([1, 2, 3], 2)],
+        Classes([0, 1]),
+        (128, 128),
     ),
     "deep, float32 weights": lambda: random_network([20, 48, 33, 64, 100, 1], halved=False),
     "wide": lambda: random_network([40, 600, 130, 520, 5]),

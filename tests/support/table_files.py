@@ -3,13 +3,13 @@
 import numpy as np
 
 from builders import write_rows
+from networks import network_on
 from rkd.base.arrays import to_dense
 from rkd.data.load import load_graph
 from rkd.data.options import DataOptions
 from rkd.runtime.student import Student
-from rkd.student.network import Network
 from rkd.student.node_store import NodeStore
-from rkd.student.operations import Features, Linear, Pool
+from rkd.student.operations import Features, Pool
 from rkd.student.scaling import fit_scaling
 
 COUNT = 40
@@ -58,14 +58,4 @@ def student_for(graph, context=False, head=None):
         keys = np.concatenate([graph.keys, *(link.keys for link in graph.links)])
         store = NodeStore.of(keys, rng.normal(size=(len(keys), 3)).astype(np.float32))
         inputs.append(Pool(store, graph.relations, counts=True))
-    widths = sum(operation.width for operation in inputs), 16, head.width
-    layers = [
-        Linear(np.float32(rng.normal(size=(a, b)) / a**0.5), np.zeros(b, np.float32))
-        for a, b in (widths[:2], widths[1:])
-    ]
-    return Student(Network((*inputs, *layers), head, graph.encoding))
-
-
-def saved(folder, student):
-    student.save(folder / "student")
-    return folder
+    return Student(network_on(inputs, head, encoding=graph.encoding))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from builders import HEADS, random_pool, table_network
+from networks import HEADS, random_pool, table_network
 from rkd.runtime.student import Student
 from rkd.student.encoding import WEEK, Column, Encoding
 from rkd.student.keys import link_key, node_keys
@@ -97,8 +97,3 @@ def typed_neighbors(count, seed=0, ids=IDS):
 def in_onnx(head="threshold"):
     """With only the columns and ids that a graph can read."""
     return table_student(head, COLUMNS[:3] + COLUMNS[5:6], ids=IDS[:2])
-
-
-def saved(run, student):
-    student.save(run / "student")
-    return run
