@@ -62,11 +62,6 @@ def described(figures: dict[str, Figures]) -> dict[str, Any]:
     return {"val_accuracy": accuracy("val"), "test_accuracy": accuracy("seen", "unseen"), **sets}
 
 
-def model_scores(graph: Graph, answers: Answers) -> dict[str, Any]:
-    """`described`, with no threshold."""
-    return described(model_figures(graph, answers, graph.head))
-
-
 def policy_scores(graph: Graph, trained: Trained) -> dict[str, Any] | None:
     """The share of nodes that learned the teacher's answer, and how right and wrong ones fared.
 

@@ -52,11 +52,3 @@ def node_keys(ids: Any, digits: int = 0) -> Array:
     if hasattr(ids, "to_pylist"):
         ids = ids.to_pylist()
     return np.array([node_key(node_id, digits) for node_id in ids], np.int64)
-
-
-def padded_keys(lists: list[list[Any]], digits: int = 0) -> Array:
-    """`[rows, K]` keys, padded with `NO_NODE`, as the tensor `neighbors` holds them."""
-    keys = np.full((len(lists), max([1, *map(len, lists)])), NO_NODE, np.int64)
-    for row, ids in zip(keys, lists, strict=True):
-        row[: len(ids)] = node_keys(ids, digits)
-    return keys

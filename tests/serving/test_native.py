@@ -20,7 +20,7 @@ from rkd.serving.native import build, cpu
 from rkd.serving.native.plan_file import write_plan
 from rkd.serving.native.startup import startup_in_ir
 from rkd.serving.python_backend import PythonBackend
-from rkd.student.keys import padded_keys
+from rkd.student.keys import NO_NODE, node_keys
 from table_students import as_bytes, column_tensors, table_rows, table_student, typed_neighbors
 
 ODD_TEXTS = [
@@ -209,7 +209,8 @@ def test_format_1_students_give_their_recorded_answers(backend, tmp_path, kind):
         for name, cells in recorded["rows"].items()
     }
     if kind == "context":
-        tensors["neighbors"] = padded_keys(recorded["neighbors"])
+        keys = [node_keys(ids) if ids else [NO_NODE] * 2 for ids in recorded["neighbors"]]
+        tensors["neighbors"] = np.int64(keys)
     logits = backend.execute(Call(inputs_of(tensors), ["logits"])).outputs["logits"]
     np.testing.assert_allclose(logits, recorded[kind], atol=1e-4, rtol=1e-4)
 

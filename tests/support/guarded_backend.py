@@ -20,7 +20,6 @@ from rkd.serving.protocol import DTYPES, request_of
 WORD = ctypes.c_int64
 ALLOCATORS = {
     "malloc": "Malloc",
-    "realloc": "Realloc",
     "aligned_alloc": "AlignedXalloc",
     "free": "Free",
 }
@@ -108,12 +107,6 @@ class Api:
 
     def AlignedXalloc(self, alignment, size):
         return self.Malloc(size)
-
-    def Realloc(self, old, size):
-        if (new := self.Malloc(size)) and old:
-            ctypes.memmove(new, old, min(size, self.blocks[old][1]))
-            self.Free(old)
-        return new
 
     def Free(self, address):
         if address:

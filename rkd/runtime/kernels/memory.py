@@ -126,5 +126,5 @@ def copy(builder: Any, target: Any, source: Any, size: Any) -> None:
     cgutils.raw_memcpy(builder, *pointers, size, 1)
 
 
-malloc, realloc = c_function("malloc", 1), c_function("realloc", 2)
+malloc = c_function("malloc", 1)
 free = c_function("free", 1, types.void)
