@@ -11,8 +11,8 @@ from rkd.data.graph import Graph
 from rkd.data.tables.cells import as_text, is_text, is_time
 from rkd.data.tables.numbers import as_numbers
 from rkd.data.tables.table import Table
-from rkd.data.tables.times import as_times, time_share
-from rkd.student.encoding import DAY, YEAR
+from rkd.data.tables.times import as_times, epoch_unit, time_share
+from rkd.student.encoding import DAY
 
 from .profile import some_of
 
@@ -20,9 +20,6 @@ _ROWS = 1000
 _OVERLAP = 5
 """The percentage of test rows, and of training rows, that may be on the wrong side of the other."""
 _NAMED_AS_A_TIME = re.compile(r"time|date|epoch|stamp|(\b|_)(at|ts)$", re.IGNORECASE)
-_EPOCHS = 20 * YEAR, 80 * YEAR
-"""A column of numbers that is named as a time counts as dates if it runs from 1990 to 2050."""
-_PER_SECOND = 1, 1e3, 1e6, 1e9
 
 
 def mixed_dates(graph: Graph) -> list[str]:
@@ -65,9 +62,7 @@ def _epochs(table: Table, name: str) -> Array:
         values = as_numbers(table, name)
     except RkdError:
         return np.empty(0)
-    known = values[~np.isnan(values)]
-    fits = (((known >= _EPOCHS[0] * n) & (known <= _EPOCHS[1] * n)).all() for n in _PER_SECOND)
-    return values if any(fits) else np.empty(0)
+    return values if epoch_unit(values[~np.isnan(values)]) else np.empty(0)
 
 
 def _in_order(train: Array, test: Array) -> bool:

@@ -8,17 +8,15 @@ import pyarrow.compute as pc
 
 from rkd.base.arrays import Array
 from rkd.data.options import DataOptions
-from rkd.student.encoding import DAY, YEAR, Column, Encoding
+from rkd.student.encoding import DAY, Column, Encoding
 from rkd.student.time_cells import CLOCK, DIGIT_DATES, ORDERS, TICKS, readings
 
 from .cells import as_text, is_text, is_time, spread
 from .encode import typed_values
 from .numbers import as_numbers, number_column
 from .table import Table, plain_name
-from .times import placeholder_days, time_share, timed_column
+from .times import epoch_unit, placeholder_days, time_share, timed_column
 
-_EPOCHS = 20 * YEAR, 80 * YEAR
-"""Numbers count from 1970 if, in one unit, they all lie between 1990 and 2050."""
 _CLOCK_DAYS = np.array(["1899-12-30", "1899-12-31", "1900-01-01", "1970-01-01"], "datetime64[D]")
 """The days on which programs put a time of day that has no date."""
 _SAMPLE_ROWS = 20_000
@@ -127,6 +125,4 @@ def _unit(values: Array) -> str | None:
                 orders = {order for order in orders if found.get(order) is not None}
             if orders:
                 return unit
-    low, high = _EPOCHS
-    fits = (u for u, n in TICKS.items() if low * n <= values.min() and values.max() <= high * n)
-    return next(fits, None)
+    return epoch_unit(values)

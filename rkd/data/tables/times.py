@@ -10,7 +10,15 @@ import pyarrow.compute as pc
 from rkd.base.arrays import Array
 from rkd.student.encoding import DAY, YEAR, Column
 from rkd.student.plain_cells import UnusualCell
-from rkd.student.time_cells import CLOCK, ORDERS, TIME_OF_DAY, YEAR_AND_MONTH, question, readings
+from rkd.student.time_cells import (
+    CLOCK,
+    ORDERS,
+    TICKS,
+    TIME_OF_DAY,
+    YEAR_AND_MONTH,
+    question,
+    readings,
+)
 
 from .cells import as_text, is_text, matches, spread, valueless
 from .table import Cells, Table
@@ -19,6 +27,8 @@ from .values import by_kernel, share_of, values_of
 _ISO = Column("", "time", 1)
 _PARTIAL = re.compile(f"{YEAR_AND_MONTH}|{TIME_OF_DAY}", re.IGNORECASE)
 _SAMPLE_ROWS = 2_000
+_EPOCHS = 20 * YEAR, 80 * YEAR
+"""Numbers count from 1970 if, in one unit, they all lie between 1990 and 2050."""
 _NEVER = 1e15
 _YEAR_2, _YEAR_9000 = np.array(["0002", "9000"], "datetime64[s]").astype(float).tolist()
 _LIMITS_OF_TYPES = "1677-09-21", "1899-12-30", "2038-01-19", "2079-06-06", "2262-04-11"
@@ -107,3 +117,10 @@ def placeholder_days(times: Array) -> list[list[float]]:
 
 def whole_day(start: float) -> list[float]:
     return [float(start), float(np.nextafter(start + DAY, start))]
+
+
+def epoch_unit(values: Array) -> str | None:
+    """The unit in which these numbers, which have no gaps, count from 1970; if they all can."""
+    low, high = _EPOCHS
+    fits = (u for u, n in TICKS.items() if ((low * n <= values) & (values <= high * n)).all())
+    return next(fits, None)
