@@ -1,9 +1,11 @@
 import json
 import os
 import pickle
+import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -274,6 +276,20 @@ def test_each_version_has_its_own_encoding_and_tag_even_after_a_rollback(tmp_pat
     (models / "m/2").rename(tmp_path / "withdrawn")
     publish(runs[first], models, "m")
     served(first, first)
+
+
+def test_a_repository_of_release_0_2_is_read_and_takes_a_new_version(models):
+    """That release wrote the config, by `rkd repo --backend python` on this student."""
+    here = Path(__file__).parent
+    run = here.parent / "rkd/format-2/links"
+    model = shutil.copytree(here / "release-0.2.0", models / "links")
+    shutil.copytree(run, model / "1")
+    now, old = Interface.of(rkd.load(run).network), configs.contract_in(configs.read(model))
+    assert replace(old.newest(), tag=now.tag) == now
+    assert old.layout == now.layout
+    assert publish(run, models, "links").name == "2"
+    contract = configs.contract_in(configs.read(model))
+    assert (contract.newest(1), contract.newest(2)) == (old.newest(), now)
 
 
 def test_new_categories_are_a_new_version_only_where_callers_can_send_columns(tmp_path, models):
