@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from rkd.base.arrays import Array, Matrix, is_sparse, softmax
+from rkd.distill.context.soft_labels import Context
 from rkd.teachers.inference import in_chunks
 from rkd.teachers.loop import Objective
 from rkd.teachers.noise import feature_dropout
@@ -14,7 +15,6 @@ from rkd.teachers.operators import reweighted
 from rkd.teachers.sparse import Features, as_features
 from rkd.teachers.supervised import Task
 
-from .context import Context
 from .ensemble import as_logits, with_labels
 from .methods import Method, distillation_loss
 from .model import Design, Mlp

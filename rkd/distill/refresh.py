@@ -13,12 +13,12 @@ from rkd.data.graph import Graph
 from rkd.data.load import load_graph_like, source_of
 from rkd.data.options import DataOptions
 from rkd.data.tables.edges import trained_options
+from rkd.distill.context.entities import Entities
 from rkd.runtime.example_rows import sample_of_graph
 from rkd.runtime.student import Student
 from rkd.student.network import Network
 from rkd.student.node_store import NodeStore
 
-from .entities import Entities
 from .refresh_checks import check_loses_little
 
 RUN_MARKER = "student/student.json"

@@ -14,6 +14,8 @@ from rkd.base.files import atomic_folder, check_replaceable
 from rkd.data.from_arrays import to_numpy
 from rkd.data.graph import Graph
 from rkd.data.load import load_graph, source_of
+from rkd.distill.baselines import tree_baselines
+from rkd.distill.plan import suits
 from rkd.report.assess import assess
 from rkd.report.page import write_report
 from rkd.report.threshold import check_aim
@@ -34,8 +36,6 @@ from . import stages
 from .methods import METHODS
 from .refresh import RUN_FILES, RUN_MARKER, with_store_of
 from .tabular import stages as table_stages
-from .tabular.baselines import tree_baselines
-from .tabular.plan import suits
 
 
 @sharing_cores()

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from rkd.base.arrays import Array
+from rkd.distill.context.soft_labels import Context
 from rkd.student.measures import Measure
 from rkd.teachers.checkpoint import State
 from rkd.teachers.loop import Session, fit
 
-from .context import Context
 from .methods import METHODS, SoftLabels
 from .model import Design
 from .objective import Distillation, Rows

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rkd.base.arrays import Array
+from rkd.distill.context.soft_labels import Context
 from rkd.student.measures import fit_temperature, log_loss
 from rkd.student.network import Network
 from rkd.student.operations import Features, Input
@@ -12,7 +13,6 @@ from rkd.teachers.loop import Session
 
 from .calibration import Calibration, calibrate
 from .class_shares import class_weights
-from .context import Context
 from .ensemble import Ensemble
 from .methods import SoftLabels
 from .objective import Rows

@@ -8,8 +8,8 @@ import pytest
 from rkd.data.from_arrays import from_arrays
 from rkd.data.options import DataOptions
 from rkd.data.tables.folder import read_tables
-from rkd.distill.entities import Entities
-from rkd.distill.tabular.episodes import episodes
+from rkd.distill.context.entities import Entities
+from rkd.distill.context.episodes import episodes
 from rkd.distill.tabular.teachers import folds_of
 from rkd.student.node_vectors import LabelCode
 

@@ -14,7 +14,7 @@ from rkd.data.load import load_graph
 from rkd.distill import student_search, teacher_search
 from rkd.distill.calibration import Calibration, calibrate
 from rkd.distill.class_shares import class_weights, with_own_class_shares
-from rkd.distill.context import Context
+from rkd.distill.context.soft_labels import Context
 from rkd.distill.ensemble import Ensemble, Fold
 from rkd.distill.methods import SoftLabels
 from rkd.distill.model import Design

@@ -11,10 +11,10 @@ import rkd
 from rkd.data.load import load_graph
 from rkd.data.options import DataOptions
 from rkd.distill import distill
-from rkd.distill.entities import Entities
+from rkd.distill.context.entities import Entities
+from rkd.distill.context.episodes import _second_hop, episodes, hearing
+from rkd.distill.examples import Table
 from rkd.distill.refresh import with_store_of
-from rkd.distill.tabular.batches import Table
-from rkd.distill.tabular.episodes import _second_hop, episodes, hearing
 from rkd.distill.tabular.folding import network_of
 from rkd.distill.tabular.objectives import logits_of, new_net
 from rkd.student import saved_network
@@ -195,7 +195,7 @@ def test_an_added_row_gets_the_vector_that_a_refresh_gives_it(tmp_path):
 
 
 def test_a_large_second_hop_is_sampled_evenly(tmp_path, monkeypatch):
-    monkeypatch.setattr("rkd.distill.tabular.episodes._MOST_GATHERED", 800)
+    monkeypatch.setattr("rkd.distill.context.episodes._MOST_GATHERED", 800)
     entities, rng = (
         Table.fitted(graph_with_everything(tmp_path), CPU).entities,
         np.random.default_rng(0),

@@ -6,7 +6,10 @@ from itertools import chain
 import numpy as np
 
 from rkd.base.arrays import Array
+from rkd.distill.examples import Batch
 from rkd.distill.methods import SoftLabels
+from rkd.distill.plan import FOLDS, MOST_ROWS, gnn_teaches
+from rkd.distill.teachers.tree_inputs import affordable_rounds
 from rkd.teachers.checkpoint import State
 from rkd.teachers.loop import Session
 from rkd.teachers.tabular.net import TableNet
@@ -14,12 +17,9 @@ from rkd.teachers.tabular.trees import Trees
 from rkd.training.settings import Settings
 
 from . import teachers as taught
-from .batches import Batch
 from .gnn_teacher import gnn_logits
 from .material import Material
 from .objectives import logits_of
-from .plan import FOLDS, MOST_ROWS, gnn_teaches
-from .tree_inputs import affordable_rounds
 
 
 @dataclass(frozen=True)

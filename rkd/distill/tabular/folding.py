@@ -4,14 +4,13 @@ import numpy as np
 from torch import Tensor
 
 from rkd.base.arrays import Array
-from rkd.distill.entities import Entities
+from rkd.distill.context.entities import Entities
+from rkd.distill.context.episodes import LABEL_SHRINKAGE
+from rkd.distill.examples import Table
 from rkd.student.network import Network, round_to_bfloat16
 from rkd.student.node_vectors import NodeEncoder
 from rkd.student.operations import Input, Linear, Pool
 from rkd.teachers.tabular.net import Encoder, TableNet
-
-from .batches import Table
-from .episodes import LABEL_SHRINKAGE
 
 
 def _array(weight: Tensor) -> Array:

@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from rkd.base.arrays import Array, Csr, Matrix, is_sparse
+from rkd.distill.examples import Table
 from rkd.distill.observed import observe
 from rkd.teachers import catalog
 from rkd.teachers.inference import infer
@@ -13,7 +14,6 @@ from rkd.teachers.loop import Session
 from rkd.teachers.training import train_teacher
 from rkd.training.settings import Settings
 
-from .batches import Table
 from .visible import Visible
 
 

@@ -6,13 +6,13 @@ import numpy as np
 
 from rkd.base.arrays import Array
 from rkd.data.graph import Graph
+from rkd.distill.examples import Batch, Table
+from rkd.distill.plan import MOST_ROWS, Plan, gnn_teaches, plan_for
+from rkd.distill.time_features import misleading
 from rkd.teachers.loop import Session
 from rkd.training.settings import Settings
 
 from . import teachers as taught
-from .batches import Batch, Table
-from .plan import MOST_ROWS, Plan, gnn_teaches, plan_for
-from .time_features import misleading
 from .visible import Visible
 
 

@@ -7,12 +7,11 @@ import torch
 from torch import Tensor
 
 from rkd.base.arrays import Array
+from rkd.distill.examples import Batch, Table
 from rkd.student.head import Head
 from rkd.teachers.collective import workers
 from rkd.teachers.loop import Objective, Schedule
 from rkd.teachers.tabular.net import Shape, TableNet
-
-from .batches import Batch, Table
 
 TURNS = 10
 """A training's epochs. Each ends with a score or a method's turn, however many steps it has."""

@@ -7,16 +7,16 @@ import numpy as np
 
 from rkd.base.arrays import Array
 from rkd.data.graph import Graph
-from rkd.distill.entities import Entities
+from rkd.distill.baselines import tree_answers, tree_baselines
+from rkd.distill.context.entities import Entities
+from rkd.distill.context.episodes import arrivals, before_tests
 from rkd.teachers.loop import Session
 from rkd.teachers.tabular.net import TableNet
 from rkd.training.settings import Settings
 from rkd.training.trained import Answers, Trained
 
 from . import teachers as taught
-from .baselines import tree_answers, tree_baselines
 from .ensemble import Teachers, ask_teachers, train_teachers
-from .episodes import arrivals, before_tests
 from .folding import network_of
 from .material import Material, material_of
 from .objectives import logits_of

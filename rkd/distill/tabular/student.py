@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from rkd.base.arrays import Array
+from rkd.distill.examples import Batch, Table
 from rkd.distill.methods import METHODS, Method
 from rkd.teachers.checkpoint import State
 from rkd.teachers.loop import Session, fit
@@ -15,7 +16,6 @@ from rkd.teachers.tabular.net import TableNet
 from rkd.training.settings import Settings
 
 from . import teachers as taught
-from .batches import Batch, Table
 from .ensemble import Labelled, Teachers, Teaching
 from .material import Material
 from .objectives import TURNS, Learning, Lesson, Training, new_net

@@ -8,15 +8,15 @@ import torch
 from rkd.base.arrays import Array
 from rkd.data.graph import Graph
 from rkd.data.splits import leaders, one_of_each
+from rkd.distill.examples import Batch, Table
+from rkd.distill.plan import FOLDS
 from rkd.student.head import Head
 from rkd.teachers.checkpoint import State
 from rkd.teachers.loop import Session, fit
 from rkd.teachers.tabular.net import TableNet
 from rkd.teachers.tabular.trees import Trees, boost
 
-from .batches import Batch, Table
 from .objectives import Learning, Lesson, Training, new_net
-from .plan import FOLDS
 
 _PULL = 1.0
 """A penalty that draws the mixture towards a plain average, in units of one row's loss."""

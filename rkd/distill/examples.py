@@ -8,14 +8,13 @@ import torch
 
 from rkd.base.arrays import Array, Matrix, is_sparse
 from rkd.data.graph import Graph
-from rkd.distill.entities import Entities
+from rkd.distill.context.entities import Entities
+from rkd.distill.context.episodes import Episode, Senders, context_of, episodes
+from rkd.distill.inputs import Inputs
+from rkd.distill.teachers.tree_inputs import TreeInputs
 from rkd.student.node_vectors import LabelCode
 from rkd.teachers.sparse import as_features
 from rkd.teachers.tabular.net import Context, Rows
-
-from .episodes import Episode, Senders, context_of, episodes
-from .inputs import Inputs
-from .tree_inputs import TreeInputs
 
 _MOST_SWAP_GROUPS, _SAMPLE_ROWS = 512, 10_000
 

@@ -7,11 +7,10 @@ every new one, so a date's features stay only if they help on periods that were 
 import numpy as np
 
 from rkd.base.arrays import Array
+from rkd.distill.context.episodes import episodes
+from rkd.distill.examples import Table
+from rkd.distill.tabular.teachers import splits_of
 from rkd.teachers.tabular.trees import boost
-
-from .batches import Table
-from .episodes import episodes
-from .teachers import splits_of
 
 _MOST_ROWS, _ROUNDS, _MOST_OUTPUTS = 30_000, 100, 8
 _MOST_GROUPS = 12

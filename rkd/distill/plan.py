@@ -7,12 +7,11 @@ import numpy as np
 from rkd.base.arrays import is_sparse
 from rkd.base.errors import RkdError
 from rkd.data.graph import Graph
+from rkd.distill.tabular.objectives import Training
 from rkd.student.head import Classes
 from rkd.teachers.catalog import LARGE_NODES
 from rkd.teachers.tabular.net import Shape
 from rkd.training.settings import Settings
-
-from .objectives import Training
 
 FOLDS = 5
 MOST_ROWS = 200_000

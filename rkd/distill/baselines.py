@@ -7,18 +7,17 @@ import numpy as np
 
 from rkd.base.arrays import Array
 from rkd.data.graph import Graph
-from rkd.distill.entities import Entities
+from rkd.distill.context.entities import Entities
+from rkd.distill.context.episodes import arrivals, episodes
+from rkd.distill.plan import FOLDS, MOST_ROWS
+from rkd.distill.tabular.visible import Visible
+from rkd.distill.teachers.tree_inputs import TreeInputs, affordable_rounds
 from rkd.student.node_vectors import LabelCode
 from rkd.teachers.loop import Session
 from rkd.teachers.tabular.trees import Trees, boost, boost_again
 from rkd.training.saved_trees import EXAMPLE_ROWS, SavedTrees, TreeAnswers
 from rkd.training.settings import Settings
 from rkd.training.trained import Answers
-
-from .episodes import arrivals, episodes
-from .plan import FOLDS, MOST_ROWS
-from .tree_inputs import TreeInputs, affordable_rounds
-from .visible import Visible
 
 
 def tree_baselines(

@@ -15,7 +15,7 @@ import torch
 from rkd.base.arrays import Array, Csr, Matrix
 from rkd.data.graph import Graph
 from rkd.data.splits import and_copies, in_parts
-from rkd.distill.entities import Entities
+from rkd.distill.context.entities import Entities
 from rkd.student.node_store import NodeStore
 from rkd.student.node_vectors import statistics_of, surroundings
 from rkd.student.operations import Pool

@@ -8,10 +8,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from rkd.base.arrays import Array, Csr, Matrix, is_sparse, to_dense
-from rkd.distill.entities import Entities
+from rkd.distill.context.entities import Entities
+from rkd.distill.context.episodes import Episode, fixed_inputs, hearing
 from rkd.training.settings import Settings
-
-from .episodes import Episode, fixed_inputs, hearing
 
 _MOST_OWN, _MOST_POOLED, _MOST_EXTREMES = 512, 64, 32
 _FEWEST_ROUNDS, _MOST_ROUNDS = 60, 500

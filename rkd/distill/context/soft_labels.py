@@ -3,12 +3,11 @@
 import numpy as np
 
 from rkd.base.arrays import Array
+from rkd.distill.ensemble import Ensemble, with_labels
 from rkd.student.node_store import NodeStore
 from rkd.student.operations import Pool
 from rkd.teachers.operators import averaging, random_neighbors
 from rkd.teachers.supervised import Task
-
-from .ensemble import Ensemble, with_labels
 
 _HIDE_ALL, _KEEP_ONE = 0.35, 0.15
 """The shares of training rows that hear no neighbour, and only one."""

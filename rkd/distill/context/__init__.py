@@ -1,0 +1,1 @@
+"""What a row hears, and the operation that serves it."""
