@@ -11,7 +11,7 @@ from rkd.base.errors import RkdError, require
 from .encoder import Architecture, Encoder
 from .loop import Schedule
 from .projection import Projection
-from .supervised import Task, Teacher
+from .supervised import GnnDesign, Task
 
 FULL_BATCH = ("gcn", "sage", "gat", "appnp", "sgc")
 SAMPLED = {"sampled-sage": "neighbors", "cluster-gcn": "clusters", "graphsaint": "walks"}
@@ -47,7 +47,7 @@ class Size:
         """Sparse, yet costly to read."""
         return self.sparse and self.values > _LONG_ROW * self.nodes
 
-    def seconds(self, teacher: Teacher) -> float:
+    def seconds(self, teacher: GnnDesign) -> float:
         """Roughly, on two cores. Effort follows this and never a clock, so that runs repeat."""
         shape = teacher.architecture
         width, per_edge = shape.hidden_channels / 64, 40 if shape.kind == "gat" else 10
@@ -58,25 +58,25 @@ class Size:
         return teacher.schedule.epochs * (2e-3 + (nanoseconds + 300 * self.nodes) * width * 1e-9)
 
 
-def plain(name: str, size: Size) -> Teacher:
+def plain(name: str, size: Size) -> GnnDesign:
     """RKD-MLP's teacher: two layers of 128, or three of 256 on a large graph."""
     sampler = SAMPLED.get("sampled-sage" if name == "sage" and size.large else name)
     kind = "sage" if sampler else name
     if size.large:
         shape = Architecture(kind, hidden_channels=256, num_layers=3, dropout=0.3, steps=4)
         if not sampler:
-            return Teacher(
+            return GnnDesign(
                 shape, Schedule(epochs=100, weight_decay=0.0, patience=30, score_every=5)
             )
         epochs = max(1, round(20 * (size.nodes / ARXIV_NODES) ** 0.6))
-        return Teacher(shape, _annealed(epochs, rate=0.004, decay=0.0), sampler=sampler)
+        return GnnDesign(shape, _annealed(epochs, rate=0.004, decay=0.0), sampler=sampler)
     shape = Architecture(kind, input_dropout=0.5 * size.sparse, unit_rows=True)
     if sampler:
         # Annealed: stopping early would pick among noisy steps by a few validation nodes.
-        return Teacher(shape, _annealed(20, rate=0.01, decay=5e-4), sampler=sampler)
+        return GnnDesign(shape, _annealed(20, rate=0.01, decay=5e-4), sampler=sampler)
     if kind == "sgc":
-        return Teacher(shape, Schedule(learning_rate=0.1, weight_decay=5e-5))
-    return Teacher(shape, Schedule())
+        return GnnDesign(shape, Schedule(learning_rate=0.1, weight_decay=5e-5))
+    return GnnDesign(shape, Schedule())
 
 
 def _annealed(epochs: int, *, rate: float, decay: float, score_every: int = 1) -> Schedule:
@@ -95,7 +95,7 @@ class Preset:
     steps: int = 4
     alpha: float = 0.2
 
-    def teacher(self, size: Size, projection: Projection | None = None) -> Teacher:
+    def teacher(self, size: Size, projection: Projection | None = None) -> GnnDesign:
         shape = Architecture(
             self.kind,
             hidden_channels=self.width,
@@ -109,7 +109,7 @@ class Preset:
         epochs = 240 if self.consistency and size.nodes < SMALL_NODES else 100
         rate = 0.1 if self.kind == "sgc" else 0.02
         schedule = _annealed(epochs, rate=rate, decay=self.weight_decay, score_every=4)
-        return Teacher(shape, schedule, self.consistency, projection=projection)
+        return GnnDesign(shape, schedule, self.consistency, projection=projection)
 
 
 # The likeliest to win come first, since a larger graph tries fewer. The MLP is for graphs whose
@@ -135,7 +135,7 @@ _FOR_DENSE_ROWS = (
 _BESIDE_PROJECTIONS = Preset(kind="appnp", width=32, weight_decay=1e-4, steps=6, alpha=0.12)
 
 
-def candidates(name: str, task: Task) -> list[Teacher]:
+def candidates(name: str, task: Task) -> list[GnnDesign]:
     """What the default recipe chooses among for `name`, the likeliest to win first."""
     size = Size.of(task.x, task.adjacency)
     if size.large or name in SAMPLED:
@@ -158,10 +158,10 @@ def candidates(name: str, task: Task) -> list[Teacher]:
     return [_BESIDE_PROJECTIONS.teacher(size), *projected]
 
 
-def fine_tuned(encoder: Encoder, sampler: str | None) -> Teacher:
+def fine_tuned(encoder: Encoder, sampler: str | None) -> GnnDesign:
     """Small steps from pretrained weights, so that few labels do not undo them."""
     schedule = _annealed(10 if sampler else 30, rate=1e-4, decay=0.0, score_every=5)
-    return Teacher(encoder.architecture, schedule, sampler=sampler, pretrained=encoder)
+    return GnnDesign(encoder.architecture, schedule, sampler=sampler, pretrained=encoder)
 
 
 def check_installed(name: str) -> None:
@@ -169,7 +169,7 @@ def check_installed(name: str) -> None:
         require("pymetis", "metis")
 
 
-def check_fits(teacher: Teacher, size: Size, device: torch.device) -> None:
+def check_fits(teacher: GnnDesign, size: Size, device: torch.device) -> None:
     if teacher.sampler:
         return
     shape = teacher.architecture

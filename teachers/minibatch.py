@@ -14,7 +14,7 @@ from .operators import averaging, random_neighbors, reweighted
 from .partition import partition
 from .sampling import Sampler
 from .sparse import Sparse, as_features
-from .supervised import Task, Teacher
+from .supervised import GnnDesign, Task
 
 _MOST_NODES_TO_SCORE = 50_000
 _BATCH_NODES = 12_000
@@ -27,7 +27,7 @@ class Sampled(Objective):
 
     steps_per_epoch = 10
 
-    def __init__(self, model: Encoder, task: Task, teacher: Teacher, seed: int) -> None:
+    def __init__(self, model: Encoder, task: Task, teacher: GnnDesign, seed: int) -> None:
         super().__init__()
         self.model, self.task, self.seed = model, task, seed
         self.sampler = Sampler(task.adjacency)

@@ -45,7 +45,7 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Teacher:
+class GnnDesign:
     """How to build and train one teacher."""
 
     architecture: Architecture
@@ -71,7 +71,7 @@ class FullBatch(Objective):
 
     targets: Tensor
 
-    def __init__(self, model: Encoder, task: Task, teacher: Teacher) -> None:
+    def __init__(self, model: Encoder, task: Task, teacher: GnnDesign) -> None:
         super().__init__()
         self.model, self.task, self.teacher = model, task, teacher
         self.x = as_features(model.prepared(task.x), model.device)

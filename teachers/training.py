@@ -1,4 +1,4 @@
-"""From a `Teacher` and a `Task` to a trained model."""
+"""From a `GnnDesign` and a `Task` to a trained model."""
 
 import copy
 from dataclasses import replace
@@ -12,7 +12,7 @@ from .checkpoint import State
 from .encoder import Encoder
 from .inference import infer
 from .loop import Objective, Session, fit
-from .supervised import FullBatch, Task, Teacher
+from .supervised import FullBatch, GnnDesign, Task
 
 _MOST_PROBE_ROWS = 20_000
 
@@ -38,7 +38,7 @@ def linear_probe(
     return weight, bias
 
 
-def initial_model(teacher: Teacher, task: Task, device: torch.device) -> Encoder:
+def initial_model(teacher: GnnDesign, task: Task, device: torch.device) -> Encoder:
     """A pretrained encoder gets a fitted head: a random one's gradients would scramble it."""
     if teacher.pretrained is None:
         return Encoder(teacher.architecture, task.x.shape[1], task.num_classes).to(device)
@@ -56,7 +56,7 @@ def initial_model(teacher: Teacher, task: Task, device: torch.device) -> Encoder
 
 
 def train_teacher(
-    teacher: Teacher, task: Task, session: Session, name: str
+    teacher: GnnDesign, task: Task, session: Session, name: str
 ) -> tuple[Encoder, State]:
     if teacher.projection:
         task = replace(task, x=teacher.projection.x)

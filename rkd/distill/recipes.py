@@ -6,7 +6,7 @@ from rkd.teachers import catalog
 from rkd.teachers.catalog import Size
 from rkd.teachers.encoder import Encoder
 from rkd.teachers.loop import Schedule
-from rkd.teachers.supervised import Teacher
+from rkd.teachers.supervised import GnnDesign
 from rkd.training.settings import Settings
 
 from .model import Design
@@ -25,7 +25,7 @@ _ACTIVE_UNITS, _PRUNED_WEIGHTS = 0.04, 0.5
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    teachers: list[Teacher]
+    teachers: list[GnnDesign]
     """The candidates, the likeliest to win first."""
     calibrates_teachers: bool
     refines: bool
@@ -110,12 +110,12 @@ def _paper(settings: Settings, observed: Observed, pretrained: Encoder | None) -
 _RECIPES = {"default": _default, "paper": _paper}
 
 
-def _fine_tuned(encoder: Encoder, settings: Settings, size: Size) -> Teacher:
+def _fine_tuned(encoder: Encoder, settings: Settings, size: Size) -> GnnDesign:
     sampler = catalog.SAMPLED.get(settings.teacher, "neighbors" if size.large else None)
     return catalog.fine_tuned(encoder, sampler)
 
 
-def _with_effort(teachers: list[Teacher], settings: Settings) -> list[Teacher]:
+def _with_effort(teachers: list[GnnDesign], settings: Settings) -> list[GnnDesign]:
     return [
         replace(one, schedule=replace(one.schedule, epochs=settings.epochs(one.schedule.epochs)))
         for one in teachers

@@ -12,7 +12,7 @@ from rkd.teachers.checkpoint import State
 from rkd.teachers.encoder import Encoder
 from rkd.teachers.inference import infer
 from rkd.teachers.loop import Session
-from rkd.teachers.supervised import Task, Teacher
+from rkd.teachers.supervised import GnnDesign, Task
 from rkd.teachers.training import train_teacher
 
 from .ensemble import Ensemble, Fold, Member
@@ -28,7 +28,7 @@ _Splits = list[tuple[Array, Array]]
 
 @dataclass(frozen=True)
 class _Fitted:
-    teacher: Teacher
+    teacher: GnnDesign
     model: Encoder
     logits: Array
     history: State
@@ -76,20 +76,20 @@ def given_teacher(logits: Array, observed: Observed, recipe: Recipe) -> Teachers
     return Teachers(first, final, "given logits")
 
 
-def _affordable(teachers: list[Teacher], size: Size, seconds: float) -> list[Teacher]:
+def _affordable(teachers: list[GnnDesign], size: Size, seconds: float) -> list[GnnDesign]:
     """The first ones that fit the time, at least one; a pretrained one is extra."""
     spent = np.cumsum([0 if t.pretrained else size.seconds(t) for t in teachers])
     return teachers[: max(1, int((spent <= seconds).sum()))]
 
 
-def _fit(teacher: Teacher, task: Task, session: Session, name: str) -> _Fitted:
+def _fit(teacher: GnnDesign, task: Task, session: Session, name: str) -> _Fitted:
     if teacher.schedule.patience is None and not teacher.consistency and len(task.val):
         teacher = replace(teacher, schedule=replace(teacher.schedule, score_every=10))
     model, history = train_teacher(teacher, task, session, f"{name} {teacher.architecture.kind}")
     return _Fitted(teacher, model, infer(model, task.x, task.adjacency, together=True), history)
 
 
-def _ranked(candidates: list[Teacher], task: Task, session: Session) -> list[_Fitted]:
+def _ranked(candidates: list[GnnDesign], task: Task, session: Session) -> list[_Fitted]:
     """Each of them trained, the best first."""
     fitted = [_fit(t, task, session, f"teacher {n + 1}") for n, t in enumerate(candidates)]
     return sorted(fitted, key=lambda one: -_merit(one, task))

@@ -10,7 +10,7 @@ from rkd.teachers.loop import Schedule
 from rkd.teachers.minibatch import GraphSaint, NeighborSampled
 from rkd.teachers.operators import adjacency_of, averaging
 from rkd.teachers.sampling import Sampler
-from rkd.teachers.supervised import Task, Teacher
+from rkd.teachers.supervised import GnnDesign, Task
 
 
 def graph_of(nodes, edges, seed=0):
@@ -64,7 +64,7 @@ def test_graphsaints_aggregation_and_loss_are_unbiased():
     task = Task(
         np.zeros((60, 1), "f4"), adjacency, np.zeros(60, int), 2, train, train[:0], accuracy
     )
-    teacher = Teacher(Architecture("sage"), Schedule(30))
+    teacher = GnnDesign(Architecture("sage"), Schedule(30))
     saint = GraphSaint(Encoder(teacher.architecture, 1, 2), task, teacher, 0)
     totals, unweighted, visits, loss = np.zeros(60), np.zeros(60), np.zeros(60), 0
     for index in range(saint.pool_size):
@@ -93,7 +93,7 @@ def test_ppr_matches_the_exact_solution():
 def test_sampled_blocks_average_to_the_models_own_matrix(kind):
     adjacency, nodes, rng = graph_of(12, 40), np.arange(12), np.random.default_rng(0)
     task = Task(np.zeros((12, 1), "f4"), adjacency, nodes % 2, 2, nodes, nodes[:0], accuracy)
-    teacher = Teacher(Architecture(kind, 4))
+    teacher = GnnDesign(Architecture(kind, 4))
     objective = NeighborSampled(Encoder(teacher.architecture, 1, 2), task, teacher, 0)
     exact, mean = objective.model.operator(adjacency).toarray()[:5], np.zeros((5, 12))
     for _ in range(400):
