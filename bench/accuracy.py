@@ -12,16 +12,12 @@ from scipy import stats
 from rkd.base.arrays import Array
 from rkd.data.graph import Graph
 from rkd.data.splits import FOLDS
-from rkd.distill.calibration import Calibration
-from rkd.distill.objective import Rows
-from rkd.distill.observed import Observed, observe, starting_encoder
-from rkd.distill.recipes import Recipe, recipe_for
-from rkd.distill.stages import teacher_answers
-from rkd.distill.student_search import Trainer, Trial
-from rkd.distill.students import network_of, soft_labels, train_mlp, train_student
-from rkd.distill.teacher_search import Teachers, train_teachers
+from rkd.distill.baselines import arriving_tests
+from rkd.distill.mixture import Mixture
+from rkd.distill.objective import Trial
+from rkd.distill.pipeline import Taught, courses, learn, teach
+from rkd.distill.plan import plan_for
 from rkd.report.scores import node_sets
-from rkd.student.head import score
 from rkd.student.network import Network
 from rkd.teachers.loop import Session
 from rkd.training.settings import Settings, check_choice
@@ -40,46 +36,41 @@ _PARTS = {
 """Each part is credited with the first student's lead over the second."""
 
 
-def _figures(graph: Graph, observed: Observed, logits: Array) -> dict[str, Any]:
+def _figures(graph: Graph, logits: Array) -> dict[str, Any]:
     """`logits` are for `graph.test`."""
-    measure = "roc_auc" if observed.measure == "roc_auc" else "accuracy"
+    measure = "roc_auc" if graph.head.measure(graph.y[graph.val]) == "roc_auc" else "accuracy"
     figures: dict[str, Any] = {"measure": measure}
     for name, nodes in node_sets(graph).items():
         if name in _NODES:
             rows = np.isin(graph.test, nodes)
-            figures[name] = score(graph.head, measure, logits[rows], graph.y[graph.test[rows]])
+            figures[name] = graph.head.score(measure, logits[rows], graph.y[graph.test[rows]])
     return figures
 
 
-def _student_figures(
-    graph: Graph, observed: Observed, network: Network, trial: Trial
-) -> dict[str, Any]:
+def _student_figures(graph: Graph, network: Network, trial: Trial) -> dict[str, Any]:
     neighbors = graph.neighbors(graph.test) if network.pool else None
     logits = network.activations(graph.x[graph.test], neighbors)[-1]
-    figures = _figures(graph, observed, logits)
+    figures = _figures(graph, logits)
     if (unseen := np.isin(graph.test, graph.hidden)).any():
         figures["confidence"] = float(graph.head.activate(logits[unseen]).max(axis=1).mean())
     return figures | {"kept": float(trial.objective.method.kept().mean())}
 
 
 def _student(
-    name: str, observed: Observed, recipe: Recipe, teachers: Teachers, session: Session
+    name: str, taught: Taught, settings: Settings, session: Session
 ) -> tuple[Network, Trial]:
     if name in ABLATIONS:
         method, refines = ABLATIONS[name]
-        labels = soft_labels(observed, replace(recipe, refines=refines), teachers)[1].labels
-        rows, head = Rows.unscored(np.arange(observed.size.nodes)), observed.graph.head
-        trainer = Trainer(observed, method, labels, None, session)
-        trial = trainer.train(recipe.students[-1], rows, "final student")
-        return network_of(observed, trial, Calibration(1.0, np.zeros(head.width))), trial
-    if name == "mlp":
-        student = train_mlp(observed, recipe, session)
-    else:
-        recipe = (
-            replace(recipe, context=True) if name == "context" else replace(recipe, method=name)
-        )
-        student = train_student(observed, recipe, *soft_labels(observed, recipe, teachers), session)
-    return student.network, student.final
+        taught = replace(taught, plan=replace(taught.plan, refines=refines))
+        course = courses(taught, replace(settings, method=method), session)[1]
+        rows = np.arange(len(course.examples))
+        trial = course.train(taught.plan.students[-1], rows, session, "final student")
+        return trial.model.network(Mixture.even(1, course.examples.head)), trial
+    context = name == "context"
+    settings = replace(settings, student="context") if context else replace(settings, method=name)
+    taught = replace(taught, plan=plan_for(taught.observed, settings))
+    student = learn(taught, settings, session).student
+    return student.network, student.saved
 
 
 def measure(
@@ -92,15 +83,13 @@ def measure(
     print(f"{key[0]}, {name}, seed {seed}", file=sys.stderr, flush=True)
     settings = Settings(seed=seed, fold=seed % FOLDS, label_column=label_column, **variant.settings)
     graph, session = graph_for(data, settings, variant), Session(seed, device_for(settings.device))
-    observed = observe(graph)
-    recipe = recipe_for(settings, observed, starting_encoder(observed, settings, session))
-    teachers = train_teachers(observed, recipe, session)
-    answers = teacher_answers(graph, observed, teachers).nodes[graph.test]
-    results.put(_figures(graph, observed, answers), *key, "teacher")
+    taught = teach(graph, settings, session)
+    answers = taught.teachers.final.answer(arriving_tests(taught, taught.neighborhoods))
+    results.put(_figures(graph, answers), *key, "teacher")
     for model in students:
         if not results.get(*key, model):
-            student = _student(model, observed, recipe, teachers, session)
-            results.put(_student_figures(graph, observed, *student), *key, model)
+            student = _student(model, taught, settings, session)
+            results.put(_student_figures(graph, *student), *key, model)
 
 
 def _cells(found: list[dict[str, Any]]) -> list[str]:

@@ -135,17 +135,28 @@ _FOR_DENSE_ROWS = (
 _BESIDE_PROJECTIONS = Preset(kind="appnp", width=32, weight_decay=1e-4, steps=6, alpha=0.12)
 
 
+def usual(name: str, size: Size) -> GnnDesign:
+    """One teacher of that name, for any kind of label."""
+    if size.large or name in SAMPLED:
+        return plain(name, size)
+    return Preset(kind=name, weight_decay=_usual_decay(name), dropout=0.2).teacher(size)
+
+
+def _usual_decay(name: str) -> float:
+    return 2e-5 if name == "sgc" else 3e-4
+
+
 def candidates(name: str, task: Task) -> list[GnnDesign]:
-    """What the default recipe chooses among for `name`, the likeliest to win first."""
+    """What a search chooses among for `name`, the likeliest to win first. For classes only."""
     size = Size.of(task.x, task.adjacency)
     if size.large or name in SAMPLED:
         return [plain("sage" if name == "auto" else name, size)]
     if name != "auto":
-        decay = 2e-5 if name == "sgc" else 3e-4
-        usual = Preset(kind=name, weight_decay=decay)
-        stronger = replace(usual, weight_decay=2 * decay, consistency=1.5)
+        decay = _usual_decay(name)
+        first = Preset(kind=name, weight_decay=decay)
+        stronger = replace(first, weight_decay=2 * decay, consistency=1.5)
         return [
-            one.teacher(size) for one in (usual, stronger, replace(usual, weight_decay=decay / 10))
+            one.teacher(size) for one in (first, stronger, replace(first, weight_decay=decay / 10))
         ]
     if not size.sparse:
         return [preset.teacher(size) for preset in _FOR_DENSE_ROWS]
@@ -162,6 +173,19 @@ def fine_tuned(encoder: Encoder, sampler: str | None) -> GnnDesign:
     """Small steps from pretrained weights, so that few labels do not undo them."""
     schedule = _annealed(10 if sampler else 30, rate=1e-4, decay=0.0, score_every=5)
     return GnnDesign(encoder.architecture, schedule, sampler=sampler, pretrained=encoder)
+
+
+def continued(design: GnnDesign, trained: Encoder) -> GnnDesign:
+    """A third as long again, at half the rate."""
+    schedule = design.schedule
+    schedule = replace(
+        schedule,
+        epochs=-(-schedule.epochs // 3),
+        learning_rate=schedule.learning_rate / 2,
+        patience=None,
+        anneal=True,
+    )
+    return replace(design, schedule=schedule, pretrained=trained)
 
 
 def check_installed(name: str) -> None:

@@ -1,7 +1,7 @@
 """Training a teacher on labels."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -38,10 +38,6 @@ class Task:
     val: Array
     measure: Callable[[Array, Array], float]
     loss: Callable[[Tensor, Array], Tensor] = cross_entropy
-
-    def refitted(self) -> "Task":
-        """With the validation labels as training labels."""
-        return replace(self, train=np.union1d(self.train, self.val), val=self.val[:0])
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 
 from rkd.base.arrays import Array
 
@@ -14,28 +15,31 @@ from .inference import infer
 from .loop import Objective, Session, fit
 from .supervised import FullBatch, GnnDesign, Task
 
-_MOST_PROBE_ROWS = 20_000
+_MOST_PROBE_ROWS, _PROBE_STEPS = 20_000, 100
 
 
-def linear_probe(
-    rows: Array, labels: Array, classes: int, strength: float = 1.0
-) -> tuple[Array, Array]:
-    """Logistic regression's `[classes, width]` weights and bias, for rows of any scale."""
-    from sklearn.linear_model import LogisticRegression
-
+def _fit_head(head: nn.Module, rows: Array, y: Array, task: Task) -> None:
+    """Regression by the task's loss with a unit L2 penalty, for `rows` of any scale."""
     center = rows.mean(axis=0)
     scale = max(float(np.linalg.norm(rows - center, axis=1).mean()), 1e-12)
-    weight, bias = np.zeros((classes, rows.shape[1]), np.float32), np.full(classes, -10, np.float32)
-    present = np.unique(labels)
-    bias[present] = 0
-    if len(present) > 1:
-        model = LogisticRegression(C=1 / strength, max_iter=300).fit(
-            (rows - center) / scale, labels
-        )
-        fitted = present[-len(model.coef_) :]  # two classes get one row
-        weight[fitted] = model.coef_ / scale
-        bias[fitted] = model.intercept_ - weight[fitted] @ center
-    return weight, bias
+    inputs = torch.from_numpy((rows - center) / scale)
+    weight = torch.zeros(task.num_classes, rows.shape[1], requires_grad=True)
+    bias = torch.zeros(task.num_classes, requires_grad=True)
+    optimizer = torch.optim.LBFGS(
+        [weight, bias], max_iter=_PROBE_STEPS, line_search_fn="strong_wolfe"
+    )
+
+    def loss() -> Tensor:
+        optimizer.zero_grad()
+        total = task.loss(inputs @ weight.T + bias, y).sum() + weight.square().sum() / 2
+        (total / len(y)).backward()
+        return total.detach() / len(y)
+
+    optimizer.step(loss)
+    unscaled = weight.detach() / scale
+    fitted = unscaled, bias.detach() - unscaled @ torch.from_numpy(center)
+    for parameter, values in zip(head.parameters(), fitted, strict=True):
+        parameter.data.copy_(values)
 
 
 def initial_model(teacher: GnnDesign, task: Task, device: torch.device) -> Encoder:
@@ -43,15 +47,12 @@ def initial_model(teacher: GnnDesign, task: Task, device: torch.device) -> Encod
     if teacher.pretrained is None:
         return Encoder(teacher.architecture, task.x.shape[1], task.num_classes).to(device)
     model = copy.deepcopy(teacher.pretrained).to(device)
-    if model.num_classes or isinstance(model.head, torch.nn.Linear):
+    if model.num_classes or isinstance(model.head, nn.Linear):
         return model
     nodes = task.train[:: -(-len(task.train) // _MOST_PROBE_ROWS)]
-    fitted = linear_probe(
-        infer(model, task.x, task.adjacency)[nodes], task.y[nodes], task.num_classes
-    )
+    rows = infer(model, task.x, task.adjacency)[nodes]
     model.add_head(task.num_classes)
-    for parameter, values in zip(model.head.parameters(), fitted, strict=True):
-        parameter.data.copy_(torch.from_numpy(values))
+    _fit_head(model.head, rows, task.y[nodes], task)
     return model
 
 

@@ -24,7 +24,6 @@ PARTS = {
     "soak": ("soak", "soaked"),
     "gpu": ("gpu", "against_cuda_graphs"),
     "training": ("training", "against_stock_pyg"),
-    "samplers": ("training", "sampled_teachers"),
     "pretraining": ("pretraining", "on_a_large_graph"),
     "scale": ("scale", "at_arxivs_size"),
     "workers": ("scale", "two_workers"),

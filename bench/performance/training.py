@@ -7,14 +7,8 @@ import numpy as np
 
 from rkd.data.load import load_graph
 from rkd.data.splits import SPLITS
-from rkd.distill.observed import observe
-from rkd.distill.recipes import recipe_for
-from rkd.distill.teacher_search import train_teachers
-from rkd.teachers.catalog import SAMPLED
-from rkd.teachers.loop import Session
-from rkd.training.settings import Settings
 
-from ..tables import format_table, mean_and_deviation
+from ..tables import format_table
 from .workbench import Workbench, timed_process
 
 _SHORTENED = "--recipe", "paper", "--method", "glnn", "--effort", 0.25
@@ -53,26 +47,3 @@ def against_stock_pyg(bench: Workbench) -> str:
         )
     header = ["graph", "teacher's epochs", "student's epochs", "rkd, s", "stock PyG, s"]
     return format_table([*header, "speed-up", "rkd, GB", "stock PyG, GB"], rows)
-
-
-def _teacher_accuracy(data: str, name: str, seed: int) -> dict[str, Any]:
-    settings = Settings(recipe="paper", teacher=name, seed=seed)
-    graph = load_graph(data, settings, seed)
-    observed = observe(graph)
-    teachers = train_teachers(observed, recipe_for(settings, observed, None), Session(seed))
-    answers = teachers.final.probabilities[graph.test].argmax(axis=1)
-    return {"accuracy": float((answers == graph.y[graph.test]).mean())}
-
-
-def sampled_teachers(bench: Workbench) -> str:
-    rows = []
-    for data in ("computers", "physics"):
-        found = [
-            [
-                bench.once(f"{data} {name} {seed}", _teacher_accuracy, data, name, seed)["accuracy"]
-                for seed in range(_SEEDS)
-            ]
-            for name in ("sage", *SAMPLED)
-        ]
-        rows.append([data, *map(mean_and_deviation, found)])
-    return format_table(["graph", "full-batch sage", *SAMPLED], rows)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
+import scipy.sparse as sp
 
 from rkd.base.arrays import Array, Csr, Matrix
 from rkd.base.errors import RkdError
@@ -52,6 +53,12 @@ class Link:
         keys = np.unique(row_keys[row_keys >= 0])
         values = np.where(row_keys >= 0, np.searchsorted(keys, row_keys), -1)
         return cls(name, values.astype(np.int32), keys)
+
+    def members(self) -> Csr:
+        """`[values, N]`, True at the rows that have each value."""
+        rows = np.flatnonzero(self.values >= 0).astype(np.int32)
+        cells = np.ones(len(rows), bool), (self.values[rows], rows)
+        return sp.csr_array(cells, (len(self.keys), len(self.values)))
 
     def of_rows(self, rows: Array) -> Link:
         """Without the values that only other rows have."""

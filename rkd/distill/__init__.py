@@ -11,7 +11,7 @@ from rkd.training.settings import Settings
 if TYPE_CHECKING:
     from rkd.runtime.student import Student
 
-__all__ = ["distill"]
+__all__ = ["distill", "fit"]
 
 
 def distill(
@@ -29,11 +29,22 @@ def distill(
     `rkd distill` with underscores. `teacher_logits` `[nodes, classes]` replaces the teacher by
     one that you trained on the training labels.
     """
-    chosen = Settings.of(
-        {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in settings.items()}
-    )
     from .run import run
 
-    return run(
-        data, None if out is None else Path(out), chosen, teacher_logits, overwrite, progress
+    folder = None if out is None else Path(out)
+    return run(data, folder, _settings(settings), teacher_logits, overwrite, progress)
+
+
+def fit(
+    data: Any, *, teacher_logits: Any = None, progress: bool = False, **settings: Any
+) -> Student:
+    """Train a student as `distill` does, on every labelled row. Nothing is measured or written."""
+    from .run import fit_only
+
+    return fit_only(data, _settings(settings), teacher_logits, progress)
+
+
+def _settings(given: dict[str, Any]) -> Settings:
+    return Settings.of(
+        {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in given.items()}
     )

@@ -1,69 +1,110 @@
-"""What a user would ship instead: boosted trees on the student's inputs."""
+"""What a user would ship instead of the student: a plain MLP, or boosted trees.
 
-from collections.abc import Container
-from dataclasses import replace
+Each answers only the validation and test nodes, and no test label is read.
+"""
 
 import numpy as np
 
 from rkd.base.arrays import Array
-from rkd.data.graph import Graph
-from rkd.distill.context.entities import Entities
-from rkd.distill.context.episodes import arrivals, episodes
-from rkd.distill.plan import FOLDS, MOST_ROWS
-from rkd.distill.tabular.visible import Visible
-from rkd.distill.teachers.tree_inputs import TreeInputs, affordable_rounds
-from rkd.student.node_vectors import LabelCode
+from rkd.runtime.student import Student
 from rkd.teachers.loop import Session
-from rkd.teachers.tabular.trees import Trees, boost, boost_again
 from rkd.training.saved_trees import EXAMPLE_ROWS, SavedTrees, TreeAnswers
 from rkd.training.settings import Settings
 from rkd.training.trained import Answers
 
+from .context.neighborhoods import Neighborhoods
+from .examples import Examples
+from .folds import first_fold
+from .objective import Course
+from .pipeline import Fitted, Taught
+from .student import choose_plain_mlp, finish
+from .teachers.trees import TreesModel, TreesTeacher
 
-def tree_baselines(
-    graph: Graph, settings: Settings, session: Session, but: Container[str] = ()
+_MOST_TREE_ROWS = 200_000
+
+
+def arriving_tests(taught: Taught, around: Neighborhoods | None) -> Examples:
+    """The test nodes as they arrive, hearing the neighbourhoods that training had."""
+    observed, context = taught.observed, taught.examples.context
+    nodes = np.sort(observed.whole.test)
+    tested = Examples.of(observed.whole, nodes, taught.examples.inputs, observed.whole.x[nodes])
+    if around is None:
+        return tested
+    arriving = around.of_arrivals(observed, nodes, taught.plan.refits)
+    return arriving.heard_by(tested, context.pool if context else None)
+
+
+def by_node(tested: Examples, logits: Array) -> Array:
+    """`[all nodes, width]`, and NaN for the others."""
+    everyone = np.full((tested.graph.num_nodes, tested.head.width), np.nan, np.float32)
+    everyone[tested.nodes] = logits
+    return everyone
+
+
+def plain_mlp_answers(fitted: Fitted, tested: Examples, session: Session) -> Answers:
+    taught, mlp = fitted.taught, fitted.student
+    examples, plan = taught.examples, taught.plan
+    if mlp.method != "mlp":
+        chosen = fitted.plain_mlp or choose_plain_mlp(examples, taught.observed, plan, session)
+        mlp = finish(chosen, Course.of_labels(examples.alone, taught.known), plan, session)
+    logits = Student(mlp.network).logits_with(tested.graph.x[tested.nodes], None)
+    return Answers(by_node(tested, logits), mlp.val_logits)
+
+
+def tree_answers(
+    taught: Taught, tested: Examples, settings: Settings, session: Session
 ) -> dict[str, Answers]:
-    """`trees`, and for a plain student `trees_with_context`; less any that would take too long."""
-    visible = Visible.of(graph, settings.refit and settings.recipe != "paper")
-    seen, head = visible.graph, graph.head
-    rng = np.random.default_rng(session.seed_of("trees"))
-    labelled = np.r_[seen.val, rng.permutation(seen.train)[:MOST_ROWS]]
-    code = LabelCode.fitted(head.targets(seen.y[seen.train]))
-    reader = TreeInputs.fitted(Entities(seen, code))
-    names = {"trees": settings.context}
-    if visible.has_context and not settings.context:
-        names["trees_with_context"] = True
-    names = {name: hears for name, hears in names.items() if name not in but}
-    rounds = {
-        name: affordable_rounds(len(labelled), reader.width(hears), head.width, settings, FOLDS)
-        for name, hears in names.items()
+    """`trees` read what the student does, and for a plain one `trees_with_context` hear more.
+
+    Either is left out if it would take too long.
+    """
+    observed, examples = taught.observed, taught.examples
+    kinds = {"trees": (examples.alone, tested.alone)}
+    if observed.has_neighbors:
+        if taught.neighborhoods is None:
+            examples, tested = _hearing(taught, session)
+        kinds["trees" if settings.context else "trees_with_context"] = examples, tested
+    fitted = {
+        name: (_first_trees(taught, learned, settings, session), later)
+        for name, (learned, later) in kinds.items()
     }
-    if not any(rounds.values()):
-        return {}
-    heard = any(names[name] for name in names if rounds[name])
-    whole = replace(reader, entities=Entities(visible.whole, code))
-    nodes, x = reader.rows(episodes(reader.entities, labelled, 0, rng), heard)
-    tested, test_x = whole.rows(arrivals(whole.entities, graph.test, visible.nodes, rng), heard)
-    val = np.flatnonzero(np.isin(nodes, seen.val))
-    val = val[np.argsort(nodes[val])]
-    train, targets = (
-        np.setdiff1d(np.arange(len(nodes)), val),
-        head.targets(graph.y[visible.nodes[nodes]]),
-    )
-    baselines: dict[str, Answers] = {}
-    for name, hears in names.items():
-        if rounds[name]:
-            rows, later = (one[:, : reader.width(hears)] for one in (x, test_x))
-            (trees,) = boost(rows, targets, head.task, [(train, val)], rounds[name], session.seed)
-            val_logits = trees.logits(rows[val])
-            trees = boost_again(trees, rows, targets) if visible.refits else trees
-            logits = np.zeros((graph.num_nodes, head.width), np.float32)
-            logits[tested] = trees.logits(later)
-            baselines[name] = tree_answers(logits, val_logits, [trees], rows)
-    return baselines
+    return {
+        name: _answers(trees, later, taught.plan.refits)
+        for name, (trees, later) in fitted.items()
+        if trees
+    }
 
 
-def tree_answers(logits: Array, val_logits: Array, trees: list[Trees], rows: Array) -> TreeAnswers:
-    """`logits` are the mean of all the `trees`, so all are kept to be timed."""
-    boosters = [booster for one in trees for booster in one.boosters]
-    return TreeAnswers(logits, val_logits, SavedTrees(boosters, rows[:EXAMPLE_ROWS].copy()))
+def _hearing(taught: Taught, session: Session) -> tuple[Examples, Examples]:
+    """Labelled examples and test nodes with statistics, for a plan that made none."""
+    examples, observed = taught.examples, taught.observed
+    train = np.random.default_rng(0).permutation(examples.train)[:_MOST_TREE_ROWS]
+    nodes = examples.nodes[np.union1d(train, examples.val)]
+    labelled = Examples.of(observed.whole, nodes, examples.inputs, observed.whole.x[nodes])
+    around = Neighborhoods.of(observed, labelled, taught.plan.refits, 1, session.seed_of("trees"))
+    return around.heard_by(labelled, None), arriving_tests(taught, around)
+
+
+def _first_trees(
+    taught: Taught, examples: Examples, settings: Settings, session: Session
+) -> TreesModel | None:
+    """Fitted on the training labels. Those that taught are used again, if they read the same."""
+    for member in taught.teachers.first.members:
+        model = member.models[0]
+        if (
+            isinstance(model, TreesModel)
+            and model.teacher.examples.statistics is examples.statistics
+        ):
+            return model
+    teacher = TreesTeacher.affordable(examples, settings)
+    return teacher.fit([first_fold(examples)], session)[0] if teacher else None
+
+
+def _answers(first: TreesModel, tested: Examples, refits: bool) -> TreeAnswers:
+    """One model gives the test figures, and is kept to be timed."""
+    teacher, examples = first.teacher, first.teacher.examples
+    final = teacher.on_all_labels(first) if refits else first
+    rows = teacher.read(examples.batch(examples.train[:EXAMPLE_ROWS]))
+    logits = np.concatenate(list(map(final.logits, tested.batches())))
+    val_logits = np.concatenate(list(map(first.logits, examples.batches(examples.val))))
+    return TreeAnswers(by_node(tested, logits), val_logits, SavedTrees(final.trees.boosters, rows))

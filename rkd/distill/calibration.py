@@ -1,46 +1,50 @@
-"""Making a student's probabilities mean what they say."""
-
-from dataclasses import dataclass
+"""Making a student's answers mean what they say, on rows that it did not learn."""
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import log_softmax
 
 from rkd.base.arrays import Array
-from rkd.student.measures import WIDEST_TEMPERATURE
 
-_BIAS_SPREAD = 0.25
-"""The deviation of the normal prior on each class's bias: a few labels cannot move it far."""
+from .class_shares import class_weights
+from .mixture import Mixture, Prior
+from .objective import Trial
+from .plan import Plan
 
-
-@dataclass(frozen=True)
-class Calibration:
-    """Bias-corrected temperature scaling (Alexandari et al. 2020): `scale * logits + bias`."""
-
-    scale: float
-    bias: Array
-
-    def __call__(self, logits: Array) -> Array:
-        return np.asarray(self.scale * logits + self.bias, np.float32)
+_CONTEXT_GAINS = 1.0, 1.25, 1.5, 2.0, 3.0
+_TEACHERS_WORTH = 200
+"""A twin is calibrated on its labels and on the teachers' answers, which count as this many."""
+_MOST_SOFT = 0.25
+"""The teachers' largest share in that. With more, a student of few labels is far too modest."""
 
 
-def calibrate(logits: Array, y: Array, class_weights: Array) -> Calibration:
-    """Minimise the log loss of held-out `logits` `[nodes, classes]`, weighing nodes by class.
+def calibration_of(trial: Trial, judged: Array, plan: Plan, flattered: bool = False) -> Mixture:
+    """A scale for its logits and a bias for each, fitted on the labelled rows `judged`.
 
-    `y` holds class numbers, or soft labels `[nodes, classes]`. One imagined mistake keeps a small,
-    perfectly classified sample from claiming certainty.
+    A student is `flattered` there if its teachers learned those labels, and so passed some of each
+    on. The fewer the labels, the more each was worth, and the more of its place goes to the
+    teachers' held-out answer for that row, which errs on the modest side.
     """
-    count, classes = logits.shape
-    targets = (y if y.ndim == 2 else y[:, None] == np.arange(classes)) * class_weights
-    targets = targets * count / targets.sum() + 1 / logits.size
+    examples, lessons = trial.model.examples, trial.objective.method.lessons
+    targets, weights = examples.targets[judged], None
+    if flattered:
+        soft = min(_TEACHERS_WORTH / (_TEACHERS_WORTH + len(lessons.train)), _MOST_SOFT)
+        targets = targets + soft * (lessons.mixed[judged] - targets)
+    if plan.refines and len(lessons.held_out):  # for nodes in the class shares of unlabelled ones
+        weights = targets @ class_weights(lessons.mixed[examples.unlabelled], examples.y[judged])
+    return Mixture.fitted(
+        examples.head, trial.logits(judged)[None], targets, plan.calibration, weights
+    )
 
-    def loss(values: Array) -> tuple[float, Array]:
-        scale, bias = values[0], values[1:]
-        log_probabilities = log_softmax(scale * logits.astype(np.float64) + bias, axis=1)
-        excess = np.exp(log_probabilities) * targets.sum(axis=1, keepdims=True) - targets
-        value = -(targets * log_probabilities).sum() + bias @ bias / (2 * _BIAS_SPREAD**2)
-        return value, np.r_[(excess * logits).sum(), excess.sum(axis=0) + bias / _BIAS_SPREAD**2]
 
-    bounds = [(1 / WIDEST_TEMPERATURE, WIDEST_TEMPERATURE), *[(None, None)] * classes]
-    best = minimize(loss, np.eye(classes + 1)[0], jac=True, method="L-BFGS-B", bounds=bounds).x
-    return Calibration(float(best[0]), best[1:])
+def context_gain(trial: Trial, judged: Array) -> float:
+    """The factor on the context's weights that is best for rows that the student did not learn.
+
+    It knows its own rows by heart, so in training it trusts features more than it should.
+    """
+    examples = trial.model.examples
+
+    def loss(gain: float) -> float:
+        trial.model.context_gain = gain
+        logits = trial.logits(judged)[np.newaxis]
+        return Mixture.fitted(examples.head, logits, examples.targets[judged], Prior()).loss
+
+    return min(_CONTEXT_GAINS, key=loss)

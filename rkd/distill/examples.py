@@ -1,134 +1,183 @@
-"""The batches that every model of a run learns from: episodes, made once and kept."""
+"""The rows that every model of a run learns from, each independent of the others.
 
+A row comes in several *versions*. In each *pass* it hears other things, since other rows are
+missing from the graph. A *noisy copy* of a pass takes some of its columns from another row, and
+has no label but a teacher's answer. A batch of any version is made when it is asked for.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import torch
 
 from rkd.base.arrays import Array, Matrix, is_sparse
 from rkd.data.graph import Graph
-from rkd.distill.context.entities import Entities
-from rkd.distill.context.episodes import Episode, Senders, context_of, episodes
-from rkd.distill.inputs import Inputs
-from rkd.distill.teachers.tree_inputs import TreeInputs
-from rkd.student.node_vectors import LabelCode
-from rkd.teachers.sparse import as_features
-from rkd.teachers.tabular.net import Context, Rows
+from rkd.data.splits import and_copies
+from rkd.student.head import Head
 
-_MOST_SWAP_GROUPS, _SAMPLE_ROWS = 512, 10_000
+from .context import Context, Passes
+from .inputs import Inputs
+
+CHUNK_ROWS = 16_384
+_SWAPPED_SHARE = 0.2
+_MOST_SWAP_GROUPS, _PATTERNS = 512, 4093
+_STRIDE = 1_000_003
+"""A prime, so that each version pairs the rows differently."""
 
 
 @dataclass(frozen=True)
 class Batch:
-    queries: Array
-    rows: Rows
-    for_trees: Array
-    """`[queries, ...]`: `TreeInputs.own`, then `TreeInputs.context`."""
+    """Version `version` of the examples `rows`. `features` and `places` are as `Inputs` gives."""
+
+    examples: "Examples"
+    rows: Array
+    version: int
+    features: Matrix
+    places: Array
 
     @property
-    def alone(self) -> "Batch":
-        """Without context, as a plain student sees it."""
-        return replace(self, rows=replace(self.rows, context=None))
+    def nodes(self) -> Array:
+        """The rows' numbers in the whole graph."""
+        return np.asarray(self.examples.nodes[self.rows])
+
+    @property
+    def heard(self) -> Matrix:
+        """What the student's last input operation gives."""
+        assert self.examples.context is not None
+        return self.examples.context.heard.of(self.rows, self.version)
+
+    @property
+    def statistics(self) -> Array:
+        """What trees read of the rows' neighbours."""
+        assert self.examples.statistics is not None
+        return np.asarray(self.examples.statistics.of(self.rows, self.version))
 
 
 @dataclass(frozen=True)
-class Table:
-    """The observed graph, whose `y` holds only labels that may be learned, ready for training."""
+class Examples:
+    """Example i is node `nodes[i]` of the whole `graph`; the nodes are sorted.
+
+    `features` and `places` have a row for each example.
+    """
 
     graph: Graph
+    nodes: Array
     inputs: Inputs
-    tree_inputs: TreeInputs
-    device: torch.device
+    features: Matrix
+    places: Array
+    context: Context | None = None
+    statistics: Passes | None = None
+    noisy_copies: int = 0
 
     @classmethod
-    def fitted(cls, graph: Graph, device: torch.device) -> "Table":
-        code = LabelCode.fitted(graph.head.targets(graph.y[graph.head.known(graph.y)]))
-        return cls(graph, Inputs.fitted(graph), TreeInputs.fitted(Entities(graph, code)), device)
+    def of(cls, graph: Graph, nodes: Array, inputs: Inputs, x: Matrix) -> "Examples":
+        """`x` are the nodes' features."""
+        return cls(graph, nodes, inputs, inputs.scaled(x), inputs.places(x))
 
-    def without_features(self, unused: Array) -> "Table":
-        gain = self.inputs.gain.copy()
-        gain[unused] = 0
-        reader = self.tree_inputs
-        columns, pooled = (np.setdiff1d(c, unused) for c in (reader.columns, reader.pooled_columns))
-        reader = replace(reader, columns=columns, pooled_columns=pooled)
-        return replace(self, inputs=replace(self.inputs, gain=gain), tree_inputs=reader)
-
-    def over(self, graph: Graph) -> "Table":
-        """Another graph, read as this one is."""
-        tree_inputs = replace(self.tree_inputs, entities=Entities(graph, self.code))
-        return replace(self, graph=graph, tree_inputs=tree_inputs)
+    def __len__(self) -> int:
+        return len(self.nodes)
 
     @property
-    def entities(self) -> Entities:
-        return self.tree_inputs.entities
+    def head(self) -> Head:
+        return self.graph.head
 
     @property
-    def code(self) -> LabelCode:
-        return self.entities.code
+    def alone(self) -> "Examples":
+        """Hearing nothing, as a plain student has them."""
+        return replace(self, context=None, statistics=None)
+
+    @property
+    def clean(self) -> "Examples":
+        """Without the noisy copies, which have no labels."""
+        return replace(self, noisy_copies=0)
 
     @cached_property
-    def scaled(self) -> Matrix:
-        return self.inputs.scaled(self.graph.x)
+    def y(self) -> Array:
+        return np.asarray(self.graph.y[self.nodes])
 
     @cached_property
     def targets(self) -> Array:
-        """`[rows, width]`, zeros where there is no label."""
-        head, y = self.graph.head, self.graph.y
-        targets = np.zeros((len(y), head.width), np.float32)
-        targets[head.known(y)] = head.targets(y[head.known(y)])
+        """`[examples, head.width]`, zeros where there is no label."""
+        targets, known = np.zeros((len(self), self.head.width), np.float32), self.head.known(self.y)
+        targets[known] = self.head.targets(self.y[known])
         return targets
 
+    @cached_property
+    def train(self) -> Array:
+        return np.flatnonzero(np.isin(self.nodes, self.graph.train))
+
+    @cached_property
+    def val(self) -> Array:
+        return np.flatnonzero(np.isin(self.nodes, self.graph.val))
+
+    @cached_property
+    def unlabelled(self) -> Array:
+        return np.flatnonzero(~self.head.known(self.y))
+
+    @cached_property
+    def times(self) -> Array | None:
+        return None if self.graph.times is None else self.graph.times[self.nodes]
+
+    @cached_property
+    def copies(self) -> Array | None:
+        """As in `Graph`: rows that the table itself repeats."""
+        return None if self.graph.copies is None else self.graph.copies[self.nodes]
+
+    def and_copies(self, rows: Array) -> Array:
+        return and_copies(rows, self.copies)
+
     @property
-    def fan_in(self) -> int:
-        """The features in a row that are not zero, on average."""
-        some = self.scaled[:_SAMPLE_ROWS]
-        return 1 + int(some.nnz if is_sparse(some) else np.count_nonzero(some)) // int(
-            some.shape[0]
-        )
+    def passes(self) -> int:
+        return self.context.heard.count if self.context else 1
+
+    @property
+    def versions(self) -> int:
+        """The passes come first."""
+        return self.passes + self.noisy_copies
+
+    def batch(self, rows: Array, version: int = 0) -> Batch:
+        features, places = self.features[rows], self.places[rows]
+        if version >= self.passes:
+            turn = rows + version * _STRIDE
+            others = self._shuffled[turn % len(self)]
+            swapped, groups = self._patterns[turn % _PATTERNS], self._swap_groups
+            features = _mixed(features, self.features[others], swapped, groups)
+            if bins := self.inputs.bins:
+                places = _mixed(places, self.places[others], swapped, groups[bins.features])
+        return Batch(self, rows, version, features, places)
+
+    def batches(self, rows: Array | None = None, version: int = 0) -> Iterator[Batch]:
+        """`rows`, or all, a chunk at a time."""
+        rows = np.arange(len(self)) if rows is None else rows
+        for start in range(0, max(len(rows), 1), CHUNK_ROWS):
+            yield self.batch(rows[start : start + CHUNK_ROWS], version)
 
     @cached_property
-    def _everyone(self) -> Senders:
-        rows = np.arange(self.graph.num_nodes)
-        return Senders.of(rows, self.scaled, self.device, np.random.default_rng(0))
-
-    def tensor(self, array: Array) -> torch.Tensor:
-        return torch.from_numpy(np.ascontiguousarray(array, np.float32)).to(self.device)
-
-    def batch(self, episode: Episode, rng: np.random.Generator) -> Batch:
-        context = None
-        if self.graph.links or self.graph.adjacency.nnz:
-            context = context_of(self.entities, episode, self.scaled, self._everyone, rng)
-        heard = self.tree_inputs.context(episode)
-        return self.with_features(episode.queries, self.graph.x[episode.queries], context, heard)
-
-    def with_features(
-        self, queries: Array, x: Matrix, context: Context | None, heard: Array
-    ) -> Batch:
-        bins = self.tensor(self.inputs.filled(x))
-        rows = Rows(as_features(self.inputs.scaled(x), self.device), bins, context)
-        return Batch(queries, rows, np.hstack([self.tree_inputs.own(x), heard]))
-
-    def one_pass(self, rows: Array, number: int, rng: np.random.Generator) -> list[Batch]:
-        return [self.batch(episode, rng) for episode in episodes(self.entities, rows, number, rng)]
-
-    @cached_property
-    def _swapped_with(self) -> Array:
+    def _swap_groups(self) -> Array:
         """For each feature, a number that it shares with the features that must change with it."""
-        groups, encoding = np.arange(self.graph.x.shape[1]), self.graph.encoding
+        groups, encoding = np.arange(self.features.shape[1]), self.graph.encoding
         for column in encoding.columns if encoding else []:
             if encoding and column.kind in ("number", "time", "category"):
                 groups[encoding.slices[column.name]] = encoding.slices[column.name].start
         return np.unique(groups, return_inverse=True)[1] % _MOST_SWAP_GROUPS
 
-    def noisy_copy(self, batch: Batch, rate: float, rng: np.random.Generator) -> Batch:
-        """With about `rate` of each row's columns taken from another row, for teachers to label."""
-        graph, count, groups = self.graph, len(batch.queries), self._swapped_with
-        swapped = rng.random((count, groups.max() + 1)) < rate
-        own, others = graph.x[batch.queries], graph.x[rng.integers(graph.num_nodes, size=count)]
-        if is_sparse(own):
-            for part, wanted in ((own, False), (others, True)):
-                part.data *= swapped[part.tocoo().row, groups[part.indices]] == wanted
-        x = own + others if is_sparse(own) else np.where(swapped[:, groups], others, own)
-        heard = batch.for_trees[:, len(self.tree_inputs.columns) :]
-        return self.with_features(batch.queries, x, batch.rows.context, heard)
+    @cached_property
+    def _patterns(self) -> Array:
+        """`[patterns, groups]`: whether each group is swapped."""
+        shape = _PATTERNS, self._swap_groups.max() + 1
+        return np.random.default_rng(0).random(shape) < _SWAPPED_SHARE
+
+    @cached_property
+    def _shuffled(self) -> Array:
+        return np.random.default_rng(0).permutation(len(self))
+
+
+def _mixed(own: Matrix, others: Matrix, swapped: Array, groups: Array) -> Matrix:
+    """`own`, but `others` where `swapped` `[rows, groups]` says so of a column's group."""
+    if not is_sparse(own):
+        return np.where(swapped[:, groups], others, own)
+    for part, wanted in ((own, False), (others, True)):
+        rows = np.repeat(np.arange(part.shape[0]), np.diff(part.indptr))
+        part.data *= swapped[rows, groups[part.indices]] == wanted
+    return own + others

@@ -1,12 +1,12 @@
-"""A row's own inputs: scaled features, and each number coded over quantile bins."""
+"""A row's own inputs: its scaled features, and each number's place among quantile bins."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import block_diag
+import scipy.sparse as sp
 
-from rkd.base.arrays import Array, Matrix, is_sparse, to_dense
+from rkd.base.arrays import Array, Csr, Matrix, is_sparse, to_dense
 from rkd.data.graph import Graph
 from rkd.student.encoding import DENSE_KINDS
 from rkd.student.operations import Bins, Features
@@ -17,61 +17,65 @@ _ROWS_A_BIN, _ROWS_A_FINE_BIN = 100, 150
 _FINER_BY, _FINE_GAIN = 4, 6.0
 """Many rows of few numbers get fine bins too, if those are at least this many times finer."""
 _SAMPLE_ROWS = 50_000
-_TEXT_GAIN = 3.0
-"""A text's features have length 1 in all, and would learn far more slowly than the others."""
+_ROW_LENGTH = 3.0
+"""What a row of words is brought to. At length 1 it would learn far more slowly than numbers."""
+_NARROW = 128
+"""Rows of no more features are quicker to train on when they are dense."""
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """Training sees features times `gain`, and bins in the form of `filled`."""
+    """The first operations of the student. Training sees the features times `gain`."""
 
     features: Features
     bins: Bins | None
     gain: Array
 
     @classmethod
-    def fitted(cls, graph: Graph) -> "Inputs":
+    def fitted(cls, graph: Graph, binned: bool) -> "Inputs":
         x, encoding = graph.x, graph.encoding
-        # Fine bins would learn the training period by heart.
-        gain, fine = np.ones(x.shape[1], np.float32), graph.times is None
+        gain = np.ones(x.shape[1], np.float32)
         if encoding is None:
-            numbers = np.arange(0 if is_sparse(x) else x.shape[1])
-            return cls(Features(x.shape[1], fit_scaling(x)), _fit_bins(x, numbers, fine), gain)
-        gain[encoding.features_of("text")] = _TEXT_GAIN
-        numbers = encoding.features_of("number")
-        for column in encoding.columns:
-            if column.kind == "time":  # its cycles are smooth already
-                numbers = np.r_[numbers, encoding.slices[column.name].start]
-        scaling = _scaling_of(x, encoding.features_of(*DENSE_KINDS))
-        return cls(Features(x.shape[1], scaling), _fit_bins(x, numbers, fine), gain)
+            scaling, numbers = fit_scaling(x), np.arange(0 if is_sparse(x) else x.shape[1])
+            if is_sparse(x):
+                values = scaling.of_values(x.data, x.indices) if scaling else x.data
+                gain *= _ROW_LENGTH / max(float(np.sqrt(values @ values / x.shape[0])), 1.0)
+        else:
+            scaling = _scaling_of(x, encoding.features_of(*DENSE_KINDS))
+            gain[encoding.features_of("text")] = _ROW_LENGTH
+            numbers = encoding.features_of("number")
+            for column in encoding.columns:
+                if column.kind == "time":  # its cycles are smooth already
+                    numbers = np.r_[numbers, encoding.slices[column.name].start]
+        # Fine bins would learn the training period by heart.
+        bins = _fit_bins(x, numbers, fine=graph.times is None) if binned else None
+        return cls(Features(x.shape[1], scaling), bins, gain)
+
+    def without(self, features: Array) -> "Inputs":
+        gain = self.gain.copy()
+        gain[features] = 0
+        return replace(self, gain=gain)
 
     def scaled(self, x: Matrix) -> Matrix:
         scaled = self.features.block(x, None)
-        if not is_sparse(scaled):
-            return scaled * self.gain
-        scaled = scaled.astype(np.float32)
-        scaled.data *= self.gain[scaled.indices]
-        return scaled
+        if is_sparse(scaled):
+            values = scaled.data.astype(np.float32) * self.gain[scaled.indices]
+            scaled = sp.csr_array((values, scaled.indices, scaled.indptr), scaled.shape)
+            return to_dense(scaled) if x.shape[1] <= _NARROW else scaled
+        return scaled if (self.gain == 1).all() else scaled * self.gain
+
+    def places(self, x: Matrix) -> Array:
+        """`[rows, binned numbers]`, as `Bins.places` gives them."""
+        places = self.bins.places(x) if self.bins else np.empty((x.shape[0], 0))
+        return places.astype(np.float32)
 
     @cached_property
-    def _basis(self) -> Array:
-        """`[knots, inputs]`: the inputs that training sees, at each knot."""
+    def basis(self) -> Csr:
+        """`[knots, learned weights]`: training learns the knots' weights through it."""
         assert self.bins is not None
-        blocks = map(_basis_of, np.diff(self.bins.starts))
-        gains = self.gain[self.bins.features]
-        return np.asarray(
-            block_diag(*(g * b for g, b in zip(gains, blocks, strict=True))), np.float32
-        )
-
-    def filled(self, x: Matrix) -> Array:
-        """`[rows, inputs]`."""
-        if self.bins is None:
-            return np.zeros((x.shape[0], 0), np.float32)
-        return np.asarray(self.bins.block(x) @ self._basis)
-
-    def by_knot(self, weight: Array) -> Array:
-        """A weight for `filled` as the weight for `Bins` that gives the same product."""
-        return np.asarray(self._basis @ weight)
+        blocks = zip(self.gain[self.bins.features], np.diff(self.bins.starts), strict=True)
+        basis = sp.block_diag([sp.csr_array(gain * _basis_of(knots)) for gain, knots in blocks])
+        return sp.csr_array(basis, dtype=np.float32)
 
 
 def _basis_of(knots: int) -> Array:

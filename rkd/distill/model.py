@@ -1,44 +1,71 @@
-"""The student in torch, and its conversion to the layers that are saved."""
+"""The one MLP that is trained, as a student or as a teacher, and the `Network` that it becomes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rkd.student.network import round_to_bfloat16
-from rkd.student.operations import Linear
+from rkd.base.arrays import Array, is_sparse
+from rkd.student.network import Network, round_to_bfloat16
+from rkd.student.operations import Input, Linear, Pool
 from rkd.teachers.loop import Schedule
-from rkd.teachers.noise import dropout
-from rkd.teachers.sparse import Features, linear, store_by_input
+from rkd.teachers.noise import dropout, feature_dropout, keep_mask
+from rkd.teachers.sparse import Features, Sparse, as_features
 
-from .calibration import Calibration
+from .examples import Batch, Examples
+from .mixture import Mixture
 
 _ACTIVITY_WEIGHT = 45.0
+_SURE_PRIOR = 8.0
+_WHITENING_ROWS, _LEAST_SPREAD, _WHITENING_FLOOR = 8192, 0.01, 0.1
+"""A direction with less variance than the floor is mostly noise, and is not raised in full."""
 PRUNED_BLOCK = 16
 """Weights are pruned in runs of this many outputs, which the batch kernel then skips."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Design:
-    """A student's shape and how it is trained."""
+    """An MLP's shape and how it is trained."""
 
     hidden: int = 256
     layers: int = 2
+    residual: bool = False
+    """Each layer between two hidden ones starts as the identity, and decays towards it."""
     schedule: Schedule = field(default_factory=Schedule)
     batch_size: int = 512
     steps_per_epoch: int = 1
     dropout: float = 0.5
     input_dropout: float = 0.0
+    context_dropout: float = 0.03
+    """The share of rows that hear nothing, as a row with no known neighbour will."""
+    bin_gain: float = 1.0
+    """Below 1, slows the learning of bends, which few rows cannot support."""
+    whitens: bool = False
+    """What is heard is decorrelated, which speeds learning, and with few rows overfits."""
     temperature: float = 1.0
-    """Below 1, sharpens the teacher's probabilities."""
+    """Below 1, sharpens the teachers' answers."""
     label_weight: float = 0.0
-    """How far a labelled node's target moves from the teacher's answer to its label."""
+    """How far a labelled row's target moves from the teachers' answer to its label."""
+    keeps_labelled: bool = True
+    """A labelled row is learned even where the method drops the teachers' answer."""
     active: float | None = None
     """The share of hidden units that a penalty pulls towards being active for a row."""
     pruned: float = 0.0
-    """The share of the first layer's weights that end as zero."""
+    """The share of the features' weights that end as zero."""
+
+    def shortened(self, share: float) -> "Design":
+        return replace(self, steps_per_epoch=max(1, round(self.steps_per_epoch * share)))
+
+
+@dataclass(frozen=True)
+class Tensors:
+    """A batch on a device: a block for each input operation."""
+
+    features: Features
+    bins: Sparse | None
+    heard: Features | None
 
 
 def activity_penalty(output: Tensor, active: float) -> Tensor:
@@ -53,65 +80,164 @@ def activity_penalty(output: Tensor, active: float) -> Tensor:
     return _ACTIVITY_WEIGHT * (excess * (output / softness).sigmoid()).mean()
 
 
+def whitening_of(sample: Array) -> Array:
+    """`[width, width]`: brings the columns of `sample` to unit spread, and nearly uncorrelated."""
+    spread = sample.std(axis=0) + _LEAST_SPREAD
+    scaled = (sample - sample.mean(axis=0)) / spread
+    sizes, axes = np.linalg.eigh(scaled.T @ scaled / len(scaled))
+    gains = np.sqrt((1 + _WHITENING_FLOOR) / (sizes.clip(0) + _WHITENING_FLOOR))
+    return np.asarray((axes * gains) @ axes.T / spread[:, None], np.float32)
+
+
+def random_weight(*shape: int, fan_in: int) -> nn.Parameter:
+    return nn.Parameter(torch.empty(shape).uniform_(-1, 1) / max(fan_in, 1) ** 0.5)
+
+
+def as_array(weight: Tensor) -> Array:
+    array: Array = weight.detach().cpu().double().numpy()
+    return array
+
+
 class Mlp(nn.Module):
+    """For the inputs of `examples`, and those of `pool`. Weights are `[inputs, outputs]`."""
+
     kept_blocks: Tensor
+    prior: Tensor
 
     def __init__(
-        self, design: Design, features: int, classes: int, input_scale: float, context: int
+        self, design: Design, examples: Examples, pool: Pool | None, device: torch.device
     ) -> None:
         super().__init__()
-        self.design, self.input_scale = design, input_scale
-        widths = [features, *[design.hidden] * (design.layers - 1), classes]
-        self.layers = [nn.Linear(inputs, outputs) for inputs, outputs in pairwise(widths)]
-        self.linears = nn.ModuleList(self.layers)
-        self.context = nn.Linear(context, widths[1], bias=False) if context else None
-        self.register_buffer(
-            "kept_blocks", torch.ones(features * bool(design.pruned), -(-widths[1] // PRUNED_BLOCK))
-        )
+        self.design, self.examples, self.pool, self.device = design, examples, pool, device
+        inputs, head = examples.inputs, examples.head
+        widths = [*[design.hidden] * (design.layers - 1), head.width]
+        self.basis = Sparse.of(design.bin_gain * inputs.basis, device) if inputs.bins else None
+        bends = self.basis.shape[1] if self.basis else 0
+        count = inputs.features.width
+        self.of_features = random_weight(count, widths[0], fan_in=count + bends // 4)
+        self.of_bins = nn.Parameter(torch.zeros(bends, widths[0]))  # first, a straight line
+        # Relations share one weight and each adds its own, so that a rare one starts from the rest.
+        relations, heard = (len(pool.relations), pool.relation_width) if pool else (0, 0)
+        self.of_any_relation = random_weight(heard, widths[0], fan_in=heard * min(relations, 4))
+        self.of_relations = nn.Parameter(torch.zeros(relations, heard, widths[0]))
+        self.later = nn.ParameterList(random_weight(i, o, fan_in=i) for i, o in pairwise(widths))
+        self.biases = nn.ParameterList(torch.zeros(width) for width in widths)
+        mean = examples.targets[examples.train].mean(axis=0, keepdims=True)
+        prior = head.logits_of(mean)[0].clip(-_SURE_PRIOR, _SURE_PRIOR)
+        self.register_buffer("prior", torch.from_numpy(prior), persistent=False)
+        blocks = count * bool(design.pruned), -(-widths[0] // PRUNED_BLOCK)
+        self.register_buffer("kept_blocks", torch.ones(blocks))
+        self.whitening: Tensor | None = None
+        if design.whitens and examples.context:
+            sample = examples.batch(
+                np.arange(0, len(examples), 1 + len(examples) // _WHITENING_ROWS)
+            ).heard
+            if not is_sparse(sample):
+                self.whitening = torch.from_numpy(whitening_of(sample)).to(device)
+                self.usually_heard = torch.from_numpy(sample.mean(axis=0)).to(device)
         self.active, self.context_gain = 0.5, 1.0
-        store_by_input(self.layers[0])
+        self.to(device)
 
-    def forward(self, x: Features, context: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """Logits and the last hidden vector, for rows already multiplied by `input_scale`."""
-        hidden = output = linear(x, self.layers[0])
-        if self.context is not None and context is not None:
-            output = output + self.context(context) * self.context_gain
+    def tensors(self, batch: Batch, hears: bool = True) -> Tensors:
+        bins = self.examples.inputs.bins
+        return Tensors(
+            as_features(batch.features, self.device),
+            Sparse.of(bins.coded(batch.places), self.device) if bins else None,
+            as_features(batch.heard, self.device) if self.pool and hears else None,
+        )
+
+    def _heard_weight(self) -> Tensor:
+        weight = (self.of_relations + self.of_any_relation).flatten(0, 1)
+        if self.whitening is not None:
+            weight = self.whitening @ weight
+        return weight if self.context_gain == 1 else weight * self.context_gain
+
+    def _biases(self, heard_weight: Tensor) -> list[Tensor]:
+        first, *later = self.biases
+        if self.whitening is not None:
+            first = first - self.usually_heard @ heard_weight
+        return [first, *later]
+
+    def _later_weights(self) -> list[Tensor]:
+        weights: list[Tensor] = list(self.later)
+        if self.design.residual:
+            identity = torch.eye(self.design.hidden, device=self.device)
+            weights[:-1] = [weight + identity for weight in weights[:-1]]
+        return weights
+
+    def forward(self, batch: Tensors) -> tuple[Tensor, Tensor]:
+        """Logits `[rows, head.width]`, and the last hidden vector."""
+        design, noisy = self.design, self.training
+        heard_weight = self._heard_weight()
+        first_bias, *biases = self._biases(heard_weight)
+        features = feature_dropout(batch.features, design.input_dropout * noisy)
+        output = features @ self.of_features + first_bias
+        if batch.bins and self.basis:
+            output = output + batch.bins @ (self.basis @ self.of_bins)
+        if batch.heard is not None:
+            heard = batch.heard @ heard_weight
+            if noisy:
+                hears = keep_mask(len(heard), design.context_dropout, self.device).sign()
+                output = output.addcmul(heard, hears[:, None])
+            else:
+                output = output + heard
+        hidden = output
         self.penalty: Tensor | float = 0.0
-        for layer in self.layers[1:]:
-            if self.design.active and self.training:
+        for weight, bias in zip(self._later_weights(), biases, strict=True):
+            if design.active and noisy:
                 # An active unit costs as much as the next layer is wide.
-                cost = min(1.0, 0.2 + layer.out_features / layer.in_features)
+                cost = min(1.0, 0.2 + weight.shape[1] / weight.shape[0])
                 self.penalty = self.penalty + cost * activity_penalty(output, self.active)
             hidden = output.relu()
-            output = layer(dropout(hidden, self.design.dropout * self.training))
-        return output, hidden
+            output = torch.addmm(bias, dropout(hidden, design.dropout * noisy), weight)
+        return output + self.prior, hidden
 
-    def _blocks(self) -> Tensor:
-        weight = self.layers[0].weight.detach().T
-        padded = nn.functional.pad(weight, (0, -weight.shape[1] % PRUNED_BLOCK))
-        return padded.reshape(len(weight), -1, PRUNED_BLOCK)
+    @torch.no_grad()
+    def outputs(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """`forward`, without noise."""
+        outputs: tuple[Tensor, Tensor] = self.eval()(self.tensors(batch))
+        return outputs
+
+    def logits(self, batch: Batch) -> Array:
+        logits: Array = self.outputs(batch)[0].cpu().numpy()
+        return logits
+
+    @torch.no_grad()
+    def start_from(self, other: "Mlp") -> None:
+        """Take its weights wherever their shapes agree."""
+        theirs = dict(other.named_parameters())
+        for name, weight in self.named_parameters():
+            if name in theirs and theirs[name].shape == weight.shape:
+                weight.copy_(theirs[name])
 
     def choose_pruned(self, share: float) -> None:
-        """In each group of outputs, drop the `share` of inputs with the smallest weights."""
-        sizes = self._blocks().norm(dim=2)
-        rank = sizes.argsort(dim=0).argsort(dim=0)
-        self.kept_blocks.copy_(rank >= int(share * len(sizes)))
+        """In each group of outputs, drop the `share` of features with the smallest weights."""
+        weight = self.of_features.detach()
+        padded = nn.functional.pad(weight, (0, -weight.shape[1] % PRUNED_BLOCK))
+        sizes = padded.reshape(len(weight), -1, PRUNED_BLOCK).norm(dim=2)
+        self.kept_blocks.copy_(sizes.argsort(dim=0).argsort(dim=0) >= int(share * len(sizes)))
 
     def zero_pruned(self) -> None:
-        weight = self.layers[0].weight.detach().T
+        weight = self.of_features.detach()
         weight.mul_(self.kept_blocks.repeat_interleave(PRUNED_BLOCK, dim=1)[:, : weight.shape[1]])
 
-    def folded(self, calibration: Calibration) -> list[Linear]:
-        """Fold the input scale and the calibration into plain layers."""
-        weights = [layer.weight.detach().cpu().double().numpy().T for layer in self.layers]
-        biases = [layer.bias.detach().cpu().double().numpy() for layer in self.layers]
-        weights[0] = weights[0] * self.input_scale
-        if self.context is not None:
-            weights[0] = np.r_[
-                weights[0], self.context.weight.detach().cpu().numpy().T * self.context_gain
-            ]
-        weights[-1], biases[-1] = weights[-1] * calibration.scale, calibration(biases[-1])
-        return [
+    def network(self, calibration: Mixture) -> Network:
+        """The gains, the bins' basis and the calibration are folded into plain layers."""
+        inputs, graph = self.examples.inputs, self.examples.graph
+        first: list[tuple[Input, Array]] = [
+            (inputs.features, as_array(self.of_features) * inputs.gain[:, None])
+        ]
+        if inputs.bins and self.basis:
+            first.append((inputs.bins, as_array(self.basis @ self.of_bins)))
+        if self.pool:
+            first.append((self.pool, as_array(self._heard_weight())))
+        operations, blocks = zip(*first, strict=True)
+        weights = [np.vstack(blocks), *map(as_array, self._later_weights())]
+        biases = list(map(as_array, self._biases(self._heard_weight())))
+        weights[-1] = weights[-1] * calibration.weights[0]
+        biases[-1] = calibration((biases[-1] + as_array(self.prior))[None])
+        layers = (
             Linear(round_to_bfloat16(weight), bias.astype(np.float32))
             for weight, bias in zip(weights, biases, strict=True)
-        ]
+        )
+        return Network((*operations, *layers), graph.head, graph.encoding)

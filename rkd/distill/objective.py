@@ -1,127 +1,88 @@
-"""The student's training objective, which every method shares."""
+"""The one objective: an MLP learns lessons, which are labels or teachers' answers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rkd.base.arrays import Array, Matrix, is_sparse, softmax
-from rkd.distill.context.soft_labels import Context
+from rkd.base.arrays import Array
+from rkd.teachers.checkpoint import State
 from rkd.teachers.inference import in_chunks
-from rkd.teachers.loop import Objective
-from rkd.teachers.noise import feature_dropout
-from rkd.teachers.operators import reweighted
-from rkd.teachers.sparse import Features, as_features
-from rkd.teachers.supervised import Task
+from rkd.teachers.loop import Objective, Session, fit
 
-from .ensemble import as_logits, with_labels
-from .methods import Method, distillation_loss
-from .model import Design, Mlp
+from .examples import Examples
+from .methods import METHODS, Lessons, Method, distillation_loss
+from .model import Design, Mlp, Tensors
 
 _RAMP_ENDS = 0.4
 """The share of training over which pruning and the activity penalty reach their targets."""
 
 
 @dataclass(frozen=True)
-class Rows:
-    """The nodes that a student learns from, and those it is scored on, with their answers."""
+class Judge:
+    """Scores a model by its logits for `rows`, against `y`. Higher is better."""
 
-    learned: Array
-    scored: Array
-    answers: Array
+    rows: Array
+    y: Array
+    measure: Callable[[Array, Array], float]
 
     @classmethod
-    def unscored(cls, learned: Array) -> "Rows":
-        return cls(learned, learned[:0], learned[:0])
+    def by_loss(cls, examples: Examples, rows: Array) -> "Judge":
+        head = examples.head
 
+        def measure(logits: Array, y: Array) -> float:
+            return -float(head.errors(head.activate(logits), y).mean())
 
-def input_scale(x: Matrix) -> float:
-    """Brings sparse rows to length 3 on average, however many non-zeros they have."""
-    return 3 / max(float(np.sqrt((x.data**2).sum() / x.shape[0])), 1.0) if is_sparse(x) else 1.0
+        return cls(rows, examples.y[rows], measure)
 
 
 class Distillation(Objective):
-    def __init__(
-        self,
-        design: Design,
-        task: Task,
-        method: Method,
-        rows: Rows,
-        context: Context | None,
-        device: torch.device,
-    ) -> None:
+    """`model` learns the examples `rows`. Each step draws one batch of one version."""
+
+    def __init__(self, model: Mlp, method: Method, rows: Array, judge: Judge | None) -> None:
         super().__init__()
-        self.task, self.context = task, context
-        self.design, self.method, self.rows, self.device = design, method, rows, device
-        self.model = Mlp(
-            design,
-            task.x.shape[1],
-            task.num_classes,
-            input_scale(task.x),
-            context.width if context else 0,
-        )
-        self.full_batch = design.batch_size >= len(rows.learned)
-        self.steps_per_epoch = design.steps_per_epoch
-        self._cached: dict[bytes, Features] = {}
+        self.model, self.method, self.rows, self.judge = model, method, rows, judge
+        self.design, self.examples = model.design, model.examples
+        self.steps_per_epoch = self.design.steps_per_epoch
+        self._whole: dict[int, Tensors] = {}
 
-    def _features(self, nodes: Array) -> Features:
-        x = self.task.x[nodes]
-        return as_features(x * self.model.input_scale if is_sparse(x) else x, self.device)
+    def _batch(self, version: int, rng: np.random.Generator) -> tuple[Array, Tensors]:
+        rows, size = self.rows, self.design.batch_size
+        if size < len(rows):
+            rows = np.sort(rng.choice(rows, self.my_share(size), replace=False))
+            return rows, self.model.tensors(self.examples.batch(rows, version))
+        if version not in self._whole:
+            self._whole[version] = self.model.tensors(self.examples.batch(rows, version))
+        return rows, self._whole[version]
 
-    def _reused_features(self, nodes: Array) -> Features:
-        """For the few sets of nodes that come back every epoch."""
-        if not is_sparse(self.task.x):
-            return self._features(nodes)
-        if (key := nodes.tobytes()) not in self._cached:
-            self._cached[key] = self._features(nodes)
-        return self._cached[key]
-
-    def _noisy_features(self, nodes: Array, rng: np.random.Generator) -> Features:
-        rate = self.design.input_dropout
-        if self.full_batch or not is_sparse(self.task.x):
-            return feature_dropout(self._reused_features(nodes), rate)
-        x = self.task.x[nodes]
-        kept = np.frombuffer(rng.bytes(x.nnz), np.uint8) >= round(256 * rate)
-        x = reweighted(x, x.data * kept * np.float32(self.model.input_scale / (1 - rate)))
-        x.eliminate_zeros()
-        return as_features(x, self.device)
-
-    def _targets(self, nodes: Array) -> Tensor:
-        design, targets = self.design, self.method.targets(nodes)
+    def _targets(self, rows: Array, version: int) -> Tensor:
+        design, head = self.design, self.examples.head
+        targets = self.method.targets(rows, version)
         if design.temperature != 1:
-            targets = softmax(as_logits(targets) / np.float32(design.temperature))
-        labelled = np.flatnonzero(self.method.learns_label.cpu().numpy()[nodes])
-        targets = with_labels(targets, labelled, self.task.y[nodes], design.label_weight)
-        return torch.from_numpy(targets).to(self.device)
+            targets = head.activate(head.logits_of(targets) / np.float32(design.temperature))
+        if design.label_weight and version < self.examples.passes:
+            moved = design.label_weight * self.learns_label[rows, None].astype(np.float32)
+            targets = targets + moved * (self.examples.targets[rows] - targets)
+        return torch.from_numpy(targets).to(self.model.device)
 
     def forward(self, step: int, rng: np.random.Generator) -> Tensor:
-        nodes = self.rows.learned
-        if not self.full_batch:
-            nodes = np.sort(rng.choice(nodes, self.my_share(self.design.batch_size), replace=False))
-        context = self.context and torch.from_numpy(self.context.sample(nodes, rng)).to(self.device)
-        logits = self.model(self._noisy_features(nodes, rng), context)[0]
-        weights = self.method.weights[nodes]
-        if self.design.label_weight:
-            weights = weights.maximum(self.method.learns_label[nodes])
-        return (
-            distillation_loss(self.method.labels.head, logits, self._targets(nodes), weights)
-            + self.model.penalty
-        )
+        version = int(rng.integers(self.examples.versions))
+        rows, batch = self._batch(version, rng)
+        logits, targets = self.model(batch)[0], self._targets(rows, version)
+        loss = distillation_loss(self.examples.head, logits, targets, self.weights[rows])
+        return loss + self.model.penalty
 
-    @torch.no_grad()
-    def outputs(self, nodes: Array) -> tuple[Tensor, Tensor]:
-        """Logits and hidden vectors, without noise."""
-        context = self.context and torch.from_numpy(self.context.inputs[nodes]).to(self.device)
-        outputs: tuple[Tensor, Tensor] = self.model.eval()(self._reused_features(nodes), context)
-        return outputs
+    def outputs(self, rows: Array) -> tuple[Tensor, Tensor]:
+        return self.model.outputs(self.examples.batch(rows))
 
-    def logits(self, nodes: Array) -> Array:
-        logits = in_chunks(lambda part: self.outputs(nodes[part])[0], len(nodes), together=True)
+    def logits(self, rows: Array) -> Array:
+        logits = in_chunks(lambda part: self.outputs(rows[part])[0], len(rows), together=True)
         return logits.cpu().numpy()
 
     def trained_parameters(self) -> list[torch.nn.Parameter]:
-        return list(self.model.parameters())
+        return [parameter for parameter in self.model.parameters() if parameter.numel()]
 
     def own_optimizers(self) -> list[torch.optim.Optimizer]:
         return self.method.own_optimizers()
@@ -130,8 +91,11 @@ class Distillation(Objective):
         return min(1.0, (epoch + 1) / (_RAMP_ENDS * self.design.schedule.epochs))
 
     def begin_epoch(self, epoch: int, rng: np.random.Generator) -> None:
-        self.epoch = epoch
-        self.method.turn(epoch, self.outputs)
+        self.epoch, method = epoch, self.method
+        method.turn(epoch, self.outputs)
+        self.learns_label, self.weights = method.learns_label.cpu().numpy(), method.weights
+        if self.design.keeps_labelled:
+            self.weights = self.weights.maximum(method.learns_label)
         if self.design.active:  # at full strength from the start, the penalty stops all learning
             self.model.active = 0.5 + (self.design.active - 0.5) * self._ramp(epoch)
         if self.design.pruned:
@@ -143,10 +107,57 @@ class Distillation(Objective):
 
     def score(self) -> float | None:
         """None until pruning and the method have taken hold, so that no earlier state is kept."""
-        rows, last = self.rows, self.epoch + 1 == self.design.schedule.epochs
+        judge, last = self.judge, self.epoch + 1 == self.design.schedule.epochs
         early = self.epoch < self.method.warm_up_epochs or (
             self.design.pruned and self._ramp(self.epoch) < 1
         )
-        if not len(rows.scored) or (early and not last):
+        if judge is None or (early and not last):
             return None
-        return self.task.measure(self.logits(rows.scored), rows.answers)
+        return judge.measure(self.logits(judge.rows), judge.y)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A trained MLP."""
+
+    objective: Distillation
+    history: State
+
+    @property
+    def model(self) -> Mlp:
+        return self.objective.model
+
+    def logits(self, rows: Array) -> Array:
+        return self.objective.logits(rows)
+
+
+@dataclass(frozen=True)
+class Course:
+    """What MLPs are taught: `lessons` for `examples`, by the method of that name."""
+
+    examples: Examples
+    lessons: Lessons
+    method: str
+
+    @classmethod
+    def of_labels(cls, examples: Examples, train: Array) -> "Course":
+        return cls(examples.clean, Lessons.without_teacher(examples.head, examples.y, train), "mlp")
+
+    def train(
+        self,
+        design: Design,
+        rows: Array,
+        session: Session,
+        name: str,
+        judge: Judge | None = None,
+        start: Mlp | None = None,
+    ) -> Trial:
+        examples, context = self.examples, self.examples.context
+        width = design.hidden if design.layers > 1 else examples.head.width
+        with session.seeded(name):
+            method = METHODS[self.method](self.lessons, width, design.schedule.epochs)
+            model = Mlp(design, examples, context.pool if context else None, session.device)
+        if start:
+            model.start_from(start)
+        objective = Distillation(model, method, rows, judge)
+        return Trial(objective, fit(objective, design.schedule, session, name))

@@ -1,123 +1,174 @@
-"""Which graphs the table recipe takes, and how large its models are for one."""
+"""A plan is data: where context comes from, who may teach, and what the student is like."""
 
 from dataclasses import dataclass, replace
-
-import numpy as np
+from typing import Literal
 
 from rkd.base.arrays import is_sparse
 from rkd.base.errors import RkdError
 from rkd.data.graph import Graph
-from rkd.distill.tabular.objectives import Training
-from rkd.student.head import Classes
-from rkd.teachers.catalog import LARGE_NODES
-from rkd.teachers.tabular.net import Shape
 from rkd.training.settings import Settings
 
-FOLDS = 5
-MOST_ROWS = 200_000
+from .designs import WIDE, graph_students, paper_student, table_designs, table_size
+from .mixture import Prior
+from .model import Design
+from .observed import Observed
+
+_MOST_ROWS = 200_000
 """A larger table is learned from a sample of its rows, which still hear all the others."""
 _FEW_LABELLED = 0.2
 """Below this share of labelled nodes, GNNs that spread labels over many hops do better."""
 _FEWEST_LABELS, _FEWEST_LABELS_FOR_WORDS = 200, 5000
-_WIDE = 1000
-"""So many sparse features are words or tokens, not columns."""
 _MOST_CLASSES_WHEN_LARGE = 8
 _FEWEST_TO_SWAP = 4
 """With fewer features, a large table has rows enough of every kind."""
+_LOOSE, _FIRM = Prior(bias_spread=0.25), Prior(spread=0.05, bias_spread=0.05)
+"""A student of a calibrated mixture and many labels is nearly calibrated already."""
+_COSTLY_STUDENT = 40_000
+"""Multiplications a row. A table's student with fewer is not worth making cheaper."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """The defaults are the published protocol's: one teacher, one student, nothing more."""
+
+    most_rows: int | None = None
+    bins: bool = False
+    """Each number is also coded over quantile bins."""
+    context: Literal["soft labels", "episodes"] | None = None
+    """Teachers may hear episodes where the student does not."""
+    listener: Design | None = None
+    """What learns the node encoder, for episodes."""
+    passes: int = 1
+    noisy_copies: int = 0
+
+    gnns: Literal["search", "one", "paper"] | None = None
+    network: Design | None = None
+    trees: bool = False
+    calibrates_teachers: bool = False
+    further_folds: int | None = None
+    """Beside the first. With 0, one fold that holds out very little replaces the first.
+    With None, the first is all."""
+    refits: bool = False
+    """The saved student learns the validation labels."""
+    refines: bool = False
+    """Class probabilities are mixed with evidence from the graph before the student learns them."""
+
+    students: list[Design]
+    """The candidates."""
+    plain_mlps: list[Design]
+    search_share: float = 1.0
+    """The share of their steps that the candidates are trained for."""
+    holds_out: bool = False
+    """Students are judged on rows that they do not train on, against the plain MLP too."""
+    speeds_up: bool = False
+    """The best student is tried again with less arithmetic."""
+    twin: bool = False
+    """The validation labels are much of what is known, so the chosen student, whose teachers lack
+    them, cannot stand for the saved one. Without a twin, the saved one goes on from it."""
+    retrains: bool = False
+    """The chosen design is trained on every row."""
+    calibration: Prior = _LOOSE
+
+
+def plan_for(observed: Observed, settings: Settings, given_teacher: bool = False) -> Plan:
+    graph = observed.graph
+    asks_for_gnn = settings.teacher != "auto" or bool(settings.init) or settings.recipe == "paper"
+    if asks_for_gnn and graph.times is not None:
+        raise RkdError(
+            "A GNN would hear later rows, so --time-column cannot be used with --teacher, --init "
+            "or --recipe paper."
+        )
+    plain_classes = graph.head.exclusive and not (
+        graph.links or graph.typed_edges or graph.times is not None
+    )
+    if plain_classes and (asks_for_gnn or given_teacher or _suits_gnns(observed)):
+        plan = _for_graph(observed, settings)
+    else:
+        spreads = _few_labels(graph) and graph.adjacency.nnz > 0 and graph.times is None
+        plan = _for_table(observed, settings, asks_for_gnn or spreads, given_teacher)
+    if settings.recipe == "paper":
+        student = paper_student(observed, settings)
+        return Plan(
+            context=plan.context if settings.context else None,
+            listener=plan.listener,
+            passes=plan.passes,
+            gnns="paper",
+            students=[student],
+            plain_mlps=[student],
+        )
+    return replace(plan, further_folds=None) if given_teacher else plan
 
 
 def _few_labels(graph: Graph) -> bool:
     return len(graph.train) + len(graph.val) < _FEW_LABELLED * graph.num_nodes
 
 
-def _wordy(graph: Graph) -> bool:
-    kinds = {column.kind for column in graph.encoding.columns} if graph.encoding else set()
-    return bool(kinds & {"text", "tokens"}) or (is_sparse(graph.x) and graph.x.shape[1] >= _WIDE)
-
-
-def suits(graph: Graph, settings: Settings, given_teacher: bool) -> bool:
-    """Whether this recipe should run, and not the one for classes on a plain graph."""
-    needs = {
-        f"a {graph.head.task} label": not isinstance(graph.head, Classes),
-        "--link": bool(graph.links),
-        "--time-column": graph.times is not None,
-        "edge types, directions or weights": bool(graph.typed_edges),
-    }
-    excludes = {
-        "teacher_logits": given_teacher,
-        "--init": bool(settings.init),
-        "--recipe paper": settings.recipe == "paper",
-    }
-    needed, excluded = ([name for name, true in one.items() if true] for one in (needs, excludes))
-    if needed and excluded:
-        raise RkdError(f"{excluded[0]} is for classes on a plain graph, so not for {needed[0]}.")
-    if graph.times is not None and settings.teacher != "auto":
-        raise RkdError(f"--teacher {settings.teacher} would hear later rows; with times, use auto.")
-    if needed or excluded or settings.teacher != "auto":
-        return bool(needed)
+def _suits_gnns(observed: Observed) -> bool:
+    """Whether the labels are too few, or the classes too many, to learn stored vectors from."""
+    graph = observed.graph
     if not graph.adjacency.nnz:
-        return True
-    if graph.num_nodes > LARGE_NODES and graph.head.width > _MOST_CLASSES_WHEN_LARGE:
         return False
-    fewest = _FEWEST_LABELS_FOR_WORDS if _wordy(graph) else _FEWEST_LABELS
-    return not _few_labels(graph) and len(graph.train) + len(graph.val) >= fewest
+    if observed.size.large and graph.head.width > _MOST_CLASSES_WHEN_LARGE:
+        return True
+    kinds = {column.kind for column in graph.encoding.columns} if graph.encoding else set()
+    wordy = kinds & {"text", "tokens"} or (is_sparse(graph.x) and graph.x.shape[1] >= WIDE)
+    fewest = _FEWEST_LABELS_FOR_WORDS if wordy else _FEWEST_LABELS
+    return _few_labels(graph) or len(graph.train) + len(graph.val) < fewest
 
 
-def gnn_teaches(graph: Graph, settings: Settings) -> bool:
-    spreads = _few_labels(graph) and graph.adjacency.nnz > 0 and graph.times is None
-    return settings.teacher != "auto" or spreads
-
-
-@dataclass(frozen=True, kw_only=True)
-class Plan:
-    teacher: Training
-    student: Training
-    passes: int
-    """Times that each row is a query, with other rows missing each time."""
-    copies: int
-    """Noisy copies of each batch, which teachers label for the student."""
-    noise: float
-
-
-def plan_for(graph: Graph, settings: Settings) -> Plan:
-    """`size` runs from 0 at 3,000 rows to 1 at 60,000: more rows support more freedom."""
-    size = float(np.interp(np.log(graph.num_nodes), np.log([3000, 60_000]), [0, 1]))
-
-    def between(small: float, large: float) -> float:
-        return small + size * (large - small)
-
-    wide = is_sparse(graph.x) and graph.x.shape[1] >= _WIDE
-    shape = Shape(
-        hidden=64 if wide else 128,
-        encoder_hidden=16 if wide else 32,
-        dropout=between(0.2, 0.15),
-        input_dropout=0.3 if wide else between(0.1, 0.05),
-        bin_gain=between(0.3, 0.5),
-    )
-    student = replace(
-        shape,
-        hidden=settings.hidden or shape.hidden,
-        layers=settings.layers or shape.layers,
-        dropout=0.0,
-        input_dropout=0.1 * wide,
-    )
-    copies = round(between(4, 1 if graph.x.shape[1] >= _FEWEST_TO_SWAP else 0))
-    if gnn_teaches(graph, settings) and not settings.context:
-        copies = 0  # their answers rest on the old neighbours, which a plain student cannot see
+def _for_graph(observed: Observed, settings: Settings) -> Plan:
+    """Classes on a plain graph, which GNNs teach."""
+    size, students = observed.size, graph_students(observed, settings)
     return Plan(
-        teacher=Training(
-            shape=shape,
-            steps=settings.epochs(300),
-            learning_rate=between(0.005, 0.008),
-            weight_decay=between(0.5, 0.1),
-        ),
-        student=Training(
-            shape=student,
-            steps=settings.epochs(round(between(800, 900 if wide else 1800))),
-            learning_rate=0.008 if wide else between(0.008, 0.014),
-            weight_decay=0.1,
-        ),
-        passes=min(settings.epochs(3), 2 if size == 1 and copies and graph.times is None else 3),
-        copies=min(settings.epochs(copies), copies),
-        noise=0.2,
+        context="soft labels" if settings.context else None,
+        passes=2 if size.large else 4,
+        gnns="search",
+        calibrates_teachers=True,
+        further_folds=0 if size.large else 4,
+        refits=settings.refit,
+        refines=True,
+        students=students,
+        plain_mlps=students,
+        search_share=0.5 if size.sparse and not size.large else 1.0,
+        holds_out=True,
+        speeds_up=True,
+        twin=True,
+        retrains=not size.large,
+    )
+
+
+def _for_table(observed: Observed, settings: Settings, gnn: bool, given_teacher: bool) -> Plan:
+    """Many labels, or any other kind of label, relation or row."""
+    graph = observed.graph
+    listener, network, student = table_designs(graph, settings)
+    size = table_size(graph)
+    # With plenty of labels, teachers that hear neighbours have nothing more for a plain student.
+    hears = observed.has_neighbors and (settings.context or (gnn and not given_teacher))
+    passes = min(settings.epochs(3), 3) if hears else 1
+    copies = round(12 - size * (10 if graph.x.shape[1] >= _FEWEST_TO_SWAP else 12))
+    if given_teacher or (gnn and not settings.context):
+        copies = 0  # those answers are for a node with its neighbours, whatever its columns
+    plain = replace(network, hidden=student.hidden, layers=student.layers)
+    inputs = 0 if is_sparse(graph.x) else graph.x.shape[1]
+    multiplications = student.hidden * (inputs + student.hidden * (student.layers - 2))
+    return Plan(
+        most_rows=_MOST_ROWS,
+        bins=True,
+        context="episodes" if hears else None,
+        listener=listener,
+        passes=passes,
+        noisy_copies=min(settings.epochs(copies), copies),
+        gnns="one" if gnn else None,
+        network=network,
+        trees=True,
+        calibrates_teachers=True,
+        further_folds=4,
+        refits=settings.refit,
+        students=[student],
+        plain_mlps=[plain.shortened(0.6)],
+        search_share=0.5,
+        holds_out=True,
+        speeds_up=multiplications > _COSTLY_STUDENT,
+        retrains=True,
+        calibration=_FIRM,
     )

@@ -2,69 +2,59 @@
 
 import numpy as np
 import torch
-from scipy.optimize import minimize
 
-from rkd.base.arrays import Array, softmax
+from rkd.base.arrays import Array, Csr, Matrix, softmax
 from rkd.teachers.operators import averaging, normalised
 from rkd.teachers.sparse import Sparse
-from rkd.teachers.supervised import Task
 
 from .class_shares import with_own_class_shares
-from .ensemble import Ensemble, Fold, as_logits, with_labels
-from .ridge import MOST_FIT_ROWS, from_features_alone
+from .context.soft_labels import with_labels
+from .mixture import Mixture, Prior
+from .ridge import from_features_alone
+from .teachers.ensemble import Ensemble
 
 _LOWEST_LOGIT = -14.0
 """No teacher is taken to be surer than a million to one."""
 _RIDGE_SCALE = 3.0
 """Ridge estimates are shrunk, so this gives them the range of the other terms."""
 _SPREAD_STEPS, _RESTART = 5, 0.2
-_PULL_TO_TEACHER = 2.0
+_TRUST_THE_TEACHER = Prior((1.0, 0.0, 0.0, 0.0, 0.0), spread=0.5, least_weight=-np.inf)
 
 
-def refine(ensemble: Ensemble, task: Task) -> Array:
-    """Probabilities `[nodes, classes]`: the softmax of a weighted sum of the terms of `_evidence`.
+def refine(ensemble: Ensemble, adjacency: Csr, train: Array) -> Array:
+    """Class probabilities `[nodes, classes]`: the softmax of a mixture of the terms of `_evidence`.
 
-    The weights are fitted on held-out nodes, each with the fold that never saw its label.
+    Each node of the graph is an example. A held-out node gets the evidence of the folds that never
+    saw its label, and those nodes fit the mixture.
     """
-    cpu = torch.device("cpu")
-    mean, smooth = (Sparse.of(matrix(task.adjacency), cpu) for matrix in (averaging, normalised))
-    evidence = ensemble.merged([_evidence(fold, task, mean, smooth) for fold in ensemble.folds])
-    judged = ensemble.held_out[:MOST_FIT_ROWS]
-    pooled = softmax(evidence @ _pooling_weights(evidence[judged], task.y[judged]))
-    unlabelled = task.y < 0
-    pooled[unlabelled] = with_own_class_shares(pooled[unlabelled], task.y[ensemble.train])
-    return np.ascontiguousarray(pooled)
+    examples, cpu = ensemble.examples, torch.device("cpu")
+    head, held, unlabelled = examples.head, ensemble.held_out, examples.unlabelled
+    mean, smooth = (Sparse.of(matrix(adjacency), cpu) for matrix in (averaging, normalised))
+    terms = np.zeros((len(_TRUST_THE_TEACHER.weights), len(examples), head.width), np.float32)
+    for (fold, answers), shares in zip(
+        ensemble.by_fold.items(), ensemble.honest_shares, strict=True
+    ):
+        teacher, known = head.logits_of(answers), with_labels(answers, fold.learned, examples)
+        evidence = _evidence(teacher, known, examples.features, mean, smooth)
+        for total, term in zip(terms, evidence, strict=True):
+            total += shares[:, None] * term
+    mixture = Mixture.fitted(head, terms[:, held], examples.targets[held], _TRUST_THE_TEACHER)
+    refined = softmax(mixture(terms))
+    refined[unlabelled] = with_own_class_shares(refined[unlabelled], examples.y[train])
+    return refined
 
 
-def _evidence(fold: Fold, task: Task, mean: Sparse, smooth: Sparse) -> Array:
-    """`[nodes, classes, terms]`. `mean` averages over neighbours, and `smooth` is a GCN's step."""
-    known = with_labels(fold.probabilities, fold.trained_on, task.y)
-    own_features = _RIDGE_SCALE * torch.from_numpy(from_features_alone(task.x, known))
+def _evidence(teacher: Array, known: Array, x: Matrix, mean: Sparse, smooth: Sparse) -> list[Array]:
+    """Each `[nodes, classes]`. `mean` averages over neighbours, and `smooth` is a GCN's step."""
+    own_features = _RIDGE_SCALE * torch.from_numpy(from_features_alone(x, known))
     answers = spread = torch.from_numpy(known)
     for _ in range(_SPREAD_STEPS):  # label propagation
         spread = torch.lerp(mean @ spread, answers, _RESTART)
     terms = {
-        "teacher": torch.from_numpy(as_logits(fold.probabilities).clip(_LOWEST_LOGIT)),
+        "teacher": torch.from_numpy(teacher.clip(_LOWEST_LOGIT)),
         "own features": own_features,
         "neighbours' features": smooth @ (smooth @ own_features),
         "neighbours' answers": mean @ answers,
         "farther answers": mean @ spread,
     }
-    return torch.stack(list(terms.values()), dim=2).numpy()
-
-
-def _pooling_weights(evidence: Array, labels: Array) -> Array:
-    """Multinomial regression with a weight per term, pulled towards trusting the teacher alone."""
-    evidence = evidence.astype(np.float64)
-    prior, nodes = np.eye(evidence.shape[2])[0], np.arange(len(labels))
-
-    def loss(weights: Array) -> tuple[float, Array]:
-        probabilities, pull = softmax(evidence @ weights), weights - prior
-        value = (
-            -np.log(probabilities[nodes, labels] + 1e-300).sum() + _PULL_TO_TEACHER * pull @ pull
-        )
-        probabilities[nodes, labels] -= 1
-        return value, np.einsum("nc,nck->k", probabilities, evidence) + 2 * _PULL_TO_TEACHER * pull
-
-    weights: Array = minimize(loss, prior, jac=True, method="L-BFGS-B").x.astype(np.float32)
-    return weights
+    return [term.numpy() for term in terms.values()]

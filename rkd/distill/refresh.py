@@ -13,12 +13,12 @@ from rkd.data.graph import Graph
 from rkd.data.load import load_graph_like, source_of
 from rkd.data.options import DataOptions
 from rkd.data.tables.edges import trained_options
-from rkd.distill.context.entities import Entities
 from rkd.runtime.example_rows import sample_of_graph
 from rkd.runtime.student import Student
 from rkd.student.network import Network
 from rkd.student.node_store import NodeStore
 
+from .context.entities import Entities
 from .refresh_checks import check_loses_little
 
 RUN_MARKER = "student/student.json"
@@ -38,8 +38,8 @@ def with_store_of(network: Network, graph: Graph) -> Network:
     labelled = np.r_[graph.train, graph.val]
     graph = replace(graph, y=head.only(graph.y, labelled))
     if pool.encoder:
-        entities = Entities(graph, pool.encoder.code)
-        return network.with_store(entities.store(pool.encoder, network.scaling))
+        entities = Entities(graph, pool.encoder.code, network.scaling)
+        return network.with_store(entities.store(pool.encoder))
     # These vectors are teachers' answers, which the student's own cannot improve on.
     found, vectors = pool.store.lookup(graph.keys)
     vectors[labelled], found[labelled] = head.targets(graph.y[labelled]), True

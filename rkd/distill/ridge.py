@@ -7,7 +7,7 @@ from rkd.base.arrays import Array, Matrix, is_sparse
 from rkd.teachers.inference import CHUNK_ROWS
 from rkd.teachers.sparse import as_features
 
-MOST_FIT_ROWS = 30_000
+_MOST_FIT_ROWS = 30_000
 _CPU = torch.device("cpu")
 _FOLDS, _SOLVER_STEPS = 5, 10
 
@@ -20,7 +20,7 @@ def from_features_alone(x: Matrix, targets: Array) -> Array:
     read a sparse matrix once per column, which takes seven times as long on Photo.
     """
     count, classes = targets.shape
-    rows = np.arange(0, count, -(-count // MOST_FIT_ROWS))
+    rows = np.arange(0, count, -(-count // _MOST_FIT_ROWS))
     sample = x[rows]
     penalty = float(np.square(sample.data if is_sparse(x) else sample).sum()) / len(rows) + 1e-6
     forward = as_features(sample, _CPU)

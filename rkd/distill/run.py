@@ -2,6 +2,8 @@
 
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,9 +16,7 @@ from rkd.base.files import atomic_folder, check_replaceable
 from rkd.data.from_arrays import to_numpy
 from rkd.data.graph import Graph
 from rkd.data.load import load_graph, source_of
-from rkd.distill.baselines import tree_baselines
-from rkd.distill.plan import suits
-from rkd.report.assess import assess
+from rkd.report.assess import assess, completed
 from rkd.report.page import write_report
 from rkd.report.threshold import check_aim
 from rkd.runtime.example_rows import sample_of_graph
@@ -32,10 +32,10 @@ from rkd.training.thread_pools import sharing_cores
 from rkd.training.trained import Trained
 from rkd.training.workers import device_for, fingerprint, open_session
 
-from . import stages
+from .comparison import compared
 from .methods import METHODS
+from .pipeline import Fitted, fit_graph
 from .refresh import RUN_FILES, RUN_MARKER, with_store_of
-from .tabular import stages as table_stages
 
 
 @sharing_cores()
@@ -47,24 +47,14 @@ def run(
     overwrite: bool,
     progress: bool,
 ) -> Student:
+    """Fit a student, compare it with its rivals on the test nodes, and write the run."""
     started = time.monotonic()
     settings = _checked(settings, given_teacher=teacher_logits is not None)
     if out:
         check_replaceable(out, overwrite, "run", RUN_MARKER)
     graph = load_graph(data, settings, settings.seed, settings.hidden_fold)
-    graph.check_trainable()
-    check_aim(graph.head, settings)
-    if settings.context and not graph.links and not graph.adjacency.nnz:
-        raise RkdError(
-            f"{graph.name} has no edges, so a context student would hear nothing. Give an edge "
-            "table or --link, or leave out --student context."
-        )
-    logits = None if teacher_logits is None else _checked_logits(teacher_logits, graph)
-    key = fingerprint(settings, *_inputs(graph, settings, logits))
-    with open_session(settings, out, key, progress) as session:
-        if session.progress:
-            print(*graph.summary, *graph.notes, sep="\n", file=sys.stderr)
-        trained = _train(graph, settings, session, logits)
+    with _fitted(graph, settings, teacher_logits, out, progress) as (fitted, session):
+        trained = compared(fitted, settings, session)
         device = session.device.type
         student = assess(
             graph, settings, trained, started=started, device=device, source=source_of(data)
@@ -77,14 +67,37 @@ def run(
     return student
 
 
-def _train(graph: Graph, settings: Settings, session: Session, logits: Array | None) -> Trained:
-    if suits(graph, settings, given_teacher=logits is not None):
-        return table_stages.train(graph, settings, session)
-    trained = stages.train(graph, settings, session, logits)
-    with session.stage("boosting trees to compare with", 0.05):
-        return replace(
-            trained, baselines=trained.baselines | tree_baselines(graph, settings, session)
+@sharing_cores()
+def fit_only(data: Any, settings: Settings, teacher_logits: Any, progress: bool) -> Student:
+    """The student alone. No node is hidden, nothing is measured, and nothing is written."""
+    settings = _checked(settings, given_teacher=teacher_logits is not None)
+    graph = load_graph(data, settings, settings.seed, tested=False)
+    with _fitted(graph, settings, teacher_logits, None, progress) as (fitted, _):
+        own, examples = fitted.student, fitted.taught.examples
+        student = completed(
+            graph, settings, own.network, examples.nodes[examples.val], own.val_logits
         )
+        return _knowing_every_node(student, graph, fitted.taught.plan.refits)
+
+
+@contextmanager
+def _fitted(
+    graph: Graph, settings: Settings, teacher_logits: Any, out: Path | None, progress: bool
+) -> Iterator[tuple[Fitted, Session]]:
+    """Checkpoints lie beside `out` until the block has succeeded."""
+    graph.check_trainable()
+    check_aim(graph.head, settings)
+    if settings.context and not graph.links and not graph.adjacency.nnz:
+        raise RkdError(
+            f"{graph.name} has no edges, so a context student would hear nothing. Give an edge "
+            "table or --link, or leave out --student context."
+        )
+    logits = None if teacher_logits is None else _checked_logits(teacher_logits, graph)
+    key = fingerprint(settings, *_inputs(graph, settings, logits))
+    with open_session(settings, out, key, progress) as session:
+        if session.progress:
+            print(*graph.summary, *graph.notes, sep="\n", file=sys.stderr)
+        yield fit_graph(graph, settings, session, logits), session
 
 
 def _knowing_every_node(student: Student, graph: Graph, refitted: bool) -> Student:
@@ -119,7 +132,7 @@ def _checked_logits(given: Any, graph: Graph) -> Array:
     if logits.shape != (expected := (graph.num_nodes, graph.head.width)):
         raise RkdError(
             f"teacher_logits has shape {list(logits.shape)}; this graph needs "
-            f"{list(expected)}, a column for each class that has a label."
+            f"{list(expected)}, a row for each node and a column for each output."
         )
     if not np.isfinite(logits).all():
         raise RkdError("teacher_logits holds NaN or infinity.")

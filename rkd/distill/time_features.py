@@ -7,18 +7,20 @@ every new one, so a date's features stay only if they help on periods that were 
 import numpy as np
 
 from rkd.base.arrays import Array
-from rkd.distill.context.episodes import episodes
-from rkd.distill.examples import Table
-from rkd.distill.tabular.teachers import splits_of
-from rkd.teachers.tabular.trees import boost
+from rkd.data.graph import Graph
+from rkd.teachers.trees import boost
 
-_MOST_ROWS, _ROUNDS, _MOST_OUTPUTS = 30_000, 100, 8
-_MOST_GROUPS = 12
+from .context.statistics import commonest
+from .examples import Examples
+from .teachers.trees import TreesTeacher
+
+_MOST_ROWS, _MOST_COLUMNS, _ROUNDS, _MOST_OUTPUTS = 30_000, 512, 100, 8
+_MOST_GROUPS, _PERIODS = 12, 5
 
 
-def _groups(table: Table) -> list[Array]:
+def _groups(graph: Graph) -> list[Array]:
     """Each date's elapsed time, and the sine and cosine of each of its cycles."""
-    encoding, groups = table.graph.encoding, []
+    encoding, groups = graph.encoding, []
     for column in encoding.columns if encoding else []:
         if encoding and column.kind == "time":
             first = encoding.slices[column.name].start
@@ -27,23 +29,28 @@ def _groups(table: Table) -> list[Array]:
     return groups[:_MOST_GROUPS]
 
 
-def misleading(table: Table, folds: Array, rng: np.random.Generator) -> Array:
+def misleading(examples: Examples) -> Array:
     """The features to leave out. Quick boosted trees try each group of them in turn."""
-    groups, head, reader = _groups(table), table.graph.head, table.tree_inputs
-    if table.graph.times is None or not groups or head.width > _MOST_OUTPUTS:
+    groups, head, times = _groups(examples.graph), examples.head, examples.times
+    if times is None or not groups or head.width > _MOST_OUTPUTS:
         return np.empty(0, np.int64)
-    labelled = rng.permutation(np.flatnonzero(folds >= 0))[:_MOST_ROWS]
-    rows, x = reader.rows(episodes(table.entities, labelled, 0, rng), context=True)
-    splits = splits_of(folds[rows])
+    rows = np.random.default_rng(0).permutation(np.r_[examples.train, examples.val])[:_MOST_ROWS]
+    rows = rows[np.argsort(times[rows], kind="stable")]
+    columns = commonest(examples.features, _MOST_COLUMNS, examples.inputs.gain > 0)
+    x, places = (
+        TreesTeacher(examples, columns, _ROUNDS).read(examples.batch(rows)),
+        np.arange(len(rows)),
+    )
+    periods = np.array_split(places, min(_PERIODS, len(rows)))
+    splits = [(np.setdiff1d(places, held), held) for held in periods]
 
     def loss(without: list[Array]) -> float:
-        left_out = np.flatnonzero(np.isin(reader.columns, np.concatenate([[], *without])))
         kept = x.copy()
-        kept[:, left_out] = 0
-        models, total = boost(kept, table.targets[rows], head.task, splits, _ROUNDS, 0), 0.0
-        for trees, (_, held) in zip(models, splits, strict=True):
+        kept[:, np.flatnonzero(np.isin(columns, np.concatenate([[], *without])))] = 0
+        models, total = boost(kept, examples.targets[rows], head.task, splits, _ROUNDS, 0), 0.0
+        for trees, held in zip(models, periods, strict=True):
             answers = head.activate(trees.logits(kept[held]))
-            total += float(head.errors(answers, table.graph.y[rows[held]]).sum())
+            total += float(head.errors(answers, examples.y[rows[held]]).sum())
         return total
 
     bare = loss(groups)

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from rkd.base.arrays import Array
 from rkd.data.graph import Graph
 from rkd.runtime.student import Student
+from rkd.student.network import Network
 from rkd.training.settings import Settings
 from rkd.training.trained import Answers, Trained
 
@@ -26,6 +28,17 @@ from .threshold import Aim, aim_for, with_positive, with_threshold
 from .verdict import verdict
 
 
+def completed(
+    graph: Graph, settings: Settings, network: Network, val: Array, val_logits: Array
+) -> Student:
+    """With a threshold fitted on the held-out logits of the nodes `val`, and with a profile."""
+    known = graph.y[np.r_[graph.train, graph.val]]
+    head = with_positive(network.head, settings, known)
+    head = with_threshold(head, aim_for(head, settings, known), val_logits, graph.y[val])
+    network = replace(network, head=head)
+    return Student(network, profile_of(graph, network, val_logits))
+
+
 def assess(
     graph: Graph,
     settings: Settings,
@@ -36,21 +49,16 @@ def assess(
     source: str | None,
 ) -> Student:
     """The student to save, with its `report`. `started` is by `time.monotonic`."""
-    known = graph.y[np.r_[graph.train, graph.val]]
-    head = with_positive(trained.network.head, settings, known)
-    aim = aim_for(head, settings, known)
-    head = with_threshold(head, aim, trained.held_out_logits, graph.y[trained.held_out])
-    trained = replace(trained, network=replace(trained.network, head=head))
-    student = Student(trained.network, profile_of(graph, trained))
+    student = completed(graph, settings, trained.network, trained.val, trained.val_logits)
+    trained, head = replace(trained, network=student.network), student.head
+    aim = aim_for(head, settings, graph.y[np.r_[graph.train, graph.val]])
     # The student is now complete. Only from here on are test labels read.
     report = {
         "data": _data(graph) | {"source": source},
         "labels_used": "training and validation" if trained.refitted else "training",
         "val_nodes": "seen",
-        "selected_by": trained.details.get("student", {}).get(
-            "selected_by", head.measure(graph.y[graph.val])
-        ),
-        **_measurements(graph, trained, student, aim),
+        "selected_by": head.measure(graph.y[graph.val]),
+        **_measurements(replace(graph, val=trained.val), trained, student, aim),
         "policy": scores.policy_scores(graph, trained),
         "leaks": leaks(graph, trained.network),
         "telltales": telltales(graph, trained.network),

@@ -11,7 +11,7 @@ from rkd.runtime.student import Student
 from rkd.student.explain import baseline_of
 from rkd.student.keys import NO_NODE
 from rkd.student.neighbors import Neighbors
-from rkd.training.trained import Trained
+from rkd.student.network import Network
 
 from .drift import histograms
 
@@ -28,8 +28,8 @@ def observed_nodes(graph: Graph) -> Array:
     return np.delete(np.arange(graph.num_nodes), graph.hidden)
 
 
-def profile_of(graph: Graph, trained: Trained) -> dict[str, Any]:
-    network, observed = trained.network, observed_nodes(graph)
+def profile_of(graph: Graph, network: Network, held_out_logits: Array) -> dict[str, Any]:
+    observed = observed_nodes(graph)
     nodes, few = some_of(observed, _ROWS), some_of(observed, _BASELINE_ROWS)
     x = graph.x[nodes]
     nonzeros = (x != 0).sum(axis=1)
@@ -41,7 +41,7 @@ def profile_of(graph: Graph, trained: Trained) -> dict[str, Any]:
         "density": round(float(nonzeros.mean()) / x.shape[1], 4),
         "nonzeros_p99": int(np.quantile(nonzeros, 0.99)) if is_sparse(x) else x.shape[1],
         "baseline": baseline_of(network, graph.x[few], heard_by_few),
-        "drift": histograms(network, x, heard, logits, trained.held_out_logits),
+        "drift": histograms(network, x, heard, logits, held_out_logits),
     }
 
 

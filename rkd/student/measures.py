@@ -12,7 +12,6 @@ import numpy as np
 from rkd.base.arrays import Array, softmax
 
 Measure: TypeAlias = Callable[[Array, Array], float]
-WIDEST_TEMPERATURE = 8.0
 
 
 def accuracy(logits: Array, y: Array) -> float:
@@ -77,18 +76,3 @@ def selection_measure(val_labels: Array, num_classes: int) -> str:
     if num_classes == 2:
         return "roc_auc" if largest > 0.6 else "accuracy"
     return "accuracy_and_f1" if largest > 0.4 else "accuracy"
-
-
-def fit_temperature(logits: Array, y: Array) -> float:
-    """The T in [1/8, 8] that minimises the log loss of `logits / T` (Guo et al. 2017).
-
-    One imagined mistake keeps a small, perfectly classified sample from claiming certainty.
-    """
-    from scipy.optimize import minimize_scalar
-
-    def loss(log_temperature: float) -> float:
-        scaled = logits / np.exp(log_temperature)
-        return len(y) * log_loss(scaled, y) - float(np.log(softmax(scaled) + 1e-12).mean())
-
-    widest = np.log(WIDEST_TEMPERATURE)
-    return float(np.exp(minimize_scalar(loss, bounds=(-widest, widest)).x))

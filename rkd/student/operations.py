@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from rkd.base.arrays import Array, Matrix, is_sparse
+from rkd.base.arrays import Array, Csr, Matrix, is_sparse
 
 from .neighbors import Neighbors, Relation
 from .node_store import NodeStore
@@ -45,18 +45,24 @@ class Bins:
         return len(self.knots)
 
     def block(self, x: Matrix, neighbors: Neighbors | None = None) -> Matrix:
+        return self.coded(self.places(x))
+
+    def places(self, x: Matrix) -> Array:
+        """`[rows, features]`: where each value lies among its knots, counting them from 0."""
+        values = x[:, self.features].toarray() if is_sparse(x) else x[:, self.features]
+        places = np.empty(values.shape)
+        for i, knots in enumerate(np.split(self.knots, self.starts[1:-1])):
+            places[:, i] = np.interp(values[:, i], knots, np.arange(len(knots)))
+        return places
+
+    def coded(self, places: Array) -> Csr:
         import scipy.sparse as sp
 
-        values = x[:, self.features].toarray() if is_sparse(x) else x[:, self.features]
-        below, share = np.empty(values.shape, np.int32), np.empty(values.shape, values.dtype)
-        for i, column in enumerate(values.T):
-            knots = self.knots[self.starts[i] : self.starts[i + 1]].astype(np.float64)
-            place = np.searchsorted(knots[1:-1], column, "right")
-            share[:, i] = ((column - knots[place]) / np.diff(knots)[place]).clip(0, 1)
-            below[:, i] = self.starts[i] + place
+        below = np.minimum(places.astype(np.int32), np.diff(self.starts) - 2)
+        share, below = (places - below).astype(places.dtype), below + self.starts[:-1]
         cells = np.dstack([1 - share, share]).ravel(), np.dstack([below, below + 1]).ravel()
-        bounds = np.arange(len(values) + 1, dtype=np.int32) * 2 * len(self.features)
-        return sp.csr_array((*cells, bounds), (len(values), self.width))
+        bounds = np.arange(len(places) + 1, dtype=np.int32) * 2 * len(self.features)
+        return sp.csr_array((*cells, bounds), (len(places), self.width))
 
 
 @dataclass(frozen=True)
@@ -108,25 +114,36 @@ class Pool:
         return groups[new], weights, vectors[order[new]]
 
     def block(self, x: Matrix, neighbors: Neighbors | None) -> Matrix:
-        block = np.zeros((x.shape[0] * len(self.relations), self.relation_width))
-        if neighbors is not None:
-            groups, weights, vectors = self.heard(neighbors)
-            present, starts = np.unique(groups, return_index=True)
-            block[present] = self.summaries(starts, weights, vectors)
-        return block.reshape(x.shape[0], self.width)
+        import scipy.sparse as sp
 
-    def summaries(self, starts: Array, weights: Array, vectors: Array) -> Array:
-        """`[groups, relation_width]`, for the groups of neighbours that begin at `starts`."""
-        total = np.add.reduceat(weights, starts)[:, None]
-        sums = np.add.reduceat(weights[:, None] * vectors, starts)
+        if neighbors is None:
+            return np.zeros((x.shape[0], self.width))
+        groups, weights, vectors = self.heard(neighbors)
+        shape = x.shape[0] * len(self.relations), len(weights)
+        matrix = sp.csr_array((weights, (groups, np.arange(len(weights)))), shape)
+        return self.summaries(matrix, vectors).reshape(x.shape[0], self.width)
+
+    def summaries(self, groups: Csr, vectors: Array) -> Array:
+        """`[groups, relation_width]`. A row of `groups` has its neighbours' weights."""
+        sums, sizes = groups @ vectors, np.diff(groups.indptr)
+        total = groups.sum(axis=1)[:, None]
         plain = self.store.width - self.labels - bool(self.labels)
         parts = [sums[:, :plain] / np.where(total > 0, total, 1)]
         if self.labels:
             labelled = sums[:, -1:]
             parts += [sums[:, plain:-1] / (labelled + self.shrinkage), np.log1p(labelled)]
-        parts.append(np.maximum.reduceat(vectors[:, : self.maxed], starts))
-        sizes = np.diff(starts, append=len(weights))[:, None]
-        return np.hstack(parts + [np.log1p(sizes), np.log1p(total)] * self.counts)
+        parts.append(maxima(groups, vectors[:, : self.maxed]))
+        counts = np.log1p(sizes[:, None], dtype=sums.dtype), np.log1p(total)
+        return np.hstack(parts + [*counts] * self.counts)
+
+
+def maxima(groups: Csr, vectors: Array) -> Array:
+    """Over each row's listed `vectors`, or 0 where it lists none."""
+    largest = np.zeros((groups.shape[0], vectors.shape[1]), vectors.dtype)
+    filled = np.flatnonzero(np.diff(groups.indptr))
+    for number, column in enumerate(np.ascontiguousarray(vectors.T)):
+        largest[filled, number] = np.maximum.reduceat(column[groups.indices], groups.indptr[filled])
+    return largest
 
 
 @dataclass(frozen=True)

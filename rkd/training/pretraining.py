@@ -1,12 +1,13 @@
 """Pretrained encoders: making and saving one, and starting a teacher from one."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
-from rkd.base.arrays import Array
+from rkd.base.arrays import Array, Csr, Matrix, is_sparse
 from rkd.base.errors import RkdError
 from rkd.base.files import atomic_folder, check_replaceable
 from rkd.data.datasets.graph_sets import GRAPH_SETS, read_graph_set
@@ -18,6 +19,7 @@ from rkd.teachers import catalog
 from rkd.teachers.collective import workers
 from rkd.teachers.encoder import Encoder
 from rkd.teachers.loop import Session
+from rkd.teachers.operators import averaging
 from rkd.teachers.pretrain.corpus import Corpus
 from rkd.teachers.pretrain.presets import Initialiser
 from rkd.teachers.pretrain.registry import (
@@ -26,6 +28,7 @@ from rkd.teachers.pretrain.registry import (
     initialiser_for,
     pretrain,
 )
+from rkd.teachers.supervised import Task
 
 from . import saved_encoders
 from .node_marks import marked_nodes, marks_of
@@ -61,22 +64,30 @@ def load_material(data: Any, settings: Common) -> Material:
         return Material(Corpus(x, adjacency, graph_of), labels)
     graph = load_graph(data, settings, settings.seed, label_required=False)
     scaling = scaling_for(graph)
-    corpus = _corpus_of(replace(graph, x=scaling.apply(graph.x)) if scaling else graph)
-    return Material(corpus, graph.y, graph, scaling)
-
-
-def _corpus_of(graph: Graph) -> Corpus:
-    """An encoder hears every edge both ways, and nothing else."""
     if graph.times is not None:
         raise RkdError(
             "A pretrained encoder cannot be used with --time-column: it would hear later rows."
         )
-    if graph.links and not graph.adjacency.nnz:
-        raise RkdError(
-            f"A pretrained encoder reads an edge table and not --link columns; {graph.name} has "
-            "only links."
-        )
-    return Corpus(graph.x, graph.adjacency)
+    return Material(Corpus(*gnn_inputs(graph, scaling)), graph.y, graph, scaling)
+
+
+def gnn_inputs(graph: Graph, scaling: Scaling | None) -> tuple[Matrix, Csr]:
+    """Scaled features and the adjacency. A GNN hears every edge both ways, whatever its type.
+
+    After the rows comes a node for each linked value, with the mean of its rows' dense features.
+    """
+    x = scaling.apply(graph.x) if scaling else graph.x
+    if not graph.links:
+        return x, graph.adjacency
+    members = sp.vstack([link.members() for link in graph.links], "csr")
+    adjacency = sp.block_array([[graph.adjacency, members.T], [members, None]], format="csr")
+    adjacency.indices = adjacency.indices.astype(np.int32)
+    adjacency.indptr = adjacency.indptr.astype(np.int32)
+    if is_sparse(x):  # the mean of many rows of words would not be sparse
+        return sp.vstack(
+            [x, sp.csr_array((members.shape[0], x.shape[1]), dtype=x.dtype)], "csr"
+        ), adjacency
+    return np.r_[x, averaging(members) @ x], adjacency
 
 
 def _layer_kind(teacher: str) -> str | None:
@@ -120,6 +131,7 @@ def pretrain_to_folder(data: Any, name: str, out: Path, settings: Common, overwr
         tensors |= saved_format.scaling_tensors(material.scaling)
         tensors[_MARKS] = marks_of(graph) if graph else np.empty(0, np.uint64)
         ids = graph.ids if graph else np.arange(corpus.num_graphs)
+        rows = rows[: len(ids)]  # linked values have no id that could be shown
         if workers()[0] == 0:
             check_replaceable(out, overwrite, "pretrained encoder", "encoder.json")
             with atomic_folder(out) as partial:
@@ -184,9 +196,9 @@ def _check_unseen(graph: Graph, marks: Array | None, folder: str, method: str) -
     )
 
 
-def pretrained_encoder(graph: Graph, settings: Settings, session: Session) -> Encoder | None:
-    """What `--init METHOD` asks for. `graph` has scaled features and none of the hidden nodes."""
+def pretrained_encoder(task: Task, settings: Settings, session: Session) -> Encoder | None:
+    """What `--init METHOD` asks for. `task` has none of the hidden nodes."""
     if settings.init is None:
         return None
-    corpus = _corpus_of(graph)
+    corpus = Corpus(task.x, task.adjacency)
     return pretrain(initialiser(settings.init, corpus, settings), corpus, session).encoder

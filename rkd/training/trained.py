@@ -1,4 +1,4 @@
-"""What a recipe hands back: the student, and all that the report and the run folder need."""
+"""What training hands back: the student, and all that the report and the run folder need."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +9,7 @@ from rkd.student.network import Network
 
 @dataclass(frozen=True)
 class Answers:
-    """A model's logits: `nodes` for every node of the whole graph, and `val` for `graph.val`.
+    """A model's logits: `nodes` for every node of the whole graph, and `val` for `Trained.val`.
 
     Only the rows of `nodes` that belong to test nodes are scored. `val` comes from a version of the
     model that did not learn the validation labels.
@@ -26,11 +26,10 @@ class Trained:
     network: Network
     """Calibrated, with no threshold yet. A store holds only the nodes that training had."""
     method: str
+    val: Array
+    """The validation nodes that the models were asked about: all, or of a large table a sample."""
     val_logits: Array
-    held_out: Array
-    """Labelled nodes, for choosing a threshold."""
-    held_out_logits: Array
-    """For those nodes, from models like the student that did not learn their labels."""
+    """For those nodes, from a student like this one that did not learn their labels."""
     teacher: Answers
     teacher_name: str
     saved_teacher: tuple[dict[str, Any], dict[str, Array]]

@@ -18,7 +18,7 @@ def test_accuracy_tables_credit_a_part_and_resume(tmp_path, cli, monkeypatch):
     assert [row[2] for row in models] == ["teacher", *students]
     assert all("±" in cell for row in models for cell in row[3:5])
     assert [row[1:3] for row in parts] == [["refinement", "2"]]
-    monkeypatch.delattr(accuracy, "train_teachers")
+    monkeypatch.delattr(accuracy, "teach")
     assert cli("bench", "accuracy", *flags, "--seeds", 2) == first
 
 

@@ -5,12 +5,12 @@ import pyarrow as pa
 import pyarrow.csv
 import pytest
 
+from distilling import taught_on
 from rkd.data.from_arrays import from_arrays
 from rkd.data.options import DataOptions
 from rkd.data.tables.folder import read_tables
 from rkd.distill.context.entities import Entities
 from rkd.distill.context.episodes import episodes
-from rkd.distill.tabular.teachers import folds_of
 from rkd.student.node_vectors import LabelCode
 
 ROWS = 600
@@ -99,10 +99,13 @@ def test_copies_share_a_fold_and_are_absent_together(tmp_path):
     rng = np.random.default_rng(0)
     origin = np.tile(np.arange(ROWS), 2)
     graph = read(tmp_path, repeated(payments(rng), origin))
-    folds = folds_of(graph, rng)
-    assert (folds[:ROWS] == folds[ROWS:]).all() and folds.max() > 1
+    taught = taught_on(graph, teacher="auto", effort=0.01)[0]
+    assert len(taught.teachers.final.folds) > 2
+    for fold in taught.teachers.final.folds:
+        learned, held = (origin[taught.examples.nodes[rows]] for rows in (fold.learned, fold.held))
+        assert not set(learned) & set(held)
     asked = []
-    entities = Entities(graph, LabelCode.fitted(graph.head.targets(graph.y)))
+    entities = Entities(graph, LabelCode.fitted(graph.head.targets(graph.y)), None)
     for episode in episodes(entities, graph.train, 0, rng):
         assert not set(origin[episode.queries]) & set(origin[episode.present])
         asked += episode.queries.tolist()

@@ -12,7 +12,7 @@ import torch
 from threadpoolctl import threadpool_info
 
 from rkd.base import threads
-from rkd.teachers.tabular import trees
+from rkd.teachers import trees
 from rkd.training.thread_pools import sharing_cores
 
 _PERIOD = {"cpu/cpu.cfs_period_us": "100000\n"}

@@ -72,7 +72,7 @@ def test_every_method_learns(method):
     options = {"recipe": "paper", "method": method, "effort": 0.15}
     report = distill(data_of(small_graph(600)), **QUICK | options).report
     assert report["student"]["test_accuracy"] > 0.6
-    kept = {"glnn": 1, "reweight": 1, "mlp": 0}.get(method, pytest.approx(0.85, abs=0.15))
+    kept = {"glnn": 1, "reweight": 1, "mlp": 0}.get(method, pytest.approx(0.9, abs=0.11))
     assert report["policy"]["kept"] == kept
 
 

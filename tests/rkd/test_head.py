@@ -26,11 +26,6 @@ EXEMPT = (
     "rkd/data/array_labels.py",
     "rkd/data/load.py",
     "rkd/data/tables/labels.py",
-    # The recipes' stages.
-    "rkd/distill/calibration.py",
-    "rkd/distill/methods/filters.py",
-    "rkd/distill/observed.py",
-    "rkd/distill/tabular/",
 )
 
 

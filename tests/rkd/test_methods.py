@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from rkd.base.errors import RkdError
-from rkd.distill.methods import METHODS, SoftLabels, distillation_loss
+from rkd.distill.methods import METHODS, Lessons, distillation_loss
 from rkd.distill.methods.policy import reinforce_loss
 from rkd.student.head import Classes, Labels, Regression
 
@@ -35,7 +35,9 @@ def trained(name, labels, before_turn=lambda method: None):
 
 
 def soft_labels(mixed, *teachers):
-    return SoftLabels(THREE, THREE.only(TRUTH, LABELLED), LABELLED, LABELLED, mixed, teachers)
+    return Lessons(
+        THREE, THREE.only(TRUTH, LABELLED), LABELLED, LABELLED, np.stack([mixed, *teachers])[None]
+    )
 
 
 def test_distillation_loss_by_hand():
@@ -65,7 +67,7 @@ def test_the_policy_chooses_the_teacher_that_is_right_on_each_node():
     kept = FREE[method.kept()[FREE]]
     np.testing.assert_array_equal(kept, FREE[PLACE[FREE] >= 0.25])
     np.testing.assert_array_equal(method.targets(kept).argmax(axis=1), TRUTH[kept])
-    assert (method.choices()[kept[PLACE[kept] < 0.5]] == 0).all()
+    assert (method.sources(kept[PLACE[kept] < 0.5]) == 1).all()
 
 
 def test_the_policy_does_not_leave_the_mixture_for_a_lucky_teacher():
@@ -74,7 +76,7 @@ def test_the_policy_does_not_leave_the_mixture_for_a_lucky_teacher():
     mixed = answers(nodes < 10)
     other = answers((nodes < 4) | ((nodes >= len(LABELLED)) & (nodes % 10 == 0)))
     other[10:14] = answers(True)[10:14]
-    assert (trained("rkd", soft_labels(mixed, other)).choices() == -1).all()
+    assert (trained("rkd", soft_labels(mixed, other)).sources(np.arange(NODES)) == 0).all()
 
 
 def test_each_ablation_removes_its_part():
@@ -107,7 +109,7 @@ def test_the_policy_serves_other_heads(head):
     else:
         y = 2.0 * (TRUTH > 0) - 1
         mixed = np.float32(np.where(wrong, -y, y)[:, None])
-    labels = SoftLabels(head, head.only(y, LABELLED), LABELLED, LABELLED, mixed)
+    labels = Lessons(head, head.only(y, LABELLED), LABELLED, LABELLED, mixed[None, None])
     np.testing.assert_array_equal(trained("rkd", labels).kept(), ~wrong)
     with pytest.raises(RkdError, match="class probabilities"):
         trained("entropy", labels)

@@ -101,7 +101,7 @@ def test_chance_is_not_called_drift_in_few_rows_or_many(kind, rows):
 
 def test_held_out_scores_of_a_bolder_model_are_not_drift():
     graph, trained = made(*calibrated("two"))
-    student = assessed(graph, replace(trained, held_out_logits=3 * trained.held_out_logits))
+    student = assessed(graph, replace(trained, val_logits=3 * trained.val_logits))
     drift, x = Drift(student.network, student.profile["drift"]), graph.x[graph.test]
     drift.add(x, None, x)
     assert not drifted(drift.result())

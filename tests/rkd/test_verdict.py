@@ -75,8 +75,8 @@ def test_one_huge_label_does_not_hide_a_regressions_skill():
 def test_a_student_that_ranks_well_but_flags_nothing_does_not_ship():
     head, logits, y = calibrated("two")
     graph, trained = made(head, logits, y)
-    shifted = trained.held_out_logits + np.float32([0, 12])
-    report = assessed(graph, replace(trained, held_out_logits=shifted)).report
+    shifted = trained.val_logits + np.float32([0, 12])
+    report = assessed(graph, replace(trained, val_logits=shifted)).report
     assert report["student"]["unseen"]["roc_auc"] > 0.8
     assert said(report)[0] == "bad" and "finds none of" in said(report)[1]
 
@@ -175,7 +175,7 @@ def test_an_aim_that_is_out_of_reach_is_named():
 def test_every_aim_is_checked(aim, shift):
     graph, trained = made(*calibrated("two", 20_000))
     assert said(assessed(graph, trained, aim=aim).report)[0] == "good"
-    shifted = replace(trained, held_out_logits=trained.held_out_logits + np.float32([0, shift]))
+    shifted = replace(trained, val_logits=trained.val_logits + np.float32([0, shift]))
     tone, headline = said(assessed(graph, shifted, aim=aim).report)
     assert tone == "mixed" and f"misses its aim of {aim}" in headline
 

@@ -57,8 +57,7 @@ def made(head, logits, y, rivals=None, more=None, hidden=0.5, test=0.5):
         network=Network((Features(x.shape[1]), layer), head),
         method="rkd",
         val_logits=logits[val],
-        held_out=np.arange(known),
-        held_out_logits=logits[:known],
+        val=val,
         teacher=answers.pop("teacher"),
         teacher_name="GCN",
         saved_teacher=({}, {}),
@@ -105,8 +104,7 @@ def shop_run(folder, rows=None, age_weight=0.0, **options):
         made(graph.head, logits, graph.y)[1],
         network=network,
         val_logits=logits[graph.val],
-        held_out=graph.train,
-        held_out_logits=logits[graph.train],
+        val=graph.val,
         teacher=Answers(logits, logits[graph.val]),
     )
     student = assessed(graph, trained)

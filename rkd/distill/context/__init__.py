@@ -1,1 +1,33 @@
-"""What a row hears, and the operation that serves it."""
+"""What a row hears of other rows, and the operation that serves it.
+
+`soft_labels` stores the teachers' answers for each node. `learned` stores vectors that it learns
+from `episodes`, in which rows leave the graph and come back as new ones.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from rkd.base.arrays import Array, Matrix
+from rkd.student.operations import Pool
+
+
+@dataclass(frozen=True)
+class Passes:
+    """`count` matrices with a row for each example. `make` gives each, when it is first read."""
+
+    count: int
+    make: Callable[[int], Matrix]
+    _made: dict[int, Matrix] = field(default_factory=dict)
+
+    def of(self, rows: Array, version: int) -> Matrix:
+        if (number := version % self.count) not in self._made:
+            self._made[number] = self.make(number)
+        return self._made[number][rows]
+
+
+@dataclass(frozen=True)
+class Context:
+    """`heard` is what `pool` would give each example, were it a new row."""
+
+    pool: Pool
+    heard: Passes

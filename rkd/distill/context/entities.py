@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
-from rkd.base.arrays import Array, Csr
+from rkd.base.arrays import Array, Csr, Matrix
 from rkd.data.graph import Graph
 from rkd.student.node_store import NodeStore
 from rkd.student.node_vectors import LabelCode, NodeEncoder
@@ -19,6 +19,11 @@ class Entities:
 
     graph: Graph
     code: LabelCode
+    scaling: Scaling | None
+
+    @cached_property
+    def scaled(self) -> Matrix:
+        return self.scaling.apply(self.graph.x) if self.scaling else self.graph.x
 
     @cached_property
     def keys(self) -> Array:
@@ -44,9 +49,8 @@ class Entities:
     @cached_property
     def members(self) -> Csr:
         """`[entities, rows]` with a 1 at a row's neighbours, and at the rows that have a value."""
-        matrix = sp.csr_array(self.graph.adjacency, dtype=np.float32, copy=True)
-        matrix.resize(len(self.keys), self.graph.num_nodes)
-        return sp.csr_array(sum((values.T for values in self.values), matrix))
+        parts = self.graph.adjacency, *(link.members() for link in self.graph.links)
+        return sp.vstack(parts, "csr", np.float32)
 
     @cached_property
     def heard(self) -> list[Csr]:
@@ -65,19 +69,32 @@ class Entities:
 
     def around(self, tallies: Array, rows: Array) -> list[Array]:
         """For present `rows`, the tallies of their edges and of the other rows of each value."""
-        around = [tallies[rows]] * bool(self.graph.edges)
-        for link, values in zip(self.graph.links, self.values, strict=True):
-            around.append(values[rows] @ tallies - self.own[rows] * (link.values[rows, None] >= 0))
+        around, first = [tallies[rows]] * bool(self.graph.edges), self.graph.num_nodes
+        for link in self.graph.links:
+            values = link.values[rows]
+            around.append((tallies[first + values] - self.own[rows]) * (values >= 0)[:, None])
+            first += len(link.keys)
         return around
 
-    def store(self, encoder: NodeEncoder, scaling: Scaling | None) -> NodeStore:
-        """With every row present. Rows that no edge can name are left out."""
-        count = self.graph.num_nodes
-        scaled = scaling.apply(self.graph.x) if scaling else self.graph.x
-        tallies = self.tallies(np.ones(count, bool))
-        messages = encoder.messages(scaled, self.own, self.around(tallies, np.arange(count)))
-        heard = self.members @ messages / tallies[:, -1:].clip(1)
-        own = np.r_[self.own, np.zeros_like(tallies[count:])]
-        kept = np.r_[np.full(count, bool(self.graph.edges)), tallies[count:, -1] > 0]
-        parts = np.r_[messages, heard[count:]], heard, tallies, own
-        return NodeStore.of(self.keys[kept], encoder.vectors(*(part[kept] for part in parts)))
+    def vectors(self, encoder: NodeEncoder, present: Array, tallies: Array, wanted: Array) -> Array:
+        """Those of the sorted entities `wanted`, in a graph of the `present` rows."""
+        count, members = self.graph.num_nodes, self.members[wanted]
+        rows = wanted[wanted < count]
+        needed = np.bincount(np.r_[members.indices, rows], minlength=count) > 0
+        senders = np.flatnonzero(needed & present)
+        messages = np.zeros((count, len(encoder.message[-1])), np.float32)
+        messages[senders] = encoder.messages(
+            self.scaled[senders], self.own[senders], self.around(tallies, senders)
+        )
+        tallies = tallies[wanted]
+        heard = members @ messages / tallies[:, -1:].clip(1)
+        own = np.r_[self.own[rows], np.zeros_like(tallies[len(rows) :])]
+        return encoder.vectors(np.r_[messages[rows], heard[len(rows) :]], heard, tallies, own)
+
+    def store(self, encoder: NodeEncoder, present: Array | None = None) -> NodeStore:
+        """Of the `present` rows, or of all. Rows that no edge can name are left out."""
+        present = np.ones(self.graph.num_nodes, bool) if present is None else present
+        tallies = self.tallies(present)
+        kept = np.r_[present & bool(self.graph.edges), tallies[len(present) :, -1] > 0]
+        kept = np.flatnonzero(kept)
+        return NodeStore.of(self.keys[kept], self.vectors(encoder, present, tallies, kept))

@@ -1,58 +1,55 @@
-"""The context that a context student sees in training."""
+"""A store of the teachers' answers. It suits few labels, from which no vector can be learned."""
 
 import numpy as np
 
 from rkd.base.arrays import Array
-from rkd.distill.ensemble import Ensemble, with_labels
+from rkd.data.graph import Graph
 from rkd.student.node_store import NodeStore
 from rkd.student.operations import Pool
 from rkd.teachers.operators import averaging, random_neighbors
-from rkd.teachers.supervised import Task
 
-_HIDE_ALL, _KEEP_ONE = 0.35, 0.15
-"""The shares of training rows that hear no neighbour, and only one."""
+from ..examples import Examples
+from ..folds import Fold
+from ..methods import Lessons
+from . import Context, Passes
+
+_HEAR_ONE = 0.3
+"""The share of nodes that hear only one neighbour in each later pass, as some callers will."""
 
 
-class Context:
-    """`vectors` `[nodes, classes]` are what the student will store: targets, or known labels.
+def with_labels(answers: Array, rows: Array, examples: Examples) -> Array:
+    known = answers.copy()
+    known[rows] = examples.targets[rows]
+    return known
 
-    Those of a labelled node's neighbours were shaped by its label, so it reads them instead from
-    teachers that never saw that label, and has no context if there are none.
+
+def soft_label_context(
+    graph: Graph, examples: Examples, lessons: Lessons, by_fold: dict[Fold, Array], passes: int
+) -> Context:
+    """Each node of `graph` is an example, and stores its lesson or its known label.
+
+    A labelled node's neighbours have answers that its label shaped. It hears instead those of a
+    fold that never learned that label, or nothing if there is none.
     """
+    stored = with_labels(lessons.mixed, lessons.train, examples)
+    pool = Pool(NodeStore.of(graph.keys, stored), counts=True)
+    degrees, mean = np.diff(graph.adjacency.indptr), averaging(graph.adjacency)
 
-    def __init__(self, ensemble: Ensemble, task: Task, targets: Array) -> None:
-        self.task = task
-        self.vectors = with_labels(targets, ensemble.train, task.y)
-        self.sources = [self.vectors]
-        self.source_of = np.zeros(len(targets), np.int64)
-        self.source_of[ensemble.train] = -1
-        for fold in (*ensemble.folds, *ensemble.spare_folds):
-            if len(served := np.intersect1d(fold.held_out, ensemble.train)):
-                self.source_of[served] = len(self.sources)
-                self.sources.append(with_labels(fold.probabilities, fold.trained_on, task.y))
-        degrees = np.diff(task.adjacency.indptr)
-        self.source_of[degrees == 0] = -1
-        self.width = task.num_classes + 2
-        self.inputs = np.zeros((len(targets), self.width), np.float32)
-        mean = averaging(task.adjacency)
-        for number, vectors in enumerate(self.sources):
-            nodes = np.flatnonzero(self.source_of == number)
-            self.inputs[nodes] = _inputs(mean[nodes] @ vectors, degrees[nodes])
+    def one_pass(number: int) -> Array:
+        rng, heard = np.random.default_rng(number), np.zeros((len(stored), pool.width), np.float32)
 
-    def sample(self, nodes: Array, rng: np.random.Generator) -> Array:
-        """Mostly all neighbours, but often none or one, as callers will have."""
-        context, draw = self.inputs[nodes], rng.random(len(nodes))
-        others = random_neighbors(self.task.adjacency, nodes, rng)
-        for number, vectors in enumerate(self.sources):
-            single = (draw > 1 - _KEEP_ONE) & (self.source_of[nodes] == number)
-            context[single] = _inputs(vectors[others[single]], np.ones(single.sum()))
-        context[draw < _HIDE_ALL] = 0
-        return np.asarray(context)
+        def hear(nodes: Array, vectors: Array) -> None:
+            nodes = nodes[degrees[nodes] > 0]
+            means, counts = mean[nodes] @ vectors, degrees[nodes]
+            single = rng.random(len(nodes)) < _HEAR_ONE * (number > 0)
+            means[single] = vectors[random_neighbors(graph.adjacency, nodes[single], rng)]
+            # As `Pool` lays them out: every neighbour weighs 1, so the count stands twice.
+            heard[nodes] = np.column_stack([means, *[np.log1p(np.where(single, 1, counts))] * 2])
 
-    def pool(self, keys: Array) -> Pool:
-        return Pool(NodeStore.of(keys, self.vectors), counts=True)
+        hear(np.setdiff1d(np.arange(len(stored)), lessons.train), stored)
+        for fold, answers in by_fold.items():
+            if len(served := np.intersect1d(fold.held, lessons.train)):
+                hear(served, with_labels(answers, fold.learned, examples))
+        return heard
 
-
-def _inputs(means: Array, counts: Array) -> Array:
-    """As `Pool` lays them out: every neighbour weighs 1, so the count stands twice."""
-    return np.column_stack([means, *[np.log1p(counts)] * 2])
+    return Context(pool, Passes(passes, one_pass))

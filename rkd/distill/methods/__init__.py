@@ -3,11 +3,11 @@
 To add one, subclass `Method` and list it in `METHODS`.
 """
 
-from .base import Method, SoftLabels, distillation_loss
+from .base import Lessons, Method, distillation_loss
 from .filters import Cluster, Entropy, Glnn, LabelsOnly, Reweight
 from .rkd_mlp import Rkd, RkdIsolated, RkdRandom
 
-__all__ = ["METHODS", "Method", "SoftLabels", "distillation_loss"]
+__all__ = ["METHODS", "Lessons", "Method", "distillation_loss"]
 
 METHODS: dict[str, type[Method]] = {
     "rkd": Rkd,

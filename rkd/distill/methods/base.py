@@ -16,25 +16,28 @@ StudentOutputs = Callable[[Array], tuple[Tensor, Tensor]]
 
 
 @dataclass(frozen=True)
-class SoftLabels:
-    """The teachers' answers, each float32 `[nodes, head.width]` as `head.activate` gives them.
+class Lessons:
+    """The teachers' activated `answers`, as float32 `[versions, sources, nodes, width]`.
 
-    `mixed` is their best mixture, and `teachers` are the others that a method may prefer to it.
-    The rows of `held_out` come from models that never saw those nodes' labels, so there an answer
-    can be judged against `y`. `train` are the nodes whose labels the student may learn.
+    The first source is the teachers' mixture, and the others are teachers that a method may prefer
+    to it. In version 0 the nodes `held_out` are answered by models that never saw their labels, so
+    there an answer can be judged against `y`. `train` are the nodes whose labels may be learned.
     """
 
     head: Head
     y: Array
     train: Array
     held_out: Array
-    mixed: Array
-    teachers: tuple[Array, ...] = ()
+    answers: Array
 
     @classmethod
     def without_teacher(cls, head: Head, y: Array, train: Array) -> Self:
         nothing = head.activate(np.zeros((1, head.width), np.float32))
-        return cls(head, y, train, train[:0], np.broadcast_to(nothing, (len(y), head.width)))
+        return cls(head, y, train, train[:0], np.broadcast_to(nothing, (1, 1, len(y), head.width)))
+
+    @property
+    def mixed(self) -> Array:
+        return np.asarray(self.answers[0, 0])
 
     def right(self, nodes: Array) -> Array:
         """Whether the mixture is right, for labelled `nodes`."""
@@ -59,21 +62,21 @@ class Method(nn.Module):
     warm_up_epochs = 0
     """A student from before this epoch is never the one that is kept."""
 
-    def __init__(self, labels: SoftLabels, student_width: int, epochs: int = 20) -> None:
+    def __init__(self, lessons: Lessons, student_width: int, epochs: int = 20) -> None:
         super().__init__()
-        self.labels = labels
-        self.register_buffer("weights", torch.ones(len(labels.mixed)))
-        self.register_buffer("learns_label", torch.zeros(len(labels.mixed), dtype=torch.bool))
-        self.learns_label[labels.train] = True
+        self.lessons = lessons
+        self.register_buffer("weights", torch.ones(len(lessons.mixed)))
+        self.register_buffer("learns_label", torch.zeros(len(lessons.mixed), dtype=torch.bool))
+        self.learns_label[lessons.train] = True
 
-    def targets(self, nodes: Array) -> Array:
-        """`[nodes, width]`."""
-        targets: Array = self.labels.mixed[nodes]
-        return targets
+    def targets(self, nodes: Array, version: int = 0) -> Array:
+        """`[nodes, width]`. Where all versions have the same answers, only one is kept."""
+        answers = self.lessons.answers
+        return np.asarray(answers[version % len(answers), self.sources(nodes), nodes])
 
-    def choices(self) -> Array:
-        """`[nodes]`: each node's teacher's place in `labels.teachers`, or -1 for the mixture."""
-        return np.full(len(self.weights), -1)
+    def sources(self, nodes: Array) -> Array | int:
+        """Whose answer each node learns."""
+        return 0
 
     def turn(self, epoch: int, student: StudentOutputs) -> None:
         """Called before each of the student's epochs."""
@@ -88,6 +91,6 @@ class Method(nn.Module):
 
     def keep(self, kept: Array) -> None:
         """Whatever `kept` says, a labelled node is kept exactly when the teacher is right."""
-        kept, labelled = kept.copy(), self.labels.train
-        kept[labelled] = self.labels.right(labelled)
+        kept, labelled = kept.copy(), self.lessons.train
+        kept[labelled] = self.lessons.right(labelled)
         self.weights.copy_(torch.from_numpy(kept))

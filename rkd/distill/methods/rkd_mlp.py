@@ -7,7 +7,7 @@ from torch import Tensor
 from rkd.base.arrays import Array
 from rkd.teachers.inference import in_chunks
 
-from .base import Method, SoftLabels, StudentOutputs
+from .base import Lessons, Method, StudentOutputs
 from .policy import MetaPolicy
 
 _MOST_META_NODES = 2048
@@ -42,30 +42,25 @@ class Rkd(Method):
     actions: Tensor
     """`[nodes]`: a place in `answers`, or one past the last for a dropped node."""
 
-    def __init__(self, labels: SoftLabels, student_width: int, epochs: int = 20) -> None:
-        super().__init__(labels, student_width, epochs)
-        self.meta = labels.held_out[:: -(-len(labels.held_out) // _MOST_META_NODES)]
+    def __init__(self, lessons: Lessons, student_width: int, epochs: int = 20) -> None:
+        super().__init__(lessons, student_width, epochs)
+        self.meta = lessons.held_out[:: -(-len(lessons.held_out) // _MOST_META_NODES)]
         self.policy = MetaPolicy(len(self.answers), _CLUES, student_width)
-        self.register_buffer("actions", torch.zeros(len(labels.mixed), dtype=torch.int64))
+        self.register_buffer("actions", torch.zeros(len(lessons.mixed), dtype=torch.int64))
         turns = np.linspace(_FIRST_TURN, _LAST_TURN, _TURNS) * epochs
         self.turns = turns.round().astype(int).tolist()
         self.warm_up_epochs = self.turns[-1]
 
     @property
-    def answers(self) -> tuple[Array, ...]:
-        return self.labels.mixed, *self.labels.teachers
+    def answers(self) -> Array:
+        """`[sources, nodes, width]`."""
+        return np.asarray(self.lessons.answers[0])
 
     def own_optimizers(self) -> list[torch.optim.Optimizer]:
         return [self.policy.optimizer]
 
-    def targets(self, nodes: Array) -> Array:
-        targets, actions = self.labels.mixed[nodes], self.actions.cpu().numpy()[nodes]
-        for action, teacher in enumerate(self.labels.teachers, 1):
-            targets[actions == action] = teacher[nodes[actions == action]]
-        return np.asarray(targets)
-
-    def choices(self) -> Array:
-        return np.asarray(self.actions.cpu().numpy() % len(self.answers) - 1)
+    def sources(self, nodes: Array) -> Array:
+        return np.asarray(self.actions.cpu().numpy()[nodes] % len(self.answers))
 
     def rewards(self) -> Tensor:
         """`[teachers, meta-set]`: 1 for a right answer and -1 for a wrong one.
@@ -73,8 +68,8 @@ class Rkd(Method):
         Where the measure is not accuracy, an unsure answer is still worth learning, so the reward
         is how far its loss lies under that of a constant answer, in units of the latter's mean.
         """
-        head, y = self.labels.head, self.labels.y[self.meta]
-        answers = [one[self.meta] for one in self.answers]
+        head, y = self.lessons.head, self.lessons.y[self.meta]
+        answers = self.answers[:, self.meta]
         if head.measure(y) == "accuracy":
             wrong = np.stack([head.wrong(one, y) for one in answers])
             return torch.from_numpy(1 - 2 * wrong).float()
@@ -88,8 +83,7 @@ class Rkd(Method):
         The clues are the answer's largest output, its lead over the next, and its distance from
         the first teacher's, from the teachers' mean and from the student's.
         """
-        answers = torch.from_numpy(np.stack([one[nodes] for one in self.answers]))
-        answers = answers.to(self.weights.device)
+        answers = torch.from_numpy(self.answers[:, nodes]).to(self.weights.device)
         own, hidden = self.student_state(nodes, student, answers[0])
         top = answers.topk(min(2, answers.shape[2])).values
         gaps = [(answers - other).abs().sum(2) for other in (answers[0], answers.mean(0), own)]
@@ -100,7 +94,7 @@ class Rkd(Method):
     ) -> tuple[Tensor, Tensor]:
         """Its answers and hidden vectors. `first` are the first teacher's answers."""
         logits, hidden = student(nodes)
-        return torch.from_numpy(self.labels.head.activate(logits.cpu().numpy())).to(hidden), hidden
+        return torch.from_numpy(self.lessons.head.activate(logits.cpu().numpy())).to(hidden), hidden
 
     def turn(self, epoch: int, student: StudentOutputs) -> None:
         if not epoch:
@@ -111,8 +105,8 @@ class Rkd(Method):
             self.actions.copy_(self.decide(student))
             self.weights.copy_(self.actions < len(self.answers))
         if epoch == self.turns[-1]:
-            self.learns_label[self.labels.train] = True
-            self.actions[self.labels.train] = 0
+            self.learns_label[self.lessons.train] = True
+            self.actions[self.lessons.train] = 0
             self.keep(self.kept())
 
     def decide(self, student: StudentOutputs) -> Tensor:
@@ -137,8 +131,8 @@ class RkdIsolated(Rkd):
 class RkdRandom(Rkd):
     """The policy's actions go to other nodes, by a shuffle that is drawn once."""
 
-    def __init__(self, labels: SoftLabels, student_width: int, epochs: int = 20) -> None:
-        super().__init__(labels, student_width, epochs)
+    def __init__(self, lessons: Lessons, student_width: int, epochs: int = 20) -> None:
+        super().__init__(lessons, student_width, epochs)
         self.shuffle = torch.randperm(len(self.weights))
 
     def decide(self, student: StudentOutputs) -> Tensor:

@@ -1,7 +1,5 @@
 """Heads: all that depends on the kind of target. Other code asks a head, and never its kind."""
 
-from rkd.base.arrays import Array
-
 from .base import Head, Named, Names
 from .classes import COMMA_ZERO, Classes
 from .labels import JOINER, Labels
@@ -18,11 +16,6 @@ __all__ = [
     "Names",
     "Regression",
 ]
-
-
-def score(head: Head, measure: str, logits: Array, y: Array) -> float:
-    """A measure of `measures.MEASURES`, higher being better."""
-    return head.score(measure, logits, y)
 
 
 HEADS = {head.task: head for head in (Classes, Labels, Regression)}

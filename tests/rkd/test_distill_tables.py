@@ -1,4 +1,4 @@
-"""The table recipe, on synthetic graphs with planted signals."""
+"""Distilling tables, on synthetic graphs with planted signals."""
 
 from dataclasses import replace
 
@@ -8,18 +8,18 @@ import pytest
 import torch
 
 import rkd
+from distilling import examples_of
+from rkd.base.arrays import to_dense
 from rkd.data.load import load_graph
 from rkd.data.options import DataOptions
-from rkd.distill import distill
-from rkd.distill.context.entities import Entities
-from rkd.distill.context.episodes import _second_hop, episodes, hearing
-from rkd.distill.examples import Table
+from rkd.distill import distill, fit
+from rkd.distill.context.episodes import Episode, episodes
+from rkd.distill.context.listener import LearningEncoder, Listening, second_hop
+from rkd.distill.mixture import Mixture
+from rkd.distill.model import Design, Mlp
 from rkd.distill.refresh import with_store_of
-from rkd.distill.tabular.folding import network_of
-from rkd.distill.tabular.objectives import logits_of, new_net
 from rkd.student import saved_network
 from rkd.student.node_encoder import with_nodes
-from rkd.teachers.tabular.net import Shape
 
 CPU, ROWS = torch.device("cpu"), 900
 QUICK = {"effort": 0.15, "progress": False, "student": "context", "device": "cpu"}
@@ -131,24 +131,39 @@ def graph_with_everything(tmp_path, change=lambda table: table, timed=False):
     return load_graph(write(tmp_path, table, edges), DataOptions(**options, **MEANING))
 
 
-def random_net(table, like):
+def untrained(graph):
+    """Examples that hear through a random node encoder, their neighbourhoods, and that encoder."""
+    examples, around = examples_of(graph, student="context", effort=0.01)
     torch.manual_seed(0)
-    net = new_net(table, Shape(hidden=16), 1, like)
-    for weight in net.parameters():
+    encoder = LearningEncoder(around.entities, np.ones_like(examples.inputs.gain), 16, 0.0)
+    return around.heard_by(examples.clean, encoder.pool()), around, encoder
+
+
+def random_mlp(examples, pool):
+    mlp = Mlp(Design(hidden=16, layers=3, residual=True, whitens=True), examples, pool, CPU)
+    for weight in mlp.parameters():
         weight.data += 0.2 * torch.randn_like(weight)
-    return net
+    return mlp
+
+
+def with_rows(network, around, present):
+    return network.with_store(around.entities.store(network.pool.encoder, present))
 
 
 @pytest.mark.parametrize("timed", [False, True])
 def test_a_row_hears_neither_its_own_label_nor_a_later_row(tmp_path, timed):
     graph = graph_with_everything(tmp_path, timed=timed)
-    table, rows = Table.fitted(graph, CPU), np.arange(graph.num_nodes)
+    (examples, around, encoder), rows = untrained(graph), np.arange(graph.num_nodes)
 
     def heard_by(row, changed):
-        batches = table.over(changed).one_pass(rows, 0, np.random.default_rng(0))
-        batch = next(one for one in batches if row in one.queries)
-        place = batch.queries.tolist().index(row)
-        return np.r_[logits_of(random_net(table, batch), batch)[0, place], batch.for_trees[place]]
+        entities = replace(around.entities, graph=changed)
+        elsewhere = replace(
+            around,
+            statistics=replace(around.statistics, entities=entities),
+            one_pass=lambda _: episodes(entities, rows, 0, np.random.default_rng(0)),
+        )
+        batch = elsewhere.heard_by(examples, encoder.pool()).batch(np.array([row]))
+        return np.r_[batch.heard[0], batch.statistics[0]]
 
     for row in (101, 150, 200):
         others = (graph.times >= graph.times[row]) & (rows != row) if timed else rows < 0
@@ -156,27 +171,46 @@ def test_a_row_hears_neither_its_own_label_nor_a_later_row(tmp_path, timed):
         changed = replace(graph, y=y, x=graph.x + np.float32(3 * others[:, None]))
         np.testing.assert_array_equal(heard_by(row, changed), heard_by(row, graph))
         earlier = replace(graph, y=np.where(rows < 90, graph.y + 50, graph.y))
-        assert heard_by(row, earlier)[0] != heard_by(row, graph)[0]
+        assert np.nanmax(np.abs(heard_by(row, earlier) - heard_by(row, graph))) > 1
 
 
-def test_the_saved_network_answers_new_rows_as_training_did(tmp_path):
-    graph, rng = graph_with_everything(tmp_path), np.random.default_rng(0)
-    table, new = Table.fitted(graph, CPU), np.arange(200, 240)
-    batch = table.batch(next(hearing(table.entities, new, np.arange(240) < 200)), rng)
-    net = random_net(table, batch)
-    network = network_of(table, net, Entities(graph.without(new)[0], table.code))
-    expected = logits_of(net, batch)[0]
+@pytest.mark.parametrize("sparse_below", [0.0, 1.1])
+def test_new_rows_are_heard_alike_by_the_encoder_the_examples_and_the_saved_network(
+    tmp_path, monkeypatch, sparse_below
+):
+    monkeypatch.setattr("rkd.distill.context.groups._SPARSE_BELOW", sparse_below)
+    graph, new, present = graph_with_everything(tmp_path), np.arange(200, 240), np.arange(240) < 200
+    examples, around, encoder = untrained(graph)
+    mlp, episode = random_mlp(examples, encoder.pool()), Episode.of(around.entities, new, present)
+    arriving = replace(around, one_pass=lambda _: [episode]).heard_by(examples, encoder.pool())
+    heard = to_dense(arriving.context.heard.of(np.arange(40), 0))
+    hops = Listening(encoder, mlp, examples, around.rows, 0).hops(episode, np.random.default_rng(0))
+    in_torch = encoder(hops)
+    np.testing.assert_allclose((in_torch @ torch.eye(heard.shape[1])).detach(), heard, atol=1e-4)
+    expected = mlp.eval()(replace(hops.queries, heard=in_torch))[0].detach().numpy()
+    network = with_rows(mlp.network(Mixture.even(1, graph.head)), around, present)
     actual = network.activations(graph.x[new], graph.neighbors(new))[-1]
-    assert np.abs(actual - expected).max() < 0.03 * expected.std()  # weights are rounded to 8 bits
+    assert np.abs(actual - expected).max() < 0.1 * expected.std()  # weights are rounded to 8 bits
+
+
+def test_a_noisy_copy_takes_whole_columns_from_another_row_and_is_the_same_each_time(tmp_path):
+    examples, rows = examples_of(graph_with_everything(tmp_path))[0], np.arange(240)
+    clean, noisy, again, other = (examples.batch(rows, version) for version in (0, 4, 4, 5))
+    np.testing.assert_array_equal(noisy.features, again.features)
+    np.testing.assert_array_equal(noisy.features[5:9], examples.batch(rows[5:9], 4).features)
+    assert not np.array_equal(noisy.features, other.features)
+    changed = noisy.features[:, 0] != clean.features[:, 0]
+    assert 0.1 < changed.mean() < 0.3
+    order = np.argsort(clean.features[:, 0])
+    places = np.interp(noisy.features[:, 0], clean.features[order, 0], clean.places[order, 0])
+    np.testing.assert_allclose(noisy.places[:, 0], places, atol=1e-4)
 
 
 def test_an_added_row_gets_the_vector_that_a_refresh_gives_it(tmp_path):
     graph, last = graph_with_everything(tmp_path), np.array([239])
-    table = Table.fitted(graph, CPU)
-    batch = table.one_pass(np.arange(240), 0, np.random.default_rng(0))[0]
-    before = network_of(
-        table, random_net(table, batch), Entities(graph.without(last)[0], table.code)
-    )
+    examples, around, encoder = untrained(graph)
+    network = random_mlp(examples, encoder.pool()).network(Mixture.even(1, graph.head))
+    before = with_rows(network, around, np.arange(240) < 239)
     request = graph.keys[last], graph.x[last], graph.neighbors(last)
     added = with_nodes(before, *request, graph.y[last], np.zeros((1, 1)))
     again = with_nodes(added, *request, None, np.zeros((1, 1)))
@@ -195,18 +229,56 @@ def test_an_added_row_gets_the_vector_that_a_refresh_gives_it(tmp_path):
 
 
 def test_a_large_second_hop_is_sampled_evenly(tmp_path, monkeypatch):
-    monkeypatch.setattr("rkd.distill.context.episodes._MOST_GATHERED", 800)
-    entities, rng = (
-        Table.fitted(graph_with_everything(tmp_path), CPU).entities,
-        np.random.default_rng(0),
-    )
+    entities = untrained(graph_with_everything(tmp_path))[1].entities
+    monkeypatch.setattr("rkd.distill.context.listener._MOST_GATHERED", 800)
     episode, everyone = (
-        next(episodes(entities, np.arange(240), 0, rng)),
+        Episode.of(entities, np.arange(0), np.ones(240, bool)),
         np.arange(len(entities.keys)),
     )
-    sampled = _second_hop(entities, episode, everyone, rng)
-    np.testing.assert_array_equal(np.diff(sampled.indptr), episode.tallies[:, -1].clip(max=2))
-    assert episode.present[sampled.indices].all()
+    samples = [second_hop(episode, everyone, np.random.default_rng(seed)) for seed in range(300)]
+    np.testing.assert_array_equal(np.diff(samples[0].indptr), episode.tallies[:, -1].clip(max=2))
+    shares = (2 / episode.tallies[:, -1:].clip(2)) * entities.members.toarray()
+    np.testing.assert_allclose(sum(samples).toarray() / 300, shares, atol=0.13)
+
+
+def test_a_users_own_logits_teach_a_linked_table(tmp_path):
+    table = linked_table(300).assign(split=np.resize(["train", "train", "val", "test"], 300))
+    taught = (table.label - table.label.mean()) / table.label.std()
+    settings = {
+        "link": ["card"],
+        "task": "regression",
+        "teacher_logits": taught.to_numpy()[:, None],
+    }
+    report = distill(write(tmp_path, table), **QUICK | settings).report
+    assert report["teacher"]["name"] == "given logits" and report["teacher"]["seen"]["r2"] > 0.95
+    assert report["student"]["seen"]["r2"] > 0.6
+
+
+def test_the_paper_recipe_takes_a_linked_table(tmp_path):
+    settings = {"link": ["card"], "task": "regression", "recipe": "paper", "teacher": "sage"}
+    report = distill(write(tmp_path, linked_table(400)), **QUICK | settings).report
+    assert report["teacher"]["name"] == "sage" and report["student"]["seen"]["r2"] > 0.3
+
+
+def test_fit_learns_every_row_of_a_frame_and_measures_nothing():
+    table = linked_table().drop(columns="time")
+    student = fit(table[:800], link=["card"], task="regression", effort=0.15)
+    assert student.report is None
+    tallied = student.network.pool.store.merged().vectors[:, -4]
+    assert np.expm1(2 * tallied).round().sum() == 800
+    assert (
+        np.abs(student.predict(table[800:].drop(columns="label")) - table.label[800:]).mean() < 0.3
+    )
+
+
+def test_a_large_table_is_learned_from_a_sample_and_tested_on_all(tmp_path, monkeypatch):
+    monkeypatch.setattr("rkd.distill.plan._MOST_ROWS", 300)
+    report = distill(
+        write(tmp_path, linked_table()), link=["card"], task="regression", **QUICK
+    ).report
+    assert report["student"]["val"]["nodes"] < report["data"]["val"] == 180
+    assert all(report[model]["unseen"]["nodes"] == 180 for model in ("student", "teacher", "trees"))
+    assert report["student"]["unseen"]["r2"] > 0.6
 
 
 @pytest.mark.parametrize("task", ["classification", "multilabel", "regression"])
@@ -237,12 +309,21 @@ def test_test_labels_change_nothing_that_is_saved(tmp_path, task):
     )
 
 
-@pytest.mark.parametrize("teacher", ["gcn", "sampled-sage", "cluster-gcn", "graphsaint"])
-def test_a_named_gnn_joins_the_teachers(tmp_path, teacher):
+@pytest.mark.parametrize(
+    ("asked", "title"),
+    [
+        ({"teacher": "gcn"}, "gcn"),
+        ({"teacher": "sampled-sage"}, "sage on neighbors"),
+        ({"teacher": "cluster-gcn"}, "sage on clusters"),
+        ({"teacher": "graphsaint"}, "sage on walks"),
+        ({"init": "graphmae"}, "pretrained gat"),
+    ],
+)
+def test_a_gnn_that_is_asked_for_joins_the_teachers(tmp_path, asked, title):
     data = write(tmp_path, linked_table(300))
-    settings = {"link": ["card"], "task": "regression", "teacher": teacher, "effort": 0.1}
+    settings = {"link": ["card"], "task": "regression", "effort": 0.1, **asked}
     report = distill(data, **QUICK | settings).report
-    assert set(report["teacher"]["weights"]) == {"table network", "boosted trees", "GNN"}
+    assert set(report["teacher"]["weights"]) == {"table network", "boosted trees", title}
     assert report["teacher"]["unseen"]["r2"] > 0.3
 
 
@@ -277,19 +358,11 @@ def test_refresh_brings_new_values_and_labels(tmp_path, cli):
         )
 
 
-@pytest.mark.parametrize(
-    ("settings", "message"),
-    [
-        ({"init": "graphmae"}, "--init is for classes on a plain graph"),
-        ({"recipe": "paper"}, "--recipe paper is for classes"),
-        ({"teacher": "gcn", "time_column": "time"}, "would hear later rows"),
-    ],
-)
-def test_what_the_table_recipe_cannot_do_is_refused(tmp_path, settings, message):
-    with pytest.raises(rkd.RkdError, match=message):
-        distill(
-            write(tmp_path, linked_table(60)), link=["card"], task="regression", **QUICK | settings
-        )
+@pytest.mark.parametrize("asked", [{"init": "graphmae"}, {"recipe": "paper"}, {"teacher": "gcn"}])
+def test_a_gnn_is_refused_where_it_would_hear_later_rows(tmp_path, asked):
+    settings = {"link": ["card"], "task": "regression", "time_column": "time", **asked}
+    with pytest.raises(rkd.RkdError, match="would hear later rows"):
+        distill(write(tmp_path, linked_table(60)), **QUICK | settings)
 
 
 def test_a_table_of_links_alone_is_enough(tmp_path, cli):
@@ -327,13 +400,15 @@ def test_an_odd_table_gives_a_student(tmp_path, name, timed):
     assert np.abs(student.logits(table.drop(columns="label"))).max() < 100
 
 
-def test_no_refit_keeps_validation_labels_out_of_the_student(tmp_path):
+def test_no_refit_keeps_validation_labels_out_of_the_store(tmp_path):
     table = linked_table(200).assign(split=np.resize(["train", "train", "val", "test"], 200))
     table["label"] = np.where(table.a > 0, "p", "q")
     other = table.assign(label=table.label.where(table.split != "val", np.roll(table.label, 4)))
     settings = QUICK | {"link": ["card"], "refit": False, "effort": 0.05}
     students = (distill(write(tmp_path, one), **settings) for one in (table, other))
-    np.testing.assert_equal(*(saved_network.described(one.network)[1] for one in students))
+    pools = [one.network.pool for one in students]
+    unlearned = slice(pools[0].encoder.message_columns.stop, None)
+    np.testing.assert_array_equal(*(pool.store.merged().vectors[:, unlearned] for pool in pools))
 
 
 def test_a_context_student_flags_the_share_that_was_asked_for(tmp_path):

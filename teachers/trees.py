@@ -60,7 +60,7 @@ class Trees:
 
 def _labels(targets: Array, task: str) -> list[Array]:
     """What each booster learns."""
-    return [targets.argmax(axis=1)] if task == "classification" else list(targets.T)
+    return [targets.argmax(axis=1)] if task == "classification" else list(targets.T.copy())
 
 
 def _side_by_side(train: Callable[..., Any], jobs: Iterable[tuple[Any, ...]]) -> list[Any]:

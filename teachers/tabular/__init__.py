@@ -1,1 +1,0 @@
-"""Teachers for tables: networks that hear neighbours' labels, and boosted trees."""
