@@ -3,8 +3,8 @@
 import tempfile
 from pathlib import Path
 
+from rkd.runtime.kernels.addresses import clear, longs_at, stack_words
 from rkd.runtime.kernels.build import object_code
-from rkd.runtime.kernels.memory import clear, longs_at, stack_words
 from rkd.serving.native import c_api as c
 from rkd.serving.native.build import link
 from rkd.serving.native.c_api import c_string

@@ -11,7 +11,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from rkd.base.jit import helper
-from rkd.runtime.kernels.memory import WORD, c_function, free, longs_at, malloc, stack_words
+from rkd.runtime.kernels.addresses import WORD, c_function, free, longs_at, malloc, stack_words
 
 from .constants import INTERNAL, INVALID_ARGUMENT, LOG_ERROR
 

@@ -4,9 +4,7 @@ from typing import Any
 
 from rkd.base.jit import helper
 from rkd.runtime import layout
-from rkd.runtime.kernels.answer import answer
-from rkd.runtime.kernels.build import separate
-from rkd.runtime.kernels.memory import (
+from rkd.runtime.kernels.addresses import (
     copy,
     ints_at,
     longs_at,
@@ -15,6 +13,8 @@ from rkd.runtime.kernels.memory import (
     request_at,
     stack_words,
 )
+from rkd.runtime.kernels.answer import answer
+from rkd.runtime.kernels.build import separate
 
 from ..request_rules import NEW_FEATURES
 from . import c_api as c

@@ -3,7 +3,7 @@
 from rkd.base.jit import helper
 from rkd.runtime import layout
 from rkd.runtime.block import CACHE_LINE
-from rkd.runtime.kernels.memory import (
+from rkd.runtime.kernels.addresses import (
     bytes_at,
     copy,
     free,

@@ -9,9 +9,7 @@ import numpy as np
 
 from rkd.base.jit import helper
 from rkd.runtime import layout
-from rkd.runtime.kernels.build import separate
-from rkd.runtime.kernels.keys import QUEUE_WORDS, flush, queue_node_key
-from rkd.runtime.kernels.memory import (
+from rkd.runtime.kernels.addresses import (
     cell_at,
     clear,
     copy,
@@ -22,6 +20,8 @@ from rkd.runtime.kernels.memory import (
     record_at,
     stack_words,
 )
+from rkd.runtime.kernels.build import separate
+from rkd.runtime.kernels.keys import QUEUE_WORDS, flush, queue_node_key
 from rkd.runtime.schema import GAPS_ABOVE
 
 from ..request_rules import NEIGHBORS, ONE_FORM

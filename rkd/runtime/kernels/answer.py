@@ -3,10 +3,10 @@
 from rkd.base.jit import helper
 
 from .. import layout
+from .addresses import copy, free, ints_at, part, plan_at, request_at, stack_words
 from .cells import CELL_BYTES
 from .encode import encode, encoded_at, encoding_at
 from .forward import forward
-from .memory import copy, free, ints_at, part, plan_at, request_at, stack_words
 
 _REQUEST_WORDS, _ENCODED_WORDS = layout.REQUEST.itemsize // 8, layout.ENCODED.itemsize // 8
 _BLOCK_ROWS = 192

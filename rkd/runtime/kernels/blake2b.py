@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba import types
 
 from ..layout import LANES
-from .memory import I64, primitive
+from .addresses import I64, primitive
 
 MESSAGES = LANES // 2
 ROW_BYTES = 8 * MESSAGES

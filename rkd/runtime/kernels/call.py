@@ -7,6 +7,7 @@ import numpy as np
 from rkd.base.jit import helper
 
 from .. import layout
+from .addresses import call_at, longs_at, plan_at, request_at, stack_words
 from .cpython import (
     CALL_WORDS,
     array_at,
@@ -22,7 +23,6 @@ from .cpython import (
     take_gil,
     type_of,
 )
-from .memory import call_at, longs_at, plan_at, request_at, stack_words
 from .read_arrays import read_dense, read_keys, read_sparse
 from .read_neighbors import read_neighbors
 from .read_rows import read_cells, read_dicts

@@ -10,8 +10,8 @@ from rkd.student.spelling import EXACT_FLOATS
 from rkd.student.time_cells import FIRST_COUNTED, LAST_COUNTED
 
 from .. import layout
+from .addresses import bytes_at, cell_at, doubles_at, record_at
 from .build import separate
-from .memory import bytes_at, cell_at, doubles_at, record_at
 from .numbers import number_of, seconds_of
 from .spelling import POINT, is_digit, is_gap, is_space, trimmed, written
 

@@ -11,7 +11,7 @@ from numba import types
 from rkd.base.jit import helper
 
 from .. import layout
-from .memory import WORD, c_function, copy, free, longs_at, malloc, record_at
+from .addresses import WORD, c_function, copy, free, longs_at, malloc, record_at
 
 _HEADER = object.__basicsize__
 _ARRAY = np.dtype(

@@ -11,19 +11,7 @@ from rkd.student.keys import NO_NODE
 from rkd.student.spelling import MOST_GROWTH
 
 from .. import layout
-from .build import separate
-from .cells import (
-    CELL_BYTES,
-    column_at,
-    is_bracketed,
-    item_end,
-    lists_numbers,
-    number_in,
-    text_in,
-    value_in,
-)
-from .keys import QUEUE_WORDS, flush, queue_hash
-from .memory import (
+from .addresses import (
     bytes_at,
     cell_at,
     copy,
@@ -36,6 +24,18 @@ from .memory import (
     record_at,
     stack_words,
 )
+from .build import separate
+from .cells import (
+    CELL_BYTES,
+    column_at,
+    is_bracketed,
+    item_end,
+    lists_numbers,
+    number_in,
+    text_in,
+    value_in,
+)
+from .keys import QUEUE_WORDS, flush, queue_hash
 from .numbers import has_lost_digits
 from .spelling import POINT, WHOLE_BYTES, folded, is_gap, trimmed
 from .unicode import unified

@@ -3,9 +3,9 @@
 from rkd.base.jit import helper
 
 from .. import layout
+from .addresses import free, layer_at, part, plan_at, request_at, stack_words
 from .heads import write_answers
 from .inputs import first_layer
-from .memory import free, layer_at, part, plan_at, request_at, stack_words
 from .pooling import most_neighbors, pool_rows
 from .products import hidden_layer, input_layer
 from .vectors import all_finite

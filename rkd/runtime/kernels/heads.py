@@ -8,8 +8,8 @@ from rkd.base.jit import helper
 
 from .. import layout
 from ..layout import LANES
+from .addresses import bytes_at, doubles_at, floats_at, longs_at, part
 from .build import separate
-from .memory import bytes_at, doubles_at, floats_at, longs_at, part
 from .vectors import (
     exp_of_negative,
     filled,

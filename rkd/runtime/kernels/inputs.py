@@ -9,8 +9,8 @@ from rkd.base.jit import helper
 
 from .. import layout
 from ..layout import LANES
+from .addresses import clear, floats_at, ints_at, layer_at, part, record_at
 from .build import separate
-from .memory import clear, floats_at, ints_at, layer_at, part, record_at
 from .products import input_layer, list_nonzero, row_product
 from .vectors import all_finite, count_at_most, load, load_some, log1p, maximum, store, where_less
 

@@ -10,9 +10,9 @@ from rkd.base.jit import helper
 from rkd.student.keys import FIRST_HASHED_KEY, NO_NODE
 from rkd.student.spelling import VERBATIM
 
+from .addresses import bytes_at, clear, longs_at, stack_words
 from .blake2b import BLOCK_BYTES, MESSAGES, ROW_BYTES, compress_all, compress_one
 from .build import separate
-from .memory import bytes_at, clear, longs_at, stack_words
 from .spelling import MINUS, POINT, ZERO, past_digits, past_zeros, trimmed
 
 # A queue is a block, and then a row of sizes, a row of targets, the state, and the number waiting.

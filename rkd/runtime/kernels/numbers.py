@@ -10,8 +10,8 @@ import numpy as np
 from rkd.base.jit import helper
 from rkd.student.spelling import EXACT_FLOATS
 
+from .addresses import bytes_at
 from .build import separate
-from .memory import bytes_at
 from .spelling import (
     COLON,
     COMMA,

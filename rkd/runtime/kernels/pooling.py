@@ -8,8 +8,8 @@ from rkd.base.jit import helper
 
 from .. import layout
 from ..layout import LANES
+from .addresses import clear, doubles_at, floats_at, ints_at, longs_at, part, prefetch, record_at
 from .build import separate
-from .memory import clear, doubles_at, floats_at, ints_at, longs_at, part, prefetch, record_at
 from .vectors import filled, first_lanes, load, load_some, log1p, maximum, store
 
 _HEARD = np.dtype(

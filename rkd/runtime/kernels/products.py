@@ -8,8 +8,8 @@ from typing import Any
 from rkd.base.jit import helper
 
 from ..layout import LANES
+from .addresses import floats_at, ints_at, longs_at, part
 from .build import separate
-from .memory import floats_at, ints_at, longs_at, part
 from .tiles import COMPRESSES, MOST_PANELS, PANEL, dense_tile, scan, sparse_tile
 from .vectors import VECTOR_BYTES, all_finite, count_at_most, load, maximum, store
 from .workspace import FEWEST_BATCH_ROWS

@@ -3,9 +3,9 @@
 from typing import Any
 
 from .. import layout
+from .addresses import doubles_at, floats_at, longs_at, plan_at, request_at
 from .build import separate
 from .cpython import array_at, contiguous, handle_at, take, tuple_item
-from .memory import doubles_at, floats_at, longs_at, plan_at, request_at
 
 
 @separate

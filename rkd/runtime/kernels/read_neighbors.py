@@ -11,6 +11,7 @@ from rkd.base.jit import helper
 from rkd.student.keys import NO_NODE
 
 from .. import layout
+from .addresses import bytes_at, copy, floats_at, ints_at, longs_at, request_at, stack_words
 from .build import separate
 from .cpython import (
     array_at,
@@ -31,7 +32,6 @@ from .cpython import (
     utf8_of,
 )
 from .keys import QUEUE_WORDS, flush, queue_node_key
-from .memory import bytes_at, copy, floats_at, ints_at, longs_at, request_at, stack_words
 from .spelling import WHOLE_BYTES, written
 
 _WHOLE_WORDS = WHOLE_BYTES // 8

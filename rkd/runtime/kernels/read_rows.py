@@ -6,6 +6,7 @@ from typing import Any
 from rkd.base.jit import helper
 
 from .. import layout
+from .addresses import bytes_at, cell_at, longs_at, part, record_at, request_at
 from .build import separate
 from .cpython import (
     array_at,
@@ -26,7 +27,6 @@ from .cpython import (
     type_of,
     utf8_of,
 )
-from .memory import bytes_at, cell_at, longs_at, part, record_at, request_at
 
 _source_at, _SOURCE_BYTES = record_at(layout.SOURCE), layout.SOURCE.itemsize
 _CELL_BYTES = layout.CELL.itemsize

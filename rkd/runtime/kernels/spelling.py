@@ -5,8 +5,8 @@ import numpy as np
 from rkd.base.jit import helper
 from rkd.student.spelling import GAPS
 
+from .addresses import bytes_at
 from .build import separate
-from .memory import bytes_at
 
 ZERO, POINT, MINUS, PLUS, COLON, SPACE, COMMA = b"0.-+: ,"
 WHOLE_BYTES = 24

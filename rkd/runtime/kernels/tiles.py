@@ -12,7 +12,7 @@ from numba import config, types
 from numba.core import cgutils
 
 from ..layout import LANES
-from .memory import I8, I32, I64, WORD, call_llvm, primitive
+from .addresses import I8, I32, I64, WORD, call_llvm, primitive
 from .vectors import F32, FLOATS, VECTOR_BYTES, WORDS, spread
 
 PANEL = 2 * LANES

@@ -8,8 +8,8 @@ from rkd.base.arrays import Array
 from rkd.base.jit import helper
 from rkd.student.spelling import LAST_UNIFIED, unified_character
 
+from .addresses import bytes_at
 from .build import separate
-from .memory import bytes_at
 
 _BLOCK = 64
 _FURTHEST_MOVE = 128

@@ -14,7 +14,7 @@ from numba.extending import lower_builtin, lower_cast, models, register_model, t
 from rkd.base.jit import helper
 
 from ..layout import LANES
-from .memory import I32, I64, WORD, call_llvm, primitive
+from .addresses import I32, I64, WORD, call_llvm, primitive
 
 F32 = ir.FloatType()
 FLOATS, WORDS = ir.VectorType(F32, LANES), ir.VectorType(I32, LANES)

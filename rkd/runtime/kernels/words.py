@@ -9,8 +9,8 @@ from rkd.base.jit import helper
 from rkd.student.spelling import UNSPACED_SCRIPTS
 
 from .. import layout
+from .addresses import bytes_at, doubles_at, floats_at, ints_at, part, record_at
 from .build import separate
-from .memory import bytes_at, doubles_at, floats_at, ints_at, part, record_at
 from .spelling import SPACE, ZERO, folded, is_digit, lowered, past_digits
 
 _spelling_at, _SPELLING_BYTES = record_at(layout.SPELLING), layout.SPELLING.itemsize

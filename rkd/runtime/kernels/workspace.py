@@ -5,7 +5,7 @@ from typing import Any
 from rkd.base.jit import helper
 
 from .. import layout
-from .memory import malloc, part, record_at
+from .addresses import malloc, part, record_at
 
 FEWEST_BATCH_ROWS = 4
 CHUNK_ROWS = 48
