@@ -84,7 +84,7 @@ def measure(
     settings = Settings(seed=seed, fold=seed % FOLDS, label_column=label_column, **variant.settings)
     graph, session = graph_for(data, settings, variant), Session(seed, device_for(settings.device))
     taught = teach(graph, settings, session)
-    answers = taught.teachers.final.answer(arriving_tests(taught, taught.neighborhoods))
+    answers = taught.teachers.final.answer(arriving_tests(taught, taught.source))
     results.put(_figures(graph, answers), *key, "teacher")
     for model in students:
         if not results.get(*key, model):

@@ -38,7 +38,16 @@ def _meaning(column: Column) -> dict[str, Any]:
     Repositories keep its digest, so its keys stay fixed.
     """
     fields = asdict(replace(column, fill=[], had_gaps=False))
-    for name in ("step", "placeholders", "decimal", "negative", "dates", "unit", "folding"):
+    for name in (
+        "step",
+        "placeholders",
+        "decimal",
+        "negative",
+        "dates",
+        "unit",
+        "folding",
+        "entity",
+    ):
         del fields[name]
     return fields | {"day_first": None}
 

@@ -54,6 +54,11 @@ class Link:
         values = np.where(row_keys >= 0, np.searchsorted(keys, row_keys), -1)
         return cls(name, values.astype(np.int32), keys)
 
+    @property
+    def row_keys(self) -> Array:
+        """Negative for a gap."""
+        return np.asarray(np.append(self.keys, -1)[self.values])
+
     def members(self) -> Csr:
         """`[values, N]`, True at the rows that have each value."""
         rows = np.flatnonzero(self.values >= 0).astype(np.int32)
@@ -62,7 +67,7 @@ class Link:
 
     def of_rows(self, rows: Array) -> Link:
         """Without the values that only other rows have."""
-        return Link.of(self.name, np.append(self.keys, -1)[self.values[rows]])
+        return Link.of(self.name, self.row_keys[rows])
 
 
 @dataclass(frozen=True)
@@ -98,6 +103,8 @@ class Graph:
     summary: tuple[str, ...] = ()
     raw: RawRows | None = None
     copies: Array | None = None
+    known_at: Array | None = None
+    """When each label became known, for a table whose student will have a memory."""
     strange_labels: Array = field(default_factory=lambda: np.empty(0, np.int64))
     """The nodes that count as unlabelled because a trained student lacks their class."""
 
@@ -114,6 +121,12 @@ class Graph:
     def num_copies(self) -> int:
         """The rows that repeat an earlier one."""
         return 0 if self.copies is None else self.num_nodes - len(np.unique(self.copies))
+
+    @property
+    def has_ids(self) -> bool:
+        """Whether `ids` come from a table's own column, and are not just the rows' numbers."""
+        name = self.encoding.id_column if self.encoding else ""
+        return bool(name and self.raw and name in self.raw.table)
 
     def raw_rows(self, nodes: Array) -> list[dict[str, Any]] | None:
         """A table's rows as a request would hold them, linked values in the clear."""
@@ -177,6 +190,7 @@ class Graph:
             hidden=np.searchsorted(kept, np.setdiff1d(self.hidden, hidden)),
             raw=self.raw.of(kept) if self.raw else None,
             times=None if self.times is None else self.times[kept],
+            known_at=None if self.known_at is None else self.known_at[kept],
             copies=None if self.copies is None else self.copies[kept],
         ), kept
 

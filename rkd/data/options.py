@@ -31,13 +31,16 @@ class DataOptions:
     text: tuple[str, ...] = ()
     """Columns to read as free text."""
     link: tuple[str, ...] = ()
-    """Rows that share a value in such a column are neighbours. Implies --student context."""
+    """Rows that share a value in such a column are neighbours. Implies --student context.
+    A,B names two columns of one kind of entity, such as payer and payee."""
     link_case: Literal["merge", "keep"] | None = None
     """Whether linked values that differ only in case are one. By default, names are and ids not."""
     time_column: str | None = None
     """Split by this time or DATE,CLOCK, if there is no split column. Rows hear earlier rows."""
     time_unit: Literal["s", "ms", "us", "ns", "count"] | None = None
     """What the time column's numbers are: so many since 1970, or a count that rises with time."""
+    label_time: str | None = None
+    """When each label became known: a column of times, or a delay such as 7d or 0s."""
     source_column: str | None = None
     """The edge table's column of the nodes that edges start from."""
     target_column: str | None = None

@@ -13,6 +13,7 @@ _ROUNDING = {5: 1, 4: 2}
 """A class gives its first test node at four nodes, and its first validation node at two."""
 _ENOUGH_NODES, _ENOUGH_UNCOMMON, _ENOUGH_RAREST = 200, 100, 20
 """To judge by: in all, outside the commonest class, and in the rarest."""
+_ENOUGH_LATEST = 3000
 _MOST_HIDDEN_SHARE = 0.25
 """Of all nodes. Beyond it, training would lose too much of the graph."""
 
@@ -46,7 +47,7 @@ def complete_split(
     splits = {split: given.get(split, np.empty(0, np.int64)) for split in SPLITS}
     free = np.setdiff1d(np.flatnonzero(y >= 0), np.concatenate(list(splits.values())))
     if tested and not given:
-        splits["test"] = free[held_out(free, 5, seed)]
+        splits["test"] = free[held_out(free, _test_parts(len(free), times), seed)]
         free = np.setdiff1d(free, splits["test"])
     if "train" not in given:
         splits["train"] = free
@@ -57,6 +58,11 @@ def complete_split(
             held = held_out(nodes, 4, seed + 1)
         splits["train"], splits["val"] = nodes[~held], nodes[held]
     return splits
+
+
+def _test_parts(labelled: int, times: Array | None) -> int:
+    """The latest rows teach the most, so no more of them are tested on than it takes."""
+    return 5 if times is None else int(np.clip(labelled // _ENOUGH_LATEST, 5, 10))
 
 
 def leaders(nodes: Array, copies: Array | None) -> Array:

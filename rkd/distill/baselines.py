@@ -6,12 +6,15 @@ Each answers only the validation and test nodes, and no test label is read.
 import numpy as np
 
 from rkd.base.arrays import Array
+from rkd.data.graph import Graph
 from rkd.runtime.student import Student
+from rkd.student.operations import Pool
 from rkd.teachers.loop import Session
 from rkd.training.saved_trees import EXAMPLE_ROWS, SavedTrees, TreeAnswers
 from rkd.training.settings import Settings
 from rkd.training.trained import Answers
 
+from .context.memory import Replay
 from .context.neighborhoods import Neighborhoods
 from .examples import Examples
 from .folds import first_fold
@@ -23,15 +26,23 @@ from .teachers.trees import TreesModel, TreesTeacher
 _MOST_TREE_ROWS = 200_000
 
 
-def arriving_tests(taught: Taught, around: Neighborhoods | None) -> Examples:
-    """The test nodes as they arrive, hearing the neighbourhoods that training had."""
+def arriving_tests(
+    taught: Taught, around: Neighborhoods | Replay | None, labelled: Graph | None = None
+) -> Examples:
+    """The test nodes as they arrive, hearing the neighbourhoods that training had.
+
+    With a memory they hear every earlier row of `labelled`, and its labels as those become known.
+    """
     observed, context = taught.observed, taught.examples.context
     nodes = np.sort(observed.whole.test)
     tested = Examples.of(observed.whole, nodes, taught.examples.inputs, observed.whole.x[nodes])
     if around is None:
         return tested
+    if isinstance(around, Replay):
+        return around.heard_by(tested, labelled or observed.whole, nodes)
     arriving = around.of_arrivals(observed, nodes, taught.plan.refits)
-    return arriving.heard_by(tested, context.pool if context else None)
+    pool = context.operation if context else None
+    return arriving.heard_by(tested, pool if isinstance(pool, Pool) else None)
 
 
 def by_node(tested: Examples, logits: Array) -> Array:
@@ -61,7 +72,7 @@ def tree_answers(
     observed, examples = taught.observed, taught.examples
     kinds = {"trees": (examples.alone, tested.alone)}
     if observed.has_neighbors:
-        if taught.neighborhoods is None:
+        if taught.source is None:
             examples, tested = _hearing(taught, session)
         kinds["trees" if settings.context else "trees_with_context"] = examples, tested
     fitted = {

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from rkd.base.arrays import Array
+from rkd.data.graph import Graph
 from rkd.student import saved_format
 from rkd.teachers.checkpoint import State
 from rkd.teachers.loop import Session
@@ -21,11 +22,12 @@ from .teachers.gnn import GnnModel
 from .teachers.search import Teachers
 
 
-def compared(fitted: Fitted, settings: Settings, session: Session) -> Trained:
+def compared(fitted: Fitted, graph: Graph, settings: Settings, session: Session) -> Trained:
+    """`graph` has the test labels, which a memory hears as they become known. Nothing is scored."""
     taught, student = fitted.taught, fitted.student
     examples, final = taught.examples, taught.teachers.final
     with session.stage("training baselines", 0.1, trainings=3):
-        tested = arriving_tests(taught, taught.neighborhoods)
+        tested = arriving_tests(taught, taught.source, graph)
         teacher = teacher_answers(taught.teachers, tested)
         baselines = {"mlp": plain_mlp_answers(fitted, tested, session)}
         baselines |= tree_answers(taught, tested, settings, session)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from rkd.base.arrays import Array, is_sparse
 from rkd.student.network import Network, round_to_bfloat16
-from rkd.student.operations import Input, Linear, Pool
+from rkd.student.operations import Input, Linear, Pool, Recall
 from rkd.teachers.loop import Schedule
 from rkd.teachers.noise import dropout, feature_dropout, keep_mask
 from rkd.teachers.sparse import Features, Sparse, as_features
@@ -105,7 +105,7 @@ class Mlp(nn.Module):
     prior: Tensor
 
     def __init__(
-        self, design: Design, examples: Examples, pool: Pool | None, device: torch.device
+        self, design: Design, examples: Examples, pool: Pool | Recall | None, device: torch.device
     ) -> None:
         super().__init__()
         self.design, self.examples, self.pool, self.device = design, examples, pool, device
@@ -117,7 +117,8 @@ class Mlp(nn.Module):
         self.of_features = random_weight(count, widths[0], fan_in=count + bends // 4)
         self.of_bins = nn.Parameter(torch.zeros(bends, widths[0]))  # first, a straight line
         # Relations share one weight and each adds its own, so that a rare one starts from the rest.
-        relations, heard = (len(pool.relations), pool.relation_width) if pool else (0, 0)
+        relations = len(pool.relations) if isinstance(pool, Pool) else 1
+        heard = pool.width // relations if pool else 0
         self.of_any_relation = random_weight(heard, widths[0], fan_in=heard * min(relations, 4))
         self.of_relations = nn.Parameter(torch.zeros(relations, heard, widths[0]))
         self.later = nn.ParameterList(random_weight(i, o, fan_in=i) for i, o in pairwise(widths))

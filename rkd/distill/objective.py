@@ -156,7 +156,7 @@ class Course:
         width = design.hidden if design.layers > 1 else examples.head.width
         with session.seeded(name):
             method = METHODS[self.method](self.lessons, width, design.schedule.epochs)
-            model = Mlp(design, examples, context.pool if context else None, session.device)
+            model = Mlp(design, examples, context.operation if context else None, session.device)
         if start:
             model.start_from(start)
         objective = Distillation(model, method, rows, judge)

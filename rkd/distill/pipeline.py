@@ -16,6 +16,8 @@ from rkd.training.settings import Settings
 
 from .context.episodes import before_tests
 from .context.listener import learned_pool
+from .context.memory import Replay
+from .context.memory_choice import chosen_memory
 from .context.neighborhoods import Neighborhoods
 from .context.soft_labels import soft_label_context
 from .examples import Examples
@@ -37,7 +39,8 @@ class Taught:
     observed: Observed
     plan: Plan
     examples: Examples
-    neighborhoods: Neighborhoods | None
+    source: Neighborhoods | Replay | None
+    """What made the examples' context, and can make that of other rows."""
     teachers: Teachers
 
     @property
@@ -65,11 +68,11 @@ def fit_graph(
 def teach(graph: Graph, settings: Settings, session: Session, given: Array | None = None) -> Taught:
     observed = Observed.of(graph)
     plan = plan_for(observed, settings, given_teacher=given is not None)
-    with session.stage("making examples", 0.1 if plan.context == "episodes" else 0.0):
-        examples, neighborhoods = make_examples(observed, plan, session)
+    with session.stage("making examples", 0.1 if plan.context in ("episodes", "memory") else 0.0):
+        examples, source = make_examples(observed, plan, settings, session)
     candidates = candidates_for(observed, examples, plan, settings, session, given)
     teachers = train_teachers(candidates, examples, plan, session)
-    return Taught(observed, plan, examples, neighborhoods, teachers)
+    return Taught(observed, plan, examples, source, teachers)
 
 
 def learn(taught: Taught, settings: Settings, session: Session) -> Fitted:
@@ -92,8 +95,8 @@ def learn(taught: Taught, settings: Settings, session: Session) -> Fitted:
 
 
 def make_examples(
-    observed: Observed, plan: Plan, session: Session
-) -> tuple[Examples, Neighborhoods | None]:
+    observed: Observed, plan: Plan, settings: Settings, session: Session
+) -> tuple[Examples, Neighborhoods | Replay | None]:
     graph, rows = observed.graph, observed.sample(plan.most_rows, session.seed_of("sample"))
 
     def heard(inputs: Inputs) -> tuple[Examples, Neighborhoods | None]:
@@ -109,6 +112,9 @@ def make_examples(
     examples, around = heard(Inputs.fitted(graph, plan.bins))
     if len(unused := misleading(examples)):
         examples, around = heard(examples.inputs.without(unused))
+    if plan.context == "memory":
+        replay = chosen_memory(observed.graph, examples.inputs.gain > 0, settings)
+        return replay.heard_by(examples, graph, rows), replay
     if around and plan.listener:
         pool = learned_pool(around.entities, examples, around.rows, plan.listener, session)
         assert pool.encoder is not None
@@ -122,6 +128,11 @@ def courses(taught: Taught, settings: Settings, session: Session) -> tuple[Cours
     """What the first teachers teach, without the validation labels, and what the final ones do."""
     plan, teachers, graph = taught.plan, taught.teachers, taught.observed.graph
 
+    aged = None
+    if isinstance(taught.source, Replay):
+        rows = taught.observed.places(taught.examples.nodes)
+        aged = taught.source.of_several_ages(taught.examples, graph, rows)
+
     def course(final: bool) -> Course:
         ensemble, train = (
             (teachers.final, taught.known) if final else (teachers.first, taught.examples.train)
@@ -129,6 +140,8 @@ def courses(taught: Taught, settings: Settings, session: Session) -> tuple[Cours
         with session.stage("asking the teachers", 0.8 if final else 0.2):
             lessons = lessons_from(ensemble, train, taught.observed, plan, session)
         examples = taught.examples if settings.context else taught.examples.alone
+        if aged:
+            examples = replace(examples, context=aged)
         if plan.context == "soft labels":
             context = soft_label_context(
                 graph, examples, lessons, teachers.final.by_fold, plan.passes

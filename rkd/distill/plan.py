@@ -34,7 +34,7 @@ class Plan:
     most_rows: int | None = None
     bins: bool = False
     """Each number is also coded over quantile bins."""
-    context: Literal["soft labels", "episodes"] | None = None
+    context: Literal["soft labels", "episodes", "memory"] | None = None
     """Teachers may hear episodes where the student does not."""
     listener: Design | None = None
     """What learns the node encoder, for episodes."""
@@ -86,6 +86,8 @@ def plan_for(observed: Observed, settings: Settings, given_teacher: bool = False
     else:
         spreads = _few_labels(graph) and graph.adjacency.nnz > 0 and graph.times is None
         plan = _for_table(observed, settings, asks_for_gnn or spreads, given_teacher)
+    if graph.known_at is not None:
+        plan = replace(plan, context="memory", listener=None, passes=1, noisy_copies=0)
     if settings.recipe == "paper":
         student = paper_student(observed, settings)
         return Plan(

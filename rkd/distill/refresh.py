@@ -23,6 +23,7 @@ from .refresh_checks import check_loses_little
 
 RUN_MARKER = "student/student.json"
 RUN_FILES = (
+    *("student/memory.json", "student/memory.safetensors"),
     *("report.json", "report.html", "refresh.json"),
     *(f"{kind}/{kind}.{form}" for kind in ("teacher", "trees") for form in ("json", "safetensors")),
 )

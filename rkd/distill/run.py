@@ -54,7 +54,7 @@ def run(
         check_replaceable(out, overwrite, "run", RUN_MARKER)
     graph = load_graph(data, settings, settings.seed, settings.hidden_fold)
     with _fitted(graph, settings, teacher_logits, out, progress) as (fitted, session):
-        trained = compared(fitted, settings, session)
+        trained = compared(fitted, graph, settings, session)
         device = session.device.type
         student = assess(
             graph, settings, trained, started=started, device=device, source=source_of(data)

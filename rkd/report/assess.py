@@ -8,6 +8,7 @@ import numpy as np
 
 from rkd.base.arrays import Array
 from rkd.data.graph import Graph
+from rkd.runtime.history import remembering
 from rkd.runtime.student import Student
 from rkd.student.network import Network
 from rkd.training.settings import Settings
@@ -36,7 +37,8 @@ def completed(
     head = with_positive(network.head, settings, known)
     head = with_threshold(head, aim_for(head, settings, known), val_logits, graph.y[val])
     network = replace(network, head=head)
-    return Student(network, profile_of(graph, network, val_logits))
+    memory = remembering(graph, network.recall) if network.recall else None
+    return Student(network, profile_of(graph, network, val_logits), memory=memory)
 
 
 def assess(
@@ -122,7 +124,7 @@ def _measurements(
     models["student"] |= {
         "method": trained.method,
         "layers": network.widths,
-        "context": network.pool is not None,
+        "context": bool(network.pool or network.recall),
         "curves": None,
     }
     if network.pool:

@@ -13,6 +13,7 @@ from scipy.special import chdtri
 from rkd.base.arrays import Array, Matrix
 from rkd.student.neighbors import Neighbors
 from rkd.student.network import Network
+from rkd.student.operations import Heard
 
 from .signals import (
     Signals,
@@ -37,14 +38,12 @@ class Change(NamedTuple):
     psi: float
 
 
-def _signals(
-    network: Network, x: Matrix, neighbors: Neighbors | None, logits: Array
-) -> dict[str, Signals]:
+def _signals(network: Network, x: Matrix, neighbors: Heard, logits: Array) -> dict[str, Signals]:
     columns = column_signals(network, x)
     for column in network.encoding.columns if network.encoding else ():
         if column.kind == "time":  # later dates are expected, so only its gaps are compared
             columns[column.name] *= 0
-    heard = neighbor_signals(network, neighbors) if neighbors else ()
+    heard = neighbor_signals(network, neighbors) if isinstance(neighbors, Neighbors) else ()
     return {
         "columns": columns,
         "neighbors": {name: known[:, None] for name, _, known in heard},
@@ -57,7 +56,7 @@ def _counts(values: Array, edges: Any) -> Array:
 
 
 def histograms(
-    network: Network, x: Matrix, neighbors: Neighbors | None, logits: Array, held_out_logits: Array
+    network: Network, x: Matrix, neighbors: Heard, logits: Array, held_out_logits: Array
 ) -> dict[str, Any]:
     """What the student keeps of these training rows, and of its held-out scores."""
 
@@ -82,7 +81,7 @@ class Drift:
         self._rows = 0
         self._unseen, self._named, self._found = Counter[str](), Counter[str](), Counter[str]()
 
-    def add(self, x: Matrix, neighbors: Neighbors | None, logits: Array) -> None:
+    def add(self, x: Matrix, neighbors: Heard, logits: Array) -> None:
         network, self._rows = self._network, self._rows + len(logits)
         signals = _signals(network, x, neighbors, logits)
         for kind, kept in self._trained_on.items():
@@ -93,7 +92,9 @@ class Drift:
         for column in network.encoding.columns if network.encoding else ():
             if column.kind == "category" and column.width:
                 self._unseen[column.name] += int(np.isnan(signals["columns"][column.name]).sum())
-        for name, named, known in neighbor_signals(network, neighbors) if neighbors else ():
+        for name, named, known in (
+            neighbor_signals(network, neighbors) if isinstance(neighbors, Neighbors) else ()
+        ):
             self._named[name] += int(named.sum())
             self._found[name] += int(known.sum())
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from rkd.base.arrays import Array
 from rkd.data.graph import Graph
+from rkd.runtime.history import heard_by
 from rkd.runtime.student import Student
 from rkd.student.explain import Explainer
 
@@ -19,7 +20,7 @@ def importance(graph: Graph, student: Student, nodes: Array) -> list[dict[str, A
     """Columns and relations by their mean absolute contribution to the scores of `nodes`."""
     network, nodes = student.network, some_of(nodes, _EXPLAINED_ROWS)
     explainer = Explainer(network, student.profile["baseline"])
-    neighbors = graph.neighbors(nodes) if network.pool else None
+    neighbors = heard_by(graph, network, nodes)
     sizes = np.abs(explainer.contributions(graph.x[nodes], neighbors)).mean(axis=0)
     return [
         {

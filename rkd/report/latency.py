@@ -18,6 +18,8 @@ _WARM_UP_SECONDS, _SECONDS = 0.01, 0.05
 def latency(graph: Graph, student: Student, trained: Trained) -> dict[str, Any]:
     """`neighbors` is how many ids a row names on average; the `trees` get ready-made features."""
     sample = sample_of_graph(graph, student.network, observed_nodes(graph))
+    if student.memory:
+        student = Student(student.network)
     call, inputs = user_calls(student, sample)
     edges, trees = sample.edges(), trained.baselines.get("trees")
     return _timed(call, inputs) | {

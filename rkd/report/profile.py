@@ -7,11 +7,12 @@ import numpy as np
 
 from rkd.base.arrays import Array, is_sparse
 from rkd.data.graph import Graph
+from rkd.runtime.history import heard_by
 from rkd.runtime.student import Student
 from rkd.student.explain import baseline_of
 from rkd.student.keys import NO_NODE
-from rkd.student.neighbors import Neighbors
 from rkd.student.network import Network
+from rkd.student.operations import Heard
 
 from .drift import histograms
 
@@ -33,9 +34,7 @@ def profile_of(graph: Graph, network: Network, held_out_logits: Array) -> dict[s
     nodes, few = some_of(observed, _ROWS), some_of(observed, _BASELINE_ROWS)
     x = graph.x[nodes]
     nonzeros = (x != 0).sum(axis=1)
-    heard, heard_by_few = (
-        _as_new_rows_hear(graph, rows, observed) if network.pool else None for rows in (nodes, few)
-    )
+    heard, heard_by_few = (_as_new_rows_hear(graph, network, rows) for rows in (nodes, few))
     logits = Student(network).logits_with(x, heard)
     return {
         "density": round(float(nonzeros.mean()) / x.shape[1], 4),
@@ -45,9 +44,15 @@ def profile_of(graph: Graph, network: Network, held_out_logits: Array) -> dict[s
     }
 
 
-def _as_new_rows_hear(graph: Graph, nodes: Array, observed: Array) -> Neighbors:
+def _as_new_rows_hear(graph: Graph, network: Network, nodes: Array) -> Heard:
     """A new row would not find a linked value that it alone has."""
-    neighbors = graph.neighbors(nodes)
+    if not network.pool:
+        return heard_by(
+            replace(graph, y=graph.head.only(graph.y, np.r_[graph.train, graph.val])),
+            network,
+            nodes,
+        )
+    neighbors, observed = graph.neighbors(nodes), observed_nodes(graph)
     for link in graph.links:
         values = link.values[observed]
         lone = link.keys[np.bincount(values[values >= 0], minlength=len(link.keys)) == 1]

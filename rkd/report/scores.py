@@ -7,6 +7,7 @@ import numpy as np
 from rkd.base.arrays import Array
 from rkd.data.graph import Graph
 from rkd.data.splits import one_of_each
+from rkd.runtime.history import heard_by
 from rkd.runtime.student import Student
 from rkd.student.head import Head
 from rkd.training.trained import Answers, Trained
@@ -36,9 +37,13 @@ def student_answers(graph: Graph, trained: Trained, neighbors: bool = True) -> A
     """For the test nodes, from the saved weights on the runtime that will serve them."""
     student = Student(trained.network)
     logits = np.zeros((graph.num_nodes, graph.head.width), np.float32)
-    for start in range(0, len(graph.test), _CHUNK_ROWS):
-        nodes = graph.test[start : start + _CHUNK_ROWS]
-        heard = graph.neighbors(nodes) if neighbors and trained.network.pool else None
+    test = np.sort(graph.test)
+    size = (
+        max(len(test), 1) if trained.network.recall else _CHUNK_ROWS
+    )  # one replay serves them all
+    for start in range(0, len(test), size):
+        nodes = test[start : start + size]
+        heard = heard_by(graph, trained.network, nodes) if neighbors else None
         logits[nodes] = student.logits_with(graph.x[nodes], heard)
     return Answers(logits, trained.val_logits)
 

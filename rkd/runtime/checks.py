@@ -6,8 +6,9 @@ import numpy as np
 
 from rkd.base.arrays import Array
 from rkd.student.encoding import DENSE_KINDS, Column
+from rkd.student.memory import HALF_LIVES, RATINGS
 from rkd.student.network import Network
-from rkd.student.operations import Bins, Pool
+from rkd.student.operations import Bins, Pool, Recall
 
 
 def check_network(network: Network) -> None:
@@ -24,6 +25,8 @@ def check_network(network: Network) -> None:
         _require(_bins_fit(network.bins, features), "its bins do not fit its features and knots")
     if network.pool:
         _require(_pool_fits(network.pool), "its pool does not fit its node store")
+    if network.recall:
+        _require(_recall_fits(network.recall, network), "its memory does not fit its columns")
     if encoding := network.encoding:
         _require(encoding.width == features, "its columns do not fit its features")
         for column in encoding.columns:
@@ -66,6 +69,44 @@ def _pool_fits(pool: Pool) -> bool:
         and 0 <= pool.labels < pool.store.width
         and 0 <= pool.maxed <= pool.store.width
         and (not pool.labels or 0 < pool.shrinkage < math.inf)
+    )
+
+
+def _places(array: Array, low: int, high: int) -> bool:
+    return array.dtype.kind == "i" and bool(((low <= array) & (array < high)).all())
+
+
+def _recall_fits(recall: Recall, network: Network) -> bool:
+    memory, encoding, features = recall.memory, network.encoding, network.num_features
+    keys, numbers = memory.links + len(memory.categories), len(memory.numbers)
+    by_number = *vars(memory.scaling).values(), memory.number_weights
+    durations = np.r_[memory.half_lives, memory.rating_times, memory.lifetime]
+    return bool(
+        encoding
+        and encoding.time_columns
+        and not network.pool
+        and len(encoding.links) == memory.links
+        and memory.subjects
+        and all(
+            one.roles.shape == (len(one.signs), 2)
+            and _places(one.roles[:, 0], 0, keys)
+            and _places(one.roles[:, 1], -1, keys)
+            and len(set(one.roles[:, 1] < 0)) == 1
+            and _places(one.numbers, 0, numbers)
+            and len(one.numbers) <= numbers
+            and _finite(one.priors, RATINGS)
+            for one in memory.subjects
+        )
+        and _places(memory.numbers, 0, features)
+        and _places(memory.categories, 0, features + 1)
+        and _places(memory.outputs, 0, network.head.width)
+        and _finite(memory.feature_weights, features)
+        and all(_finite(array, numbers) for array in by_number)
+        and _finite(durations, HALF_LIVES + RATINGS + 1)
+        and (durations > 0).all()
+        and _places(recall.kept, 0, len(memory.readings))
+        and _finite(recall.low, recall.width)
+        and _finite(recall.high, recall.width)
     )
 
 

@@ -11,12 +11,13 @@ import numpy as np
 from rkd.base.arrays import Array, Matrix
 from rkd.base.errors import RkdError
 from rkd.base.threads import in_parts, usable_cores
-from rkd.student.neighbors import Neighbors
 from rkd.student.network import Network
+from rkd.student.operations import Heard
 
 from . import layout, native
 from .feature_rows import as_rows, csr_parts
 from .handle import Keys, exactly, handle_of
+from .memory_state import MemoryState
 from .plan import packed
 
 _THREAD_SECONDS = 150e-6
@@ -31,28 +32,37 @@ class Native:
     """
 
     def __init__(
-        self, network: Network, threads: int | None = None, like: "Native | None" = None
+        self,
+        network: Network,
+        threads: int | None = None,
+        like: "Native | None" = None,
+        memory: MemoryState | None = None,
     ) -> None:
         if threads is not None and threads < 1:
             raise RkdError(f"threads must be at least 1, not {threads}.")
         self._plan: Array = like._plan if like else packed(network)
         self._features = network.num_features
         self._threads = threads or usable_cores()
-        self._network = network
+        self._network, self._memory = network, memory
 
     @cached_property
     def call(self) -> Callable[..., Any]:
         """`call(x, neighbors, wanted)` gives an array, or a status where it needs Python's help."""
         name = "answer.answer_rows" if self._network.encoding else "forward.forward"
+        name = "live.answer_live" if self._memory else name
         kernel, plan = native.address_of(name), self._plan
         splitter = _Splitter(native.FOUR_WORDS(kernel), plan.ctypes.data, self._threads)
         serial_rows = _SERIAL_ROWS if self._threads > 1 else 1 << 62
-        return native.method_of(handle_of(self._network, plan, kernel, splitter, serial_rows))
+        return native.method_of(
+            handle_of(self._network, plan, kernel, splitter, serial_rows, self._memory)
+        )
 
-    def run(self, x: Any, neighbors: Neighbors | None, wanted: int = layout.LOGITS) -> Array:
+    def run(self, x: Any, neighbors: Heard, wanted: int = layout.LOGITS) -> Array:
         """`x` is anything that `as_rows` takes."""
         rows, keys = as_rows(x, self._features), None
-        if neighbors is not None:
+        if isinstance(neighbors, np.ndarray):
+            keys = exactly(neighbors, np.float32)
+        elif neighbors is not None:
             keys = Keys.of(
                 neighbors.keys, neighbors.relations, neighbors.weights, neighbors.offsets
             )

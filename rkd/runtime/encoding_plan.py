@@ -40,7 +40,7 @@ def pack_column(record: Record, column: Column) -> None:
         record.set(placeholders=np.array(ranges, float), placeholder_count=len(ranges))
         record.set(step=column.step, as_given=column.kind == "number" and not special)
     elif column.kind == "link":
-        prefix = f"{column.name}\x1f".encode()  # as `link_key` begins
+        prefix = f"{column.entity or column.name}\x1f".encode()  # as `link_key` begins
         record.set(name=np.frombuffer(prefix, np.uint8), name_size=len(prefix))
         if column.values:
             _pack_spellings(record, dict.fromkeys(column.values, 0))

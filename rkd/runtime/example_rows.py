@@ -190,6 +190,8 @@ def sample_of_graph(graph: Graph, network: Network, nodes: Array) -> Sample:
     if network.encoding is None or rows is None:
         return sample
     names = [column.name for column in network.encoding.columns if column.kind != "link"]
+    if network.recall:
+        return replace(sample, cells=rows)
     return replace(sample, cells=[{name: row[name] for name in names} for row in rows])
 
 

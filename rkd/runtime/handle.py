@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rkd.base.arrays import Array
+from rkd.student.encoding import Column
 from rkd.student.network import Network
 
 from . import layout, native
 from .cells import LISTED_KINDS, converter, only_lists
+from .memory_state import MemoryState
 
 
 class Keys(NamedTuple):
@@ -51,7 +53,12 @@ class _Handle(np.ndarray[Any, Any]):
 
 
 def handle_of(
-    network: Network, plan: Array, kernel: int, in_parallel: Callable[[int], int], serial_rows: int
+    network: Network,
+    plan: Array,
+    kernel: int,
+    in_parallel: Callable[[int], int],
+    serial_rows: int,
+    memory: MemoryState | None,
 ) -> Array:
     """A request of more than `serial_rows` rows is run by `in_parallel`, given its address."""
     pool, encoding = network.pool, network.encoding
@@ -60,8 +67,9 @@ def handle_of(
     tables = np.array(addresses, layout.TABLE)
     relations = {r.name: n for n, r in enumerate(pool.relations if pool else ()) if not r.link}
     columns, digits = (encoding.columns, encoding.id_digits) if encoding else ([], 0)
-    readers = [(c.name, converter(c)) for c in columns]
-    flags = [(c.kind in LISTED_KINDS, c.kind == "time") for c in columns]
+    ids = [Column(encoding.id_column, "category", 0)] if encoding and encoding.id_column else []
+    readers = [(c.name, converter(c)) for c in (*columns, *ids)]
+    flags = [(c.kind in LISTED_KINDS, c.kind == "time") for c in (*columns, *ids)]
     described = [(*map(id, reader), *flag) for reader, flag in zip(readers, flags, strict=True)]
     sources = np.array(described, layout.SOURCE)
     objects = _KNOWN_OBJECTS | {"in_parallel": in_parallel, "relations": relations}
@@ -73,12 +81,14 @@ def handle_of(
         "serial_rows": serial_rows,
         "new_array": native.new_array_function(),
         "sources": sources.ctypes.data,
-        "source_count": len(sources),
+        "source_count": len(columns),
+        "id_source": sources[-1:].ctypes.data if ids else 0,
+        "memory": memory.address if memory else 0,
         "only_lists": bool(encoding and only_lists(encoding)),
         "only_relation": min(relations.values()) if len(relations) == 1 else -1,
         "id_digits": digits,
         "least_plain_id": min(10 ** (digits - 1), 2**63 - 1) if digits > 1 else 0,
     }
     handle = np.array([fields[name] for name in layout.HANDLE.names or ()], np.int64).view(_Handle)
-    handle.kept = plan, arrays, tables, readers, sources, objects
+    handle.kept = plan, arrays, tables, readers, sources, objects, memory
     return handle

@@ -28,10 +28,13 @@ def record(integers: str, reals: str = "") -> np.dtype[Any]:
 
 PLAN = record(
     "size lanes features width widest longest_list layers layer_count set_bits"
-    " preparation scaling bins pool encoding head positive thresholds",
+    " preparation scaling bins pool encoding head positive thresholds"
+    " rules recall_layer time_cell clock_cell id_digits",
     "center scale",
 )
-"""`width` counts the outputs. `scaling`, `bins`, `pool` and `encoding` are records, or 0."""
+"""`width` counts the outputs. `scaling`, `bins`, `pool`, `encoding` and a memory's `rules` are
+records, or 0. A row's time is in the cell `time_cell`, and perhaps its time of day in
+`clock_cell`."""
 AS_GIVEN, WHOLE_ROWS, NONZEROS = range(3)
 """A plan's `preparation`: what must be scaled and binned before the first layer."""
 LIKELIEST, THRESHOLD, MULTILABEL, REGRESSION = range(4)
@@ -79,7 +82,7 @@ TABLE = record("buckets starts keys vectors")
 REQUEST = record(
     "rows features indices values indptr stored sparse_width cells"
     " keys offsets listed neighbor_width relations weights links tables table_count"
-    " logits outputs labels column"
+    " memory recalled observes ids logits outputs labels column"
 )
 """Every field is a count or an address, and 0 where it is not used.
 
@@ -87,6 +90,8 @@ Rows are one of: `features`, float32 `[rows, features]`; int32 `indices` with fl
 either `stored` of them under an int32 `indptr` or `[rows, sparse_width]`; or `cells`.
 Neighbours are int64 `keys`, either `listed` of them under int64 `offsets` or
 `[rows, neighbor_width]`, with optional int32 `relations` and float32 `weights` beside them.
+With a memory, rows are `cells`, with perhaps a cell of `ids` for each, and `memory` is its state;
+or they are features, and float32 `recalled` is what they recall.
 The answers wanted are float32 `logits`; `outputs`, which are float32 probabilities or float64
 predictions; and `labels`, int64 places among the classes or a byte for each label.
 """
@@ -112,10 +117,14 @@ DOUBLES = -8
     BAD_WEIGHT,
     NO_MEMORY,
     UNUSUAL_CELL,
+    NO_TIME,
+    TOO_OLD,
+    TOO_FAR_AHEAD,
+    BUSY,
     OTHER_ROWS,
     OTHER_NEIGHBORS,
-) = range(12)
-"""The last two ask Python to convert an argument to a form that the kernel reads."""
+) = range(16)
+"""The last three ask the caller to wait, or to convert an argument to a form that is read."""
 FAILURES = {
     NOT_FINITE: "The features hold NaN or infinity, or a number too large for a 32-bit float.",
     OVERFLOW: "The features are so large that the logits overflow 32-bit floats.",
@@ -126,13 +135,16 @@ FAILURES = {
     BAD_WEIGHT: "A neighbour's weight is negative, NaN or infinite.",
     NO_MEMORY: "There is not enough memory for these rows.",
     UNUSUAL_CELL: "A cell is not a plain, finite value of its column's type.",
+    NO_TIME: "A row has no time, and a student with a memory needs one.",
+    TOO_OLD: "A row is too old: it would hear its own future. Nothing was changed.",
+    TOO_FAR_AHEAD: "A row is dated too far ahead to be true. Nothing was changed.",
 }
 
-LOGITS, OUTPUTS, LABELS = range(3)
-"""Which answer a call from Python wants."""
+LOGITS, OUTPUTS, LABELS, NOTHING, OBSERVE = range(5)
+"""Which answer a call from Python wants. `OBSERVE` is added if its rows are to be remembered."""
 FEWEST_ROWS_WITHOUT_GIL = 4
 HANDLE = record(
-    "plan answer tables table_count serial_rows in_parallel new_array"
+    "plan answer tables table_count serial_rows in_parallel new_array memory id_source"
     " sources source_count only_lists relations only_relation id_digits least_plain_id"
     " none float32 float64 int32 int64 object cell array_type keys_type dict_type list_type"
     " tuple_type text_type float_type int_type bool_type numpy_float numpy_int"

@@ -120,7 +120,8 @@ def _cache_folders() -> list[Path]:
 
 
 def kernel_sources() -> list[Path]:
-    shared = "runtime/layout", "base/jit", "student/spelling", "student/time_cells"
+    shared = ["runtime/layout", "runtime/memory_layout", "base/jit"]
+    shared += ["student/spelling", "student/time_cells", "student/memory"]
     return [
         *(_HERE.parent / f"{name}.py" for name in shared),
         *sorted((_HERE / "kernels").glob("*.py")),

@@ -8,7 +8,7 @@ import numpy as np
 from rkd.base.arrays import Array
 from rkd.student.head import Classes, Labels, Regression
 from rkd.student.network import Network
-from rkd.student.operations import Bins, Features, Pool
+from rkd.student.operations import Bins, Features, Pool, Recall
 from rkd.student.scaling import Scaling
 
 from . import layout
@@ -16,13 +16,14 @@ from .block import Block, Record
 from .checks import check_network
 from .encoding_plan import pack_encoding
 from .layer_plan import pack_layer, rounded_up
+from .memory_plan import pack_rules
 
 _WHOLE_ROWS_FROM = 0.25
 """The share of features that count even when 0, from which scaling whole rows is quicker."""
 
 
 def packed(network: Network, lanes: int = layout.LANES) -> Array:
-    """uint8, at a 64-byte boundary. The node store is not in it."""
+    """uint8, at a 64-byte boundary. The node store and the memory's contents are not in it."""
     check_network(network)
     block, layers = Block(), network.layers
     plan, weights = block.record(layout.PLAN), {type(o): w for o, w in network.first_weights()}
@@ -41,6 +42,13 @@ def packed(network: Network, lanes: int = layout.LANES) -> Array:
         plan.set(pool=pool)
     if network.encoding and network.encoding.columns:
         plan.set(encoding=pack_encoding(block, network.encoding))
+    if network.recall and network.encoding:
+        recalled = pack_layer(block.record(layout.LAYER), weights[Recall], None, lanes)
+        names = [column.name for column in network.encoding.columns]
+        time, clock, *_ = *(names.index(c.name) for c in network.encoding.time_columns), -1
+        plan.set(rules=pack_rules(block, network.recall), recall_layer=recalled)
+        plan.set(time_cell=time, clock_cell=clock, id_digits=network.encoding.id_digits)
+        lists.append(network.recall.width)
     _HEADS[type(network.head)](plan, network.head)
     set_bits = np.argsort(1 - (np.arange(256)[:, None] >> np.arange(8) & 1), kind="stable")
     plan.set(lanes=lanes, features=network.num_features, width=network.head.width, widest=widest)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,23 +12,38 @@ import numpy as np
 
 from rkd.base.arrays import Array, Matrix, as_list
 from rkd.base.errors import RkdError
-from rkd.base.files import atomic_folder, check_replaceable
+from rkd.base.files import atomic_folder, check_replaceable, read_despite_replacing
 from rkd.student import saved_format, saved_network
+from rkd.student.encoding import Encoding
 from rkd.student.keys import node_keys
-from rkd.student.neighbors import Neighbors
 from rkd.student.network import Network
+from rkd.student.operations import Heard
 
 from .cells import cells_of, dict_reader
 from .checks import check_network
 from .cpu import Native
-from .layout import LABELS, LOGITS, OUTPUTS
+from .layout import (
+    LABELS,
+    LOGITS,
+    NO_MEMORY,
+    NOT_FINITE,
+    NOTHING,
+    OBSERVE,
+    OTHER_ROWS,
+    OUTPUTS,
+    OVERFLOW,
+)
+from .memory_state import MemoryState
 from .neighbor_lists import plain_lists
 from .predictor import Predictor
+from .timed_rows import TimedRows, keys_given, timed_rows, times_given
 
 if TYPE_CHECKING:
     from rkd.student.explain import Explainer
 
 _CSR_TYPES = "csr_array", "csr_matrix"
+_MAY_HAVE_OBSERVED = NOT_FINITE, OVERFLOW, NO_MEMORY
+"""After these, to try again could count a row twice."""
 _NO_ID = "", "None", "nan", "<NA>"
 
 
@@ -35,7 +51,8 @@ class Student(Predictor):
     """A distilled MLP on the native CPU runtime.
 
     `profile` holds statistics of the training rows that exporters need, and never a row itself.
-    `weights_of` is a student that differs only in its node store, whose packed weights it shares.
+    `weights_of` is a student that differs only in what it stores, whose packed weights it shares.
+    A network that recalls has a `memory`, which by default starts empty.
     """
 
     def __init__(
@@ -45,6 +62,7 @@ class Student(Predictor):
         *,
         threads: int | None = None,
         weights_of: Student | None = None,
+        memory: MemoryState | None = None,
     ) -> None:
         relations = network.pool.relations if network.pool else ()
         super().__init__(network.head, network.num_features, network.encoding, relations)
@@ -53,31 +71,104 @@ class Student(Predictor):
         self.threads = threads
         self.report: dict[str, Any] | None = None
         """The run's report, on a student that `distill` has just returned."""
-        self.runtime: Native = Native(network, threads, weights_of.runtime if weights_of else None)
+        self.memory = memory or (MemoryState(network.recall) if network.recall else None)
+        like = weights_of.runtime if weights_of else None
+        self.runtime: Native = Native(network, threads, like, self.memory)
         self._has_probabilities = self.head.has_probabilities
 
     @cached_property
     def _only_numbers(self) -> bool:
         return not self.encoding or all(column.kind == "number" for column in self.encoding.columns)
 
-    def logits(self, x: Any, neighbors: Any = None) -> Array:
-        answer: Array | int = self.runtime.call(x, neighbors, LOGITS)
-        return answer if isinstance(answer, np.ndarray) else self._helped(x, neighbors, LOGITS)
+    def logits(self, x: Any, neighbors: Any = None, observe: bool = False) -> Array:
+        wanted = self._observing(LOGITS) if observe else LOGITS
+        answer: Array | int = self.runtime.call(x, neighbors, wanted)
+        return (
+            answer if isinstance(answer, np.ndarray) else self._helped(x, neighbors, wanted, answer)
+        )
 
-    def predict_proba(self, x: Any, neighbors: Any = None) -> Array:
+    def predict_proba(self, x: Any, neighbors: Any = None, observe: bool = False) -> Array:
         if not self._has_probabilities:
             self._check_probabilities()
-        answer: Array | int = self.runtime.call(x, neighbors, OUTPUTS)
-        return answer if isinstance(answer, np.ndarray) else self._helped(x, neighbors, OUTPUTS)
+        wanted = self._observing(OUTPUTS) if observe else OUTPUTS
+        answer: Array | int = self.runtime.call(x, neighbors, wanted)
+        return (
+            answer if isinstance(answer, np.ndarray) else self._helped(x, neighbors, wanted, answer)
+        )
 
-    def predict(self, x: Any, neighbors: Any = None) -> Any:
-        answer = self.runtime.call(x, neighbors, LABELS)
+    def predict(self, x: Any, neighbors: Any = None, observe: bool = False) -> Any:
+        """With `observe`, each row is answered and then remembered, in order of time."""
+        wanted = self._observing(LABELS) if observe else LABELS
+        answer = self.runtime.call(x, neighbors, wanted)
         if not isinstance(answer, np.ndarray):
-            answer = self._helped(x, neighbors, LABELS)
+            answer = self._helped(x, neighbors, wanted, answer)
         return self.named(answer)
 
-    def _helped(self, x: Any, neighbors: Any, wanted: int) -> Array:
+    def observe(self, rows: Any) -> None:
+        """Remember rows without answering them. One whose id and time it has seen counts once."""
+        wanted = self._observing(NOTHING)
+        if not isinstance(status := self.runtime.call(rows, None, wanted), np.ndarray):
+            self._helped(rows, None, wanted, status)
+
+    def observe_labels(self, rows: Any, labels: Any, at: Any = None) -> None:
+        """Remember the rows' labels, which became known `at` one time or at one for each row.
+
+        By default that is the memory's clock. A gap among the labels is skipped.
+        """
+        memory, encoding = self._remembering()
+        self._observe_labels(memory, timed_rows(rows, encoding), labels, at)
+
+    def _observe_labels(self, memory: MemoryState, rows: TimedRows, labels: Any, at: Any) -> None:
+        y = self.head.y_of(labels)
+        if len(y) != len(rows.times):
+            raise RkdError(f"Got {len(y)} labels for {len(rows.times)} rows.")
+        if at is None:
+            known_at = np.maximum(rows.times, -np.inf if memory.clock is None else memory.clock)
+        elif ((known_at := times_given(at, len(y), self._remembering()[1])) < rows.times).any():
+            raise RkdError(
+                f"The label of row {(known_at < rows.times).argmax() + 1} is dated before the row."
+            )
+        known = self.head.known(y)
+        entries, targets = memory.entries(*rows)[known], self.head.targets(y[known])
+        memory.observe_labels(memory.labelled(entries, targets, known_at[known]))
+
+    def forget(self, values: Mapping[str, Any]) -> int:
+        """Erase all that it remembers of linked values, such as `{"card": "c-1041"}`.
+
+        A link may have a list of values. Gives the number of records that were erased.
+        """
+        memory, encoding = self._remembering()
+        return memory.forget(keys_given(values, encoding))
+
+    def _observing(self, wanted: int) -> int:
+        if self.memory is None:
+            self._remembering()
+        return wanted + OBSERVE
+
+    def _remembering(self) -> tuple[MemoryState, Encoding]:
+        if self.memory is None or self.encoding is None:
+            raise RkdError("This student has no memory; distil one with --link and --time-column.")
+        return self.memory, self.encoding
+
+    def _recalling(self, x: Any, neighbors: Any, wanted: int, status: Any) -> Any:
+        """`_helped`, for a student with a memory."""
+        (memory, encoding), observe = self._remembering(), wanted >= OBSERVE
+        if neighbors is not None:
+            raise RkdError("A student with a memory takes no neighbours: a row's links name them.")
+        kind: type = type(x)
+        if status == OTHER_ROWS and (rows := dict_reader(kind, False)(x)) is not None:
+            status = self.runtime.call(rows, None, wanted)
+        if isinstance(status, np.ndarray) or status in _MAY_HAVE_OBSERVED:
+            return self.runtime.checked(status)
+        entries = memory.entries(*(timed := timed_rows(x, encoding)))
+        if wanted == NOTHING + OBSERVE:
+            return memory.observe(entries)
+        return self.runtime.run(timed.x, memory.recalled(entries, observe), wanted % OBSERVE)
+
+    def _helped(self, x: Any, neighbors: Any, wanted: int, status: Any) -> Any:
         """For what the kernel did not take as it came. The reference says what is wrong, if any."""
+        if self.memory:
+            return self._recalling(x, neighbors, wanted, status)
         if neighbors is not None:
             neighbors = plain_lists(neighbors)
         if isinstance(answer := self._converted(x, neighbors, wanted), np.ndarray):
@@ -101,18 +192,25 @@ class Student(Predictor):
                 return self.runtime.call(cells[0], neighbors, wanted)
         return None
 
-    def logits_with(self, x: Matrix, neighbors: Neighbors | None) -> Array:
-        """`logits` for callers inside rkd, who hold feature rows and keys already."""
+    def logits_with(self, x: Matrix, neighbors: Heard) -> Array:
+        """`logits` for callers inside rkd, who hold feature rows and what they hear already."""
         return self.runtime.run(x, neighbors)
 
     def warm_up(self) -> None:
         """Compile or load all the machine code now, so that no later call waits for it."""
-        self.runtime.run(np.zeros((1, self.num_features), np.float32), None)
+        recall = self.network.recall
+        heard = np.zeros((1, recall.width), np.float32) if recall else None
+        self.runtime.run(np.zeros((1, self.num_features), np.float32), heard)
 
     def explain(
         self, rows: Any, neighbors: Any = None, target: str | int | None = None
     ) -> list[dict[str, float]]:
         """For each row, what each column and relation adds to the score of `target`."""
+        if self.memory:
+            timed = timed_rows(rows, self._remembering()[1])
+            return self._explainer.as_dicts(
+                timed.x, self.memory.recalled(self.memory.entries(*timed)), target
+            )
         return self._explainer.as_dicts(*self.parsed(rows, neighbors), target)
 
     @cached_property
@@ -128,6 +226,8 @@ class Student(Predictor):
         """
         from rkd.student.node_encoder import with_nodes
 
+        if self.memory:
+            return self._with_events(self._keys_of(ids), x, labels)
         if self.network.pool is None:
             raise self._takes_no_neighbors()
         x, neighbors = self.parsed(x, neighbors)
@@ -139,6 +239,18 @@ class Student(Predictor):
             return self
         network = with_nodes(self.network, keys, x, neighbors, y, self.logits_with(x, neighbors))
         return Student(network, self.profile, threads=self.threads, weights_of=self)
+
+    def _with_events(self, ids: Array, rows: Any, labels: Any) -> Student:
+        memory, encoding = self._remembering()
+        timed, memory = timed_rows(rows, encoding)._replace(ids=ids), memory.copy()
+        if len(ids) != len(timed.times):
+            raise RkdError(f"Got {len(ids)} ids for {len(timed.times)} rows.")
+        memory.observe(memory.entries(*timed), lenient=True)
+        if labels is not None:
+            self._observe_labels(memory, timed, labels, None)
+        return Student(
+            self.network, self.profile, threads=self.threads, weights_of=self, memory=memory
+        )
 
     def _keys_of(self, ids: Any) -> Array:
         listed = as_list(ids)
@@ -158,23 +270,36 @@ class Student(Predictor):
         description["profile"] = self.profile
         with atomic_folder(folder) as partial:
             saved_format.write(partial, "student", description, tensors)
+            if self.memory:
+                self.memory.save(partial)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, threads: int | None = None) -> Student:
-        description, tensors = saved_format.read(Path(path), "student", mapped=True)
-        with saved_format.understood(Path(path)):
-            network, profile = saved_network.rebuilt(description, tensors), description["profile"]
-            check_network(network)
-        return cls(network, profile, threads=threads)
+        folder = Path(path)
+
+        def read() -> Student:
+            description, tensors = saved_format.read(folder, "student", mapped=True)
+            with saved_format.understood(folder):
+                network, profile = (
+                    saved_network.rebuilt(description, tensors),
+                    description["profile"],
+                )
+                check_network(network)
+                own = saved_format.folder_of(folder, "student")
+                memory = MemoryState.load(own, network.recall) if network.recall else None
+            return cls(network, profile, threads=threads, memory=memory)
+
+        return read_despite_replacing(read, folder, folder / "student")
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Copies and worker processes repack the weights; addresses mean nothing to them."""
-        return _rebuilt, (self.network, self.profile, self.threads)
+        return _rebuilt, (self.network, self.profile, self.threads, self.memory)
 
     def __repr__(self) -> str:
         kind = "context student" if self.network.pool else "student"
+        kind = "student with a memory" if self.memory else kind
         return f"<rkd {kind} {'-'.join(map(str, self.network.widths))}>"
 
 
 def _rebuilt(*parts: Any) -> Student:
-    return Student(*parts[:-1], threads=parts[-1])
+    return Student(*parts[:2], threads=parts[2], memory=parts[3])

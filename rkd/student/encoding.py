@@ -31,6 +31,11 @@ DAY = 86_400.0
 WEEK, YEAR = 7 * DAY, 365.2425 * DAY
 
 
+def time_of(date: Array, clock: Array | None = None) -> Array:
+    """Rows' times, from the typed values of their one or two time columns."""
+    return date if clock is None else np.asarray(date + clock % DAY)
+
+
 @dataclass(frozen=True)
 class Column:
     """One input column, and the `width` features that it fills.
@@ -45,6 +50,7 @@ class Column:
     text: for each term in `values`, (1 + log count) times its `weights`; scaled to length 1.
     link: one neighbour, in the relation of the column's name. It has no feature, or in a table of
         links alone one that is always 0. Its `values` are placeholders, which stand for a gap.
+        Columns of one `entity`, such as payer and payee, give equal values the same key.
 
     `fill` has the features of a gap, less the flag. A number or time inside one of the ranges
     `placeholders` is a gap. `had_gaps` says whether a row may be absent from `features.json`.
@@ -74,6 +80,7 @@ class Column:
     dates: str | None = None
     unit: str | None = None
     folding: Folding = "full"
+    entity: str | None = None
 
     @cached_property
     def places(self) -> dict[str, int]:
@@ -138,7 +145,11 @@ class Column:
     def key(self, text: str) -> int:
         """A link's neighbour, or `NO_NODE` for a gap."""
         value = linked(text, self.folding)
-        return link_key(self.name, value) if value and value not in self.values else NO_NODE
+        return (
+            link_key(self.entity or self.name, value)
+            if value and value not in self.values
+            else NO_NODE
+        )
 
     def typed(self, cell: object) -> Any:
         """The typed value of a Python one; else raises `UnusualCell`."""
@@ -174,6 +185,7 @@ class Encoding:
     edge_columns: dict[str, str] = field(default_factory=dict)
     time_column: str | None = None
     unlabelled: list[str] = field(default_factory=list)
+    label_time: str | None = None
 
     @property
     def width(self) -> int:
@@ -182,6 +194,14 @@ class Encoding:
     @property
     def links(self) -> list[Column]:
         return [column for column in self.columns if column.kind == "link"]
+
+    @property
+    def time_columns(self) -> list[Column]:
+        """That of a row's time, or those of its date and its time of day."""
+        columns, told = {column.name: column for column in self.columns}, self.time_column or ""
+        return [
+            columns[n] for n in ([told] if told in columns else told.split(",", 1)) if n in columns
+        ]
 
     @cached_property
     def slices(self) -> dict[str, slice]:

@@ -15,7 +15,7 @@ from rkd.base.errors import RkdError
 
 from .neighbors import Neighbors
 from .network import Network
-from .operations import Bins, Features, Pool
+from .operations import Bins, Features, Heard, Pool
 
 _CHUNK_ROWS = 128
 _RARE_SHARE, _RARE_ROWS = 0.01, 5
@@ -32,7 +32,7 @@ def column_names(network: Network) -> tuple[list[str], Array]:
     return [column.name for column in columns], owners
 
 
-def baseline_of(network: Network, x: Matrix, neighbors: Neighbors | None) -> dict[str, list[Any]]:
+def baseline_of(network: Network, x: Matrix, neighbors: Heard) -> dict[str, list[Any]]:
     """The average of these rows as the first layer sees them: its `inputs` and their `means`."""
     sums, counts = [], []
     for operation in network.inputs:
@@ -61,6 +61,9 @@ class Explainer:
             self._tents = _Tents(bins)
         if pool := network.pool:
             owners.append(np.repeat(self._name_relations(pool), pool.relation_width))
+        if network.recall:
+            owners.append(np.full(network.recall.width, len(self.names)))
+            self.names.append("memory")
         start = np.zeros(len(network.layers[0].weight), np.float32)
         if baseline:
             start[baseline["inputs"]] = baseline["means"]
@@ -90,7 +93,7 @@ class Explainer:
         return self._head.center + float((self._readout(logits, target) * logits).sum())
 
     def contributions(
-        self, x: Matrix, neighbors: Neighbors | None = None, target: str | int | None = None
+        self, x: Matrix, neighbors: Heard = None, target: str | int | None = None
     ) -> Array:
         """`[rows, names]`, each row adding up to its score less the baseline's."""
         x, rows = (x.tocsr() if is_sparse(x) else x), x.shape[0]
@@ -102,12 +105,12 @@ class Explainer:
         return parts
 
     def as_dicts(
-        self, x: Matrix, neighbors: Neighbors | None = None, target: str | int | None = None
+        self, x: Matrix, neighbors: Heard = None, target: str | int | None = None
     ) -> list[dict[str, float]]:
         rows = self.contributions(x, neighbors, target).tolist()
         return [dict(zip(self.names, row, strict=True)) for row in rows]
 
-    def _of_chunk(self, x: Matrix, neighbors: Neighbors | None, target: str | int | None) -> Array:
+    def _of_chunk(self, x: Matrix, neighbors: Heard, target: str | int | None) -> Array:
         changes, layers = self._changes(x, neighbors), self._network.layers
         outputs = [self._base[0] + sum(change @ weight for change, weight, _ in changes)]
         for layer in layers[1:]:
@@ -123,7 +126,7 @@ class Explainer:
             parts += np.bincount(cells, (change * (slopes @ weight.T)).ravel(), len(parts))
         return parts.reshape(rows, width)
 
-    def _changes(self, x: Matrix, neighbors: Neighbors | None) -> list[tuple[Array, Array, Array]]:
+    def _changes(self, x: Matrix, neighbors: Heard) -> list[tuple[Array, Array, Array]]:
         """For each block: its inputs less the baseline's, their weights, and their columns."""
         x = np.asarray(x.toarray() if is_sparse(x) else x, np.float32)
         changes = []
@@ -175,9 +178,9 @@ def _relu_slope(first: Array, second: Array) -> Array:
     return slopes
 
 
-def _between(neighbors: Neighbors | None, start: int, stop: int) -> Neighbors | None:
-    if neighbors is None:
-        return None
+def _between(neighbors: Heard, start: int, stop: int) -> Heard:
+    if not isinstance(neighbors, Neighbors):
+        return None if neighbors is None else neighbors[start:stop]
     offsets = neighbors.offsets[start : stop + 1]
     own = slice(offsets[0], offsets[-1])
     parts = neighbors.keys[own], neighbors.relations[own], neighbors.weights[own]

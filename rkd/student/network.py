@@ -10,9 +10,8 @@ from rkd.base.arrays import Array, Matrix, is_sparse
 
 from .encoding import Encoding
 from .head import Head
-from .neighbors import Neighbors
 from .node_store import NodeStore
-from .operations import OPERATIONS, Bins, Features, Input, Linear, Operation, Pool
+from .operations import OPERATIONS, Bins, Features, Heard, Input, Linear, Operation, Pool, Recall
 from .scaling import Scaling
 
 _Kind = TypeVar("_Kind")
@@ -22,7 +21,7 @@ _Kind = TypeVar("_Kind")
 class Network:
     """Raw columns become features by `encoding`, outputs by `operations`, and answers by `head`.
 
-    The operations are `Features`, then perhaps `Bins` and `Pool`, then one or more `Linear`.
+    The operations are `Features`, perhaps `Bins`, perhaps `Pool` or `Recall`, and some `Linear`.
     """
 
     operations: tuple[Operation, ...]
@@ -72,6 +71,11 @@ class Network:
         """A context student has one."""
         return self._one(Pool)
 
+    @cached_property
+    def recall(self) -> Recall | None:
+        """A student with a memory has one."""
+        return self._one(Recall)
+
     @property
     def num_features(self) -> int:
         return self.inputs[0].width
@@ -91,7 +95,7 @@ class Network:
         )
         return replace(self, operations=tuple(operations))
 
-    def activations(self, x: Matrix, neighbors: Neighbors | None = None) -> list[Array]:
+    def activations(self, x: Matrix, neighbors: Heard = None) -> list[Array]:
         """The float64 reference: each layer's output before the next ReLU, the logits last."""
         x = x.astype(np.float64)
         x = x.tocsr() if is_sparse(x) else np.asarray(x)

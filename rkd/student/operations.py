@@ -1,19 +1,23 @@
 """The typed operations that a network is a list of, each with its float64 reference.
 
-`Features`, `Bins` and `Pool` each append a block of inputs for the first `Linear`.
+`Features`, `Bins`, `Pool` and `Recall` each append a block of inputs for the first `Linear`.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from rkd.base.arrays import Array, Csr, Matrix, is_sparse
 
+from .memory import Memory
 from .neighbors import Neighbors, Relation
 from .node_store import NodeStore
 from .node_vectors import NodeEncoder
 from .scaling import Scaling
+
+Heard: TypeAlias = Neighbors | Array | None
+"""The rows' neighbours, for a `Pool`; or what they recall, for a `Recall`."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +27,7 @@ class Features:
     width: int
     scaling: Scaling | None = None
 
-    def block(self, x: Matrix, neighbors: Neighbors | None) -> Matrix:
+    def block(self, x: Matrix, neighbors: Heard) -> Matrix:
         return self.scaling.apply(x) if self.scaling else x
 
 
@@ -44,7 +48,7 @@ class Bins:
     def width(self) -> int:
         return len(self.knots)
 
-    def block(self, x: Matrix, neighbors: Neighbors | None = None) -> Matrix:
+    def block(self, x: Matrix, neighbors: Heard = None) -> Matrix:
         return self.coded(self.places(x))
 
     def places(self, x: Matrix) -> Array:
@@ -113,10 +117,10 @@ class Pool:
         weights = np.divide(totals, unit, out=np.ones(len(unit)), where=unit > 0)
         return groups[new], weights, vectors[order[new]]
 
-    def block(self, x: Matrix, neighbors: Neighbors | None) -> Matrix:
+    def block(self, x: Matrix, neighbors: Heard) -> Matrix:
         import scipy.sparse as sp
 
-        if neighbors is None:
+        if not isinstance(neighbors, Neighbors):
             return np.zeros((x.shape[0], self.width))
         groups, weights, vectors = self.heard(neighbors)
         shape = x.shape[0] * len(self.relations), len(weights)
@@ -147,6 +151,33 @@ def maxima(groups: Csr, vectors: Array) -> Array:
 
 
 @dataclass(frozen=True)
+class Recall:
+    """What a row recalls of its linked values: the readings at the places `kept`.
+
+    Each is held between its `low` and `high`, the range that training saw. The memory's contents
+    change with every event, so they are apart from the network, and the caller brings the readings.
+    """
+
+    memory: Memory
+    kept: Array
+    low: Array
+    high: Array
+
+    @classmethod
+    def of_everything(cls, memory: Memory) -> "Recall":
+        limit = np.full(len(memory.readings), np.finfo(np.float32).max)
+        return cls(memory, np.arange(len(limit)), -limit, limit)
+
+    @property
+    def width(self) -> int:
+        return len(self.kept)
+
+    def block(self, x: Matrix, neighbors: Heard) -> Matrix:
+        assert isinstance(neighbors, np.ndarray)
+        return neighbors
+
+
+@dataclass(frozen=True)
 class Linear:
     """`weight` is float32 `[inputs, outputs]`. Every layer but the first has a ReLU before it."""
 
@@ -154,7 +185,7 @@ class Linear:
     bias: Array
 
 
-Input = Features | Bins | Pool
+Input = Features | Bins | Pool | Recall
 Operation = Input | Linear
-OPERATIONS: tuple[Any, ...] = (Features, Bins, Pool, Linear)
+OPERATIONS: tuple[Any, ...] = (Features, Bins, Pool, Recall, Linear)
 """In the order in which a network lists them."""

@@ -50,14 +50,18 @@ def write(
 def read(path: Path, kind: str, mapped: bool = False) -> tuple[dict[str, Any], dict[str, Array]]:
     """From `path` or from its subfolder named `kind`.
 
-    If `mapped`, large tensors stay on disk and are read-only.
+    If `mapped`, large tensors stay on disk. Writing to one changes only this process's copy.
     """
     mapped &= os.name != "nt"  # Windows cannot replace a file while it is mapped
     return read_despite_replacing(lambda: _read(path, kind, mapped), path, path / kind)
 
 
+def folder_of(path: Path, kind: str) -> Path:
+    return path / kind if (path / kind / f"{kind}.json").exists() else path
+
+
 def _read(path: Path, kind: str, mapped: bool) -> tuple[dict[str, Any], dict[str, Array]]:
-    folder = path / kind if (path / kind / f"{kind}.json").exists() else path
+    folder = folder_of(path, kind)
     text, weights = folder / f"{kind}.json", folder / f"{kind}.safetensors"
     for file in (text, weights):
         if not file.is_file():
@@ -91,7 +95,7 @@ def _read(path: Path, kind: str, mapped: bool) -> tuple[dict[str, Any], dict[str
 def _tensors(path: Path, file: BufferedReader, mapped: bool) -> dict[str, Array]:
     """The library checks the file's layout, but can only copy its tensors."""
     with safe_open(path, "numpy"):
-        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
     body = _LENGTH_BYTES + int.from_bytes(data[:_LENGTH_BYTES], "little")
     header, tensors = json.loads(data[_LENGTH_BYTES:body]), {}
     header.pop("__metadata__", None)

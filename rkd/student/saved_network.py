@@ -10,6 +10,7 @@ from rkd.base.arrays import Array
 
 from .encoding import Encoding
 from .head import HEADS
+from .memory import Memory, Subject
 from .neighbors import Relation
 from .network import Network
 from .node_store import HashTable, NodeStore
@@ -28,6 +29,8 @@ _PARTS = {
         HashTable,
         NodeEncoder,
         LabelCode,
+        Memory,
+        Subject,
     )
 }
 

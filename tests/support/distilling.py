@@ -26,7 +26,8 @@ def taught_on(data, **options):
 
 def examples_of(graph, **options):
     observed = Observed.of(graph)
-    return make_examples(observed, plan_for(observed, Settings(**options)), Session())
+    settings = Settings(**options)
+    return make_examples(observed, plan_for(observed, settings), settings, Session())
 
 
 def assert_same_weights(first, second):

@@ -66,6 +66,7 @@ def trained_options(options: DataOptions, network: Network) -> DataOptions:
         "id_column": encoding.id_column or DataOptions.id_column,
         "label_column": encoding.label_column,
         "time_column": encoding.time_column,
+        "label_time": encoding.label_time,
         "unlabelled": tuple(encoding.unlabelled),
         "link": tuple(link.name for link in encoding.links),
         **encoding.edge_columns,

@@ -12,10 +12,11 @@ import pyarrow.compute as pc
 from rkd.base.arrays import Array, Csr, Matrix
 from rkd.base.errors import RkdError
 from rkd.runtime.columns import FEWEST_ENCODED, plain_encoded
-from rkd.student.encoding import DENSE_KINDS, Column, Encoding
+from rkd.student.encoding import DENSE_KINDS, Column, Encoding, time_of
+from rkd.student.keys import NO_NODE
 from rkd.student.time_cells import ORDERS
 
-from .cells import as_text, distinct_text, is_text, valueless
+from .cells import as_ids, as_text, distinct_text, is_text, keys_of, to_numpy, valueless
 from .frames import table_of
 from .links import link_keys
 from .lists import as_lists, as_vectors, list_lengths
@@ -105,6 +106,19 @@ def typed_values(table: Table, column: Column) -> Array:
         return values_of(table, as_written_in(table, column))
     told = table.conventions.dates
     return values_of(table, replace(column, dates=ORDERS[told]) if told else column)
+
+
+def times_of(table: Table, encoding: Encoding) -> Array:
+    """float64 `[rows]`, with NaN for a gap."""
+    return time_of(*(typed_values(table, column) for column in encoding.time_columns))
+
+
+def ids_of(table: Table, encoding: Encoding) -> Array | None:
+    """The keys of the rows' ids, with `NO_NODE` for a gap, if the table has the id column."""
+    if not encoding.id_column or encoding.id_column not in table:
+        return None
+    gaps = to_numpy(pc.equal(as_text(table, encoding.id_column), ""))
+    return np.where(gaps, NO_NODE, keys_of(as_ids(table, encoding.id_column, encoding.id_digits)))
 
 
 def _entries(table: Table, column: Column) -> _Entries:

@@ -18,7 +18,7 @@ from rkd.data.options import DataOptions
 from rkd.data.relations import EdgeKinds, EdgeList
 from rkd.data.summary import listed, summary_of
 from rkd.data.targets import Targets, known_targets, split_targets
-from rkd.student.encoding import Encoding
+from rkd.student.encoding import Column, Encoding
 from rkd.student.head import Classes
 from rkd.student.neighbors import Relation
 from rkd.student.network import Network
@@ -27,6 +27,7 @@ from .cells import id_digits, positions_in, to_numpy
 from .edges import EDGE_OPTIONS, EdgeTable, read_edges, trained_options
 from .encode import NOT_FEATURES, encode
 from .fit import fit_columns
+from .label_times import assumed_delay, label_times
 from .labels import fit_labels, read_labels
 from .links import fit_link
 from .rows import RawRows, check_no_totals, unique_ids
@@ -48,6 +49,8 @@ def read_tables(
     """`data` is as `GraphSource.of` takes it. The encoding is fitted without hidden nodes."""
     source = GraphSource.of(data, bool(options.link))
     table, ids = _read_nodes(source, options)
+    entities = _entities(table, options.link)
+    options = replace(options, link=tuple(entities))
     _check_roles(table, options)
     digits, order = id_digits(ids), time_order(table, options, None)
     times = order.times if order else None
@@ -72,16 +75,26 @@ def read_tables(
     if table.parts > 1:
         notes.append(f"The {table.parts:,} files in {table.source} are read as one table.")
     table, token_notes = _with_tokens(source.tokens, table, ids, digits)
+    known_at = None
+    if order and options.link and not edges.ends.size and options.label_time:
+        known_at = _known_at(table, options.label_time, order, head.known(y))
+    elif options.label_time or any(entities.values()):
+        flag = "--label-time" if options.label_time else "--link A,B"
+        raise RkdError(f"{flag} is for one table with --link and --time-column, and no edge table.")
 
     def read(copies: Array | None) -> Graph:
         hide_all = bool(options.link)
         targets = split_targets(y, head, given, seed, fold, times, hide_all, copies, tested)
-        encoding, left_out = _fit_encoding(table, options, targets.hidden, digits, order)
+        encoding, left_out = _fit_encoding(table, options, targets.hidden, digits, order, entities)
         if not _has_ids(source, options):
             encoding = replace(encoding, id_column="")
         targets = replace(targets, notes=(*targets.notes, *notes, *token_notes, *left_out))
         graph = _graph(source.name, table, ids, encoding, edges, targets, options.directed, None)
-        return replace(graph, times=times)
+        if known_at is not None and order and len(encoding.time_columns) < len(order.columns):
+            raise table.error(
+                order.name, "is the time of a student with a memory, so it cannot be left out"
+            )
+        return replace(graph, times=times, known_at=known_at)
 
     return _described(with_copies(read), edge_table, order)
 
@@ -109,7 +122,26 @@ def read_tables_like(data: Any, options: DataOptions, network: Network) -> Graph
     directed = has_edges and EdgeKinds.of(relations, bool(options.edge_type)).directed
     graph = _graph(source.name, table, ids, encoding, edges, targets, directed, relations)
     order = time_order(table, options, encoding)
+    if network.recall and order:
+        told, delay = options.label_time, network.recall.memory.delay
+        known_at = _known_at(table, told, order, head.known(y)) if told else order.times + delay
+        graph = replace(graph, known_at=known_at)
     return _described(replace(graph, times=order.times if order else None), edge_table, order)
+
+
+def _entities(table: Table, links: tuple[str, ...]) -> dict[str, str | None]:
+    """Each link column, with the name of the entity that it shares with another, if any."""
+    entities: dict[str, str | None] = {}
+    for told in links:
+        names = list(map(table.written, [told] if told in table else told.split(",")))
+        entities |= dict.fromkeys(names, names[0] if len(set(names)) > 1 else None)
+    return entities
+
+
+def _known_at(table: Table, told: str | None, order: TimeOrder, labelled: Array) -> Array:
+    if told is None:
+        return order.times + assumed_delay(order.times, order.columns[0].kind == "time")
+    return label_times(table, told, order.columns[0], order.times, labelled)
 
 
 def _graph(
@@ -175,7 +207,12 @@ def _has_ids(source: GraphSource, options: DataOptions, encoding: Encoding | Non
 
 
 def _is_spare(options: DataOptions, encoding: Encoding | None, name: str) -> bool:
-    used = [options.time_column, *(options.time_column or "").split(","), *SPLIT_COLUMNS]
+    used = [
+        options.time_column,
+        options.label_time,
+        *(options.time_column or "").split(","),
+        *SPLIT_COLUMNS,
+    ]
     if encoding:
         return name not in map(plain_name, [*used, *(column.name for column in encoding.columns)])
     return name in map(plain_name, options.ignore) and name not in map(plain_name, used)
@@ -247,9 +284,18 @@ def _with_tokens(
 
 
 def _fit_encoding(
-    table: Table, options: DataOptions, hidden: Array, digits: int, order: TimeOrder | None
+    table: Table,
+    options: DataOptions,
+    hidden: Array,
+    digits: int,
+    order: TimeOrder | None,
+    entities: dict[str, str | None],
 ) -> tuple[Encoding, list[str]]:
     told = options.id_column, options.label_column, *options.ignore, *options.link
+    if options.label_time and not (
+        order and plain_name(options.label_time) == plain_name(order.name)
+    ):
+        told += (options.label_time,)
     reserved = {*NOT_FEATURES, *map(plain_name, told)}
     names = [name for name in table.names if name not in reserved]
     observed = np.setdiff1d(np.arange(table.rows), hidden)
@@ -260,10 +306,11 @@ def _fit_encoding(
             notes.append(f"Column {table.written(name)!r} is left out: rename it to use it.")
     if not columns and not options.link:
         raise RkdError(" ".join([f"{table.source} has no feature columns.", *notes]))
-    links = []
-    for name in dict.fromkeys(map(table.written, options.link)):
+    links: list[Column] = []
+    for name, entity in entities.items():
         link, said = fit_link(table, name, gaps.get(plain_name(name), ()), options.link_case)
-        links.append(link)
+        first = next((one for one in links if entity and one.entity == entity), link)
+        links.append(replace(link, entity=entity, folding=first.folding))
         notes += said
     if not columns:  # tensors cannot be empty
         links[0] = replace(links[0], width=1)
@@ -275,5 +322,6 @@ def _fit_encoding(
         edge_columns={key: name for key in EDGE_OPTIONS if (name := getattr(options, key))},
         time_column=order.name if order else None,
         unlabelled=list(options.unlabelled),
+        label_time=options.label_time,
     )
     return encoding, notes

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from rkd.base.arrays import Array
 from rkd.data.options import DataOptions
-from rkd.student.encoding import DAY, Column, Encoding
+from rkd.student.encoding import DAY, Column, Encoding, time_of
 from rkd.student.time_cells import CLOCK, DIGIT_DATES, ORDERS, TICKS, readings
 
 from .cells import as_text, is_text, is_time, spread
@@ -64,13 +64,13 @@ def time_order(table: Table, options: DataOptions, trained: Encoding | None) -> 
             "holds times of day, which do not put rows of different days in order. If another "
             f"column has the dates, name both, as in --time-column DATE,{columns[0].name}",
         )
-    if len(columns) == 2:
-        if clocks != [False, True] or columns[0].kind != "time" or (parts[0] % DAY).any():
-            raise table.error(
-                options.time_column, "must name a column of days, and then one of times of day"
-            )
-        parts[1] = parts[1] % DAY
-    return TimeOrder(columns, np.sum(parts, axis=0))
+    if len(columns) == 2 and (
+        clocks != [False, True] or columns[0].kind != "time" or (parts[0] % DAY).any()
+    ):
+        raise table.error(
+            options.time_column, "must name a column of days, and then one of times of day"
+        )
+    return TimeOrder(columns, time_of(*parts))
 
 
 def _values(table: Table, column: Column) -> Array:

@@ -1,14 +1,15 @@
 """What a row hears of other rows, and the operation that serves it.
 
-`soft_labels` stores the teachers' answers for each node. `learned` stores vectors that it learns
-from `episodes`, in which rows leave the graph and come back as new ones.
+`soft_labels` stores the teachers' answers for each node. `listener` learns the stored vectors
+from `episodes`, in which rows leave the graph and come back as new ones. With times, rows hear a
+`memory` of the earlier ones.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from rkd.base.arrays import Array, Matrix
-from rkd.student.operations import Pool
+from rkd.student.operations import Pool, Recall
 
 
 @dataclass(frozen=True)
@@ -20,14 +21,17 @@ class Passes:
     _made: dict[int, Matrix] = field(default_factory=dict)
 
     def of(self, rows: Array, version: int) -> Matrix:
+        return self.whole(version)[rows]
+
+    def whole(self, version: int) -> Matrix:
         if (number := version % self.count) not in self._made:
             self._made[number] = self.make(number)
-        return self._made[number][rows]
+        return self._made[number]
 
 
 @dataclass(frozen=True)
 class Context:
-    """`heard` is what `pool` would give each example, were it a new row."""
+    """`heard` is what `operation` would give each example, were it a new row."""
 
-    pool: Pool
+    operation: Pool | Recall
     heard: Passes

@@ -169,7 +169,7 @@ class Listening(Objective):
         senders, gather = compacted(second_hop(episode, heard, rng), also=rows)
         around = surroundings(entities.around(episode.tallies, senders))
         queries, layout = np.searchsorted(self.rows, episode.queries), None
-        if groups.listed is not None and self.mlp.pool:
+        if groups.listed is not None and isinstance(self.mlp.pool, Pool):
             blank = np.zeros((pool.shape[0], self.mlp.pool.relation_width), np.float32)
             layout = Sparse.of(groups.by_query(blank), device)
 

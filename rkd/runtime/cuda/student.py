@@ -13,6 +13,7 @@ from rkd.base.errors import RkdError
 from rkd.student.head import Classes, Labels, Regression
 from rkd.student.neighbors import Neighbors
 from rkd.student.network import Network
+from rkd.student.operations import Heard
 
 from ..feature_rows import as_rows
 from ..student import Student
@@ -77,17 +78,23 @@ class CudaStudent(Student):
                 self._layers = Layers(network, density, self.device)
                 self._host_rows = HostRows(self._layers, network.num_features)
 
-    def logits(self, x: Any, neighbors: Any = None) -> Any:
+    def logits(self, x: Any, neighbors: Any = None, observe: bool = False) -> Any:
+        if observe:
+            self._remembering()
         if neighbors is not None or not self._for_gpu(x):
             return _in_kind(super().logits, x, neighbors)
         return self._on_gpu(x, None)
 
-    def predict_proba(self, x: Any, neighbors: Any = None) -> Any:
+    def predict_proba(self, x: Any, neighbors: Any = None, observe: bool = False) -> Any:
+        if observe:
+            self._remembering()
         if neighbors is not None or not self._activation or not self._for_gpu(x):
             return _in_kind(super().predict_proba, x, neighbors)
         return self._on_gpu(x, self._activation)
 
-    def predict(self, x: Any, neighbors: Any = None) -> Any:
+    def predict(self, x: Any, neighbors: Any = None, observe: bool = False) -> Any:
+        if observe:
+            self._remembering()
         if neighbors is not None or not self._for_gpu(x):
             return _in_kind(super().predict, x, neighbors)
         head, answers = self.head, self._on_gpu(x, self._activation)
@@ -97,7 +104,7 @@ class CudaStudent(Student):
         decided = head.decide(answers if self._activation else head.transform(answers))
         return _like(x, self.named(decided))
 
-    def logits_with(self, x: Matrix, neighbors: Neighbors | None) -> Array:
+    def logits_with(self, x: Matrix, neighbors: Heard) -> Array:
         if neighbors is not None or not self._for_gpu(x):
             return super().logits_with(x, neighbors)
         logits: Array = self._on_gpu(x, None)

@@ -126,5 +126,19 @@ def copy(builder: Any, target: Any, source: Any, size: Any) -> None:
     cgutils.raw_memcpy(builder, *pointers, size, 1)
 
 
+@primitive(types.boolean)
+def try_lock(builder: Any, address: Any) -> Any:
+    """Take the lock that is the word at an address, if it is free."""
+    before = builder.atomic_rmw(
+        "xchg", builder.inttoptr(address, I64.as_pointer()), I64(1), "acquire"
+    )
+    return builder.icmp_signed("==", before, I64(0))
+
+
+@primitive(types.void)
+def unlock(builder: Any, address: Any) -> None:
+    builder.store_atomic(I64(0), builder.inttoptr(address, I64.as_pointer()), "release", 8)
+
+
 malloc = c_function("malloc", 1)
 free = c_function("free", 1, types.void)

@@ -23,7 +23,7 @@ from .cpython import (
     take_gil,
     type_of,
 )
-from .read_arrays import read_dense, read_keys, read_sparse
+from .read_arrays import read_dense, read_keys, read_recalled, read_sparse
 from .read_neighbors import read_neighbors
 from .read_rows import read_cells, read_dicts
 
@@ -44,6 +44,8 @@ def _read(state: Any, arguments: int, count: int) -> int:
         status = read_dicts(state, x)
     if status or neighbors == handle.none:
         return status
+    if handle.memory:
+        return read_recalled(state, neighbors)
     if type_of(neighbors) == handle.keys_type:
         return read_keys(state, neighbors)
     return read_neighbors(state, neighbors)
@@ -60,6 +62,8 @@ def _new_answer(handle: Any, request: Any, wanted: int) -> int:
         ndim, kind = (2, _BOOL) if plan.head == layout.MULTILABEL else (1, _INT64)
     answer: int = call_at(handle.new_array, handle.array_type, ndim, shape, kind, 0, 0, 0, 0, 0)
     data = array_at(answer).data if answer else 0
+    if wanted == layout.NOTHING:
+        return answer
     if wanted == layout.LOGITS:
         request.logits = data
     elif wanted == layout.OUTPUTS or regression:
@@ -72,7 +76,7 @@ def _new_answer(handle: Any, request: Any, wanted: int) -> int:
 @helper
 def _run(handle: Any, request: int) -> int:
     rows = request_at(request).rows
-    if rows > handle.serial_rows:
+    if rows > handle.serial_rows and not (handle.memory and request_at(request).cells):
         address = new_integer(request)
         result = call_with(handle.in_parallel, address) if address else 0
         status = as_integer(result) if result else layout.NO_MEMORY
@@ -97,10 +101,11 @@ def call(handle: int, arguments: int, count: int) -> int:
     state.handle, state.request = array_at(handle).data, stack_words(_REQUEST_WORDS)
     request, shared = request_at(state.request), handle_at(state.handle)
     request.tables, request.table_count = shared.tables, shared.table_count
+    wanted = as_integer(longs_at(arguments)[2])
+    request.memory, request.observes = shared.memory, wanted >= layout.OBSERVE
     status = _read(state, arguments, count)
     if not status:
-        wanted = as_integer(longs_at(arguments)[2])
-        answer = _new_answer(shared, request, wanted)
+        answer = _new_answer(shared, request, wanted % layout.OBSERVE)
         status = _run(shared, state.request) if answer else layout.NO_MEMORY
     finish(state)
     if not status:

@@ -35,6 +35,10 @@ def forward(plan_address: int, request_address: int, start: int, stop: int) -> i
             layer = layer_at(part(pool, pool.layer))
             if not input_layer(work, layer, work.pooled, rows):
                 status = layout.OVERFLOW
+        if plan.rules and not status:
+            layer = layer_at(part(plan, plan.recall_layer))
+            if not input_layer(work, layer, request.recalled + 4 * start * layer.inputs, rows):
+                status = layout.NOT_FINITE
         if status:
             break
         for number in range(1, plan.layer_count):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from .. import layout
-from .addresses import doubles_at, floats_at, longs_at, plan_at, request_at
+from .addresses import doubles_at, floats_at, layer_at, longs_at, part, plan_at, request_at
 from .build import separate
 from .cpython import array_at, contiguous, handle_at, take, tuple_item
 
@@ -58,6 +58,18 @@ def read_sparse(call: Any, values: int, indices: int, indptr: int) -> int:
     if request.rows < 0:
         return layout.OTHER_ROWS
     request.indptr = array_at(indptr).data
+    return layout.OK
+
+
+@separate
+def read_recalled(call: Any, recalled: int) -> int:
+    """float32 `[rows, inputs]`, for rows of features."""
+    handle, request = handle_at(call.handle), request_at(call.request)
+    plan = plan_at(handle.plan)
+    size = request.rows * layer_at(part(plan, plan.recall_layer)).inputs
+    if request.cells or contiguous(handle, recalled, handle.float32, 4, 2) != size:
+        return layout.OTHER_NEIGHBORS
+    request.recalled = array_at(recalled).data
     return layout.OK
 
 

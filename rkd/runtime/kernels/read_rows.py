@@ -110,9 +110,11 @@ def read_dicts(state: Any, x: int) -> int:
     request.rows = 1 if single else list_size(x)
     if not single and request.rows and type_of(list_item(x, 0)) != handle.dict_type:
         return layout.OTHER_ROWS
-    request.cells = take(state, request.rows * columns * _CELL_BYTES)
+    request.cells = take(state, request.rows * (columns + 1) * _CELL_BYTES)
     if not request.cells:
         return layout.NO_MEMORY
+    if request.observes and handle.id_source:
+        request.ids = request.cells + request.rows * columns * _CELL_BYTES
     for number in range(request.rows):
         row = x if single else list_item(x, number) if number < list_size(x) else handle.none
         if type_of(row) != handle.dict_type or not keep(state, row):
@@ -122,6 +124,10 @@ def read_dicts(state: Any, x: int) -> int:
             cell = cell_at(request.cells + (number * columns + column) * _CELL_BYTES)
             value = dict_item(row, source.name)
             if not value or not _read_cell(state, source, value, cell):
+                return layout.OTHER_ROWS
+        if request.ids:
+            source, cell = _source_at(handle.id_source), cell_at(request.ids + number * _CELL_BYTES)
+            if not _read_cell(state, source, dict_item(row, source.name) or handle.none, cell):
                 return layout.OTHER_ROWS
     return layout.OK
 

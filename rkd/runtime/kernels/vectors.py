@@ -141,6 +141,14 @@ def count_not_finite(builder: Any, vector: Any) -> Any:
     return _count(builder, builder.icmp_signed("==", exponents, _words(_EXPONENT_BITS)))
 
 
+@primitive(_VECTOR, _VECTOR)
+def binade(builder: Any, vector: Any) -> Any:
+    """The largest power of two that is no more than each size."""
+    return builder.bitcast(
+        builder.and_(builder.bitcast(vector, WORDS), _words(_EXPONENT_BITS)), FLOATS
+    )
+
+
 def _reduction(combine: Any) -> Any:
     def emit(builder: Any, vector: Any) -> Any:
         for step in (1 << n for n in range(LANES.bit_length() - 1)):

@@ -1,0 +1,186 @@
+"""Choosing what to remember and what to recall, by what helps on the validation period.
+
+Inputs that do not help trees there only harm a student, and each costs time and bytes.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rkd.base.arrays import Array, to_dense
+from rkd.data.graph import Graph
+from rkd.runtime.history import History
+from rkd.student.memory import RATINGS, Memory, Reading, Subject
+from rkd.student.operations import Recall
+from rkd.teachers.trees import Trees, boost
+from rkd.training.settings import Settings
+
+from .memory import Replay, held_in_range
+from .memory_design import first_memory
+from .statistics import commonest
+
+_MOST_LEARNED, _MOST_JUDGED, _MOST_COLUMNS, _ROUNDS = 30_000, 15_000, 128, 100
+_MOST_NUMBERS, _MOST_CATEGORIES, _LARGEST_CATEGORY = 4, 2, 32
+_MOST_RECALLED, _MOST_READ_BY_TREES = 128, 192
+_WORTH_KEEPING = 0.01
+"""Of all the held-out loss that the probe saves over a constant answer."""
+_PRIOR_STEP, _PRIOR_ROUNDS = 3.0, 2
+_CLOCKS = 2
+"""The first readings say how stale the memory is. The summed ratings follow."""
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Quick trees on some `rows`: first the learned ones, and from `cut` on those of validation."""
+
+    graph: Graph
+    rows: Array
+    cut: int
+    columns: Array
+    rounds: int
+
+    @classmethod
+    def of(cls, graph: Graph, usable: Array, settings: Settings) -> "Probe":
+        rng = np.random.default_rng(0)
+        learned = rng.permutation(graph.train)[:_MOST_LEARNED]
+        rows = np.r_[learned, rng.permutation(graph.val)[:_MOST_JUDGED]]
+        columns = commonest(graph.x, _MOST_COLUMNS, usable)
+        return cls(graph, rows, len(learned), columns, min(_ROUNDS, settings.epochs(_ROUNDS)))
+
+    def recalled(self, recall: Recall) -> Array:
+        order = np.argsort(self.rows)
+        return History.of(self.graph, recall).recalled(self.rows[order])[np.argsort(order)]
+
+    def fitted(self, readings: Array) -> tuple[Trees, Array]:
+        """With the rows as the trees read them: the readings, then the columns."""
+        x = np.c_[readings, to_dense(self.graph.x[self.rows][:, self.columns])]
+        head, places = self.graph.head, np.arange(len(x))
+        fold = places[: self.cut], places[self.cut :]
+        return boost(x, head.targets(self.graph.y[self.rows]), head.task, [fold], self.rounds, 0)[
+            0
+        ], x
+
+    def loss(self, logits: Array) -> float:
+        head = self.graph.head
+        return float(head.errors(head.activate(logits), self.graph.y[self.rows[self.cut :]]).mean())
+
+
+def _gains(trees: Trees) -> Array:
+    return np.asarray(sum(booster.feature_importance("gain") for booster in trees.boosters))
+
+
+def chosen_memory(graph: Graph, usable: Array, settings: Settings) -> Replay:
+    """`usable` masks the features that models may read."""
+    probe = Probe.of(graph, usable, settings)
+    memory = _with_signs(first_memory(graph, *_telling_columns(probe)), probe)
+    memory = _with_priors(_pruned(memory, probe), probe)
+    readings = probe.recalled(everything := Recall.of_everything(memory))
+    gains = _gains(probe.fitted(readings)[0])[: readings.shape[1]]
+    gains[: _CLOCKS + RATINGS * memory.rated] = np.inf
+    varies = readings.std(axis=0) > 0
+    varies[:_CLOCKS] = True
+    ranked = np.argsort(-gains, kind="stable")
+    ranked = ranked[varies[ranked]]
+    recall = held_in_range(everything, np.sort(ranked[:_MOST_RECALLED]), readings)
+    return Replay(recall, np.sort(ranked[:_MOST_READ_BY_TREES]))
+
+
+def _telling_columns(probe: Probe) -> tuple[Array, Array]:
+    """The numbers worth following, and the small categories worth pairing with a link."""
+    encoding = probe.graph.encoding
+    assert encoding is not None
+    gains = np.zeros(encoding.width)
+    if len(probe.columns):
+        gains[probe.columns] = _gains(probe.fitted(np.empty((len(probe.rows), 0)))[0])
+    columns = [one for one in encoding.columns if one not in encoding.time_columns]
+    columns.sort(key=lambda column: -gains[encoding.slices[column.name]].sum())
+    ranges = [(one, encoding.slices[one.name]) for one in columns]
+    numbers = [own.start for one, own in ranges if one.kind == "number"][:_MOST_NUMBERS]
+    small = (
+        own for one, own in ranges if one.kind == "category" and 1 < one.width <= _LARGEST_CATEGORY
+    )
+    categories = [(own.start, own.stop) for own in small][:_MOST_CATEGORIES]
+    return np.array(numbers, np.int64), np.array(categories, np.int64).reshape(-1, 2)
+
+
+def _rating_losses(memory: Memory, probe: Probe) -> Array:
+    """For each of the ratings, that of the label that it leads one to expect."""
+    bare = tuple(replace(one, has_events=False, numbers=one.numbers[:0]) for one in memory.subjects)
+    limit = np.full(RATINGS, np.finfo(np.float32).max)
+    expected = probe.recalled(
+        Recall(replace(memory, subjects=bare), _CLOCKS + np.arange(RATINGS), -limit, limit)
+    )
+    targets = probe.graph.head.targets(probe.graph.y[probe.rows])
+    if memory.logistic:
+        return np.asarray(
+            (np.logaddexp(0, expected) - targets[:, memory.outputs] * expected).mean(axis=0)
+        )
+    return np.asarray(np.square(expected - memory.label_code(targets)).mean(axis=0))
+
+
+def _changed(memory: Memory, number: int, subject: Subject) -> Memory:
+    return replace(
+        memory, subjects=(*memory.subjects[:number], subject, *memory.subjects[number + 1 :])
+    )
+
+
+def _with_signs(memory: Memory, probe: Probe) -> Memory:
+    """Two players are opponents, while a payer and a payee may share their risk."""
+    for number, subject in enumerate(memory.subjects):
+        if memory.rated and len(subject.roles) > 1:
+            signs = np.where(subject.roles[:, 0] == subject.roles[0, 0], 1.0, -1.0)
+            turned = _changed(memory, number, replace(subject, signs=signs))
+            memory = min(memory, turned, key=lambda one: _rating_losses(one, probe).min())
+    return memory
+
+
+def _with_priors(memory: Memory, probe: Probe) -> Memory:
+    """How much each subject's values differ, for each rating, by a search along one at a time."""
+    if not memory.rated:
+        return memory
+    best = _rating_losses(memory, probe)
+    for number in list(range(len(memory.subjects))) * _PRIOR_ROUNDS:
+        for factor in (_PRIOR_STEP, 1 / _PRIOR_STEP):
+            subject = memory.subjects[number]
+            tried = replace(subject, priors=subject.priors * factor)
+            losses = _rating_losses(_changed(memory, number, tried), probe)
+            priors, best = (
+                np.where(losses < best, tried.priors, subject.priors),
+                np.minimum(losses, best),
+            )
+            memory = _changed(memory, number, replace(subject, priors=priors))
+    return memory
+
+
+def _part_of(reading: Reading, memory: Memory) -> Hashable:
+    """What a reading goes with if that is dropped: a pair, or a number that a link follows."""
+    if reading.subject >= 0 and not memory.subjects[reading.subject].has_events:
+        return reading.subject
+    of_number = reading.track == "events" and reading.what in ("mean", "excess", "gap")
+    return (reading.subject, reading.quantity) if of_number else None
+
+
+def _pruned(memory: Memory, probe: Probe) -> Memory:
+    """Without the pairs and numbers whose readings can be shuffled at little held-out loss."""
+    parts = defaultdict(list)
+    for place, reading in enumerate(memory.readings):
+        parts[_part_of(reading, memory)].append(place)
+    del parts[None]
+    trees, x = probe.fitted(probe.recalled(Recall.of_everything(memory)))
+    x, others = x[probe.cut :], np.random.default_rng(0).permutation(len(x) - probe.cut)
+    logits, harms = trees.logits(x), {}
+    loss = probe.loss(logits)
+    for part, places in parts.items():
+        own = x[:, places]
+        x[:, places] = own[others]
+        harms[part], x[:, places] = probe.loss(trees.logits(x)) - loss, own
+    constant = probe.loss(np.broadcast_to(logits.mean(axis=0), logits.shape))
+    least = _WORTH_KEEPING * abs(constant - loss)
+    subjects = (
+        replace(one, numbers=one.numbers[[harms[n, k] > least for k in range(len(one.numbers))]])
+        for n, one in enumerate(memory.subjects)
+        if one.has_events or harms[n] > least
+    )
+    return replace(memory, subjects=tuple(subjects))

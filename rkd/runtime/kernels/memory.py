@@ -1,0 +1,297 @@
+"""A memory's work on a feed of rows: put them in order, check them all, then take each in turn."""
+
+import math
+from typing import Any
+
+from rkd.base.jit import helper
+from rkd.student.encoding import DAY
+from rkd.student.keys import NO_NODE
+from rkd.student.memory import IDS_KEPT, LARGEST_QUANTITY
+
+from .. import layout as statuses
+from .. import memory_layout as layout
+from .addresses import (
+    c_function,
+    copy,
+    doubles_at,
+    floats_at,
+    free,
+    ints_at,
+    longs_at,
+    malloc,
+    part,
+    record_at,
+    try_lock,
+    unlock,
+)
+from .build import separate
+from .records import (
+    add_event,
+    add_label,
+    code_of,
+    dead_before,
+    expect,
+    has_room,
+    latest_heard,
+    locate,
+    quantities_of,
+    recall,
+    rules_at,
+    shelf_of,
+    take_back_label,
+)
+from .shelves import SHELF_BYTES, add, find, header_at, mixed, release, tidy
+from .sorting import order_by_time
+
+state_at, feed_at = record_at(layout.STATE), record_at(layout.FEED)
+_seconds_now = c_function("time", 1)
+_HEADER_BYTES = layout.HEADER.itemsize
+_LOOK_AHEAD = 4
+
+
+@separate
+def prepare(rules: Any, feed: Any) -> None:
+    """Fill in the entries' keys, numbers and expected labels, from CSR features and link keys."""
+    slots, weights = (
+        ints_at(part(rules, rules.slots)),
+        floats_at(part(rules, rules.feature_weights)),
+    )
+    gain, center = floats_at(part(rules, rules.gain)), floats_at(part(rules, rules.center))
+    scale, first_number = floats_at(part(rules, rules.scale)), layout.FIRST_KEY + rules.keys
+    for row in range(feed.count):
+        entry, base = feed.entries + row * rules.entry_bytes, rules.base
+        words, numbers = longs_at(entry), doubles_at(entry + 8 * first_number)
+        for key in range(rules.keys):
+            given = longs_at(feed.links)[row * rules.links + key] if key < rules.links else NO_NODE
+            words[layout.FIRST_KEY + key] = given
+        for number in range(rules.numbers):
+            numbers[number] = 0
+        for place in range(ints_at(feed.indptr)[row], ints_at(feed.indptr)[row + 1]):
+            feature, value = ints_at(feed.indices)[place], floats_at(feed.values)[place]
+            base += value * weights[feature]
+            if slots[feature] >= first_number:
+                numbers[slots[feature] - first_number] = value
+            elif slots[feature] and value:
+                words[slots[feature]] = feature
+        for number in range(rules.numbers):
+            value = numbers[number]
+            if gain[number] > 0:
+                value = math.copysign(math.log1p(abs(value) * gain[number]), value)
+            value = (value - center[number]) * scale[number]
+            numbers[number] = min(max(value, -LARGEST_QUANTITY), LARGEST_QUANTITY)
+            base += numbers[number] * floats_at(part(rules, rules.number_weights))[number]
+        doubles_at(entry)[layout.BASE] = base
+
+
+@helper
+def _id_key(entry: int, of_label: bool) -> int:
+    """With the time, so that a feed whose ids start again from 0 loses nothing."""
+    return mixed(mixed(longs_at(entry)[layout.ID], longs_at(entry)[layout.TIME]), int(of_label))
+
+
+@separate
+def _id_record(state: Any, entry: int, of_label: bool) -> int:
+    if longs_at(entry)[layout.ID] == NO_NODE:
+        return 0
+    key, recent = _id_key(entry, of_label), rules_at(state.rules).subject_count
+    return int(find(shelf_of(state, recent), key) or find(shelf_of(state, recent + 1), key))
+
+
+@separate
+def _note_id(state: Any, entry: int, of_label: bool, time: float) -> int:
+    """A new record among the recent ids, or 0 for a row with no id."""
+    if longs_at(entry)[layout.ID] == NO_NODE:
+        return 0
+    key, recent = _id_key(entry, of_label), shelf_of(state, rules_at(state.rules).subject_count)
+    record = add(recent, key)
+    for word in range(0, recent.size, 8):
+        longs_at(record + word)[0] = 0
+    header_at(record).key, header_at(record).touched = key, time
+    return int(record)
+
+
+@separate
+def _make_room(state: Any) -> bool:
+    """For one more row. Once the recent ids are many, they replace the older ones."""
+    first = rules_at(state.rules).subject_count
+    recent, older = shelf_of(state, first), shelf_of(state, first + 1)
+    if recent.count >= IDS_KEPT:
+        state.horizon, state.older_ids_end = (
+            state.older_ids_end,
+            max(state.last_event, state.last_label),
+        )
+        release(older)
+        copy(part(older, 0), part(recent, 0), SHELF_BYTES)
+        recent.index = recent.extra = 0
+        release(recent)
+    return has_room(state)
+
+
+@separate
+def _take_label(state: Any, entry: int) -> bool:
+    """A second label replaces the first, unless it is the same or became known earlier."""
+    if not _make_room(state):
+        return False
+    rules, at = rules_at(state.rules), doubles_at(entry)[layout.KNOWN_AT]
+    earlier, same = _id_record(state, entry, True), True
+    for output in range(rules.outputs if earlier else 0):
+        same &= floats_at(earlier + _HEADER_BYTES)[output] == code_of(rules, entry)[output]
+    if earlier and (same or at < header_at(earlier).touched):
+        state.repeated += 1
+        return True
+    locate(state, entry)
+    if earlier:
+        take_back_label(state, earlier + _HEADER_BYTES, header_at(earlier).touched)
+        header_at(earlier).touched = at
+    add_label(state, entry)
+    noted = earlier or _note_id(state, entry, True, at)
+    if noted:
+        copy(noted + _HEADER_BYTES, quantities_of(state) + 4, 4 * (rules.label_width - 1))
+    state.labels += 1
+    state.last_label, state.label_before = _fed(state.last_label, state.label_before, at)
+    return True
+
+
+@helper
+def _fed(last: float, before: float, time: float) -> tuple[float, float]:
+    """The last two distinct times."""
+    if time > last:
+        return time, last
+    return last, before if time == last else max(before, time)
+
+
+@helper
+def _take_waiting(state: Any, until: float, including: bool) -> bool:
+    size = rules_at(state.rules).entry_bytes
+    while state.waiting_count:
+        at = doubles_at(state.waiting)[layout.KNOWN_AT]
+        if at > until or (at == until and not including):
+            break
+        if not _take_label(state, state.waiting):
+            return False
+        state.waiting, state.waiting_count = state.waiting + size, state.waiting_count - 1
+    return True
+
+
+@helper
+def _entry(state: Any, feed: Any, order: int, turn: int) -> int:
+    row = longs_at(order)[turn] if order else turn
+    return int(feed.entries + row * rules_at(state.rules).entry_bytes)
+
+
+@separate
+def _refusal(state: Any, feed: Any, order: int, word: int) -> int:
+    """Why some row cannot be taken, before anything has changed."""
+    rules, clock = rules_at(state.rules), max(state.last_event, state.last_label)
+    reached = max(clock, rules.end)
+    for turn in range(feed.count):
+        entry, feed.failed = (
+            _entry(state, feed, order, turn),
+            longs_at(order)[turn] if order else turn,
+        )
+        time = doubles_at(entry)[word]
+        if time > reached + rules.ahead and not (rules.dated and time < _seconds_now(0) + DAY):
+            return statuses.TOO_FAR_AHEAD
+        reached = max(reached, time)
+        if word == layout.KNOWN_AT or feed.lenient or time >= clock - rules.lateness:
+            continue
+        if feed.recalled or not _id_record(state, entry, False):
+            locate(state, entry)
+            if latest_heard(state) > time + rules.lateness or _may_be_forgotten(state, feed, entry):
+                return statuses.TOO_OLD
+    return statuses.OK
+
+
+@helper
+def _may_be_forgotten(state: Any, feed: Any, entry: int) -> bool:
+    """Whether an event could be a repeat of one whose id is no longer kept."""
+    old = doubles_at(entry)[layout.TIME] < max(state.horizon, dead_before(state))
+    return bool(old and feed.observes and longs_at(entry)[layout.ID] != NO_NODE)
+
+
+@separate
+def _take_events(state: Any, feed: Any, order: int) -> bool:
+    rules = rules_at(state.rules)
+    for turn in range(feed.count):
+        entry = _entry(state, feed, order, turn)
+        time = doubles_at(entry)[layout.TIME]
+        if feed.observes and not (_take_waiting(state, time, False) and _make_room(state)):
+            return False
+        expect(state, _entry(state, feed, order, min(turn + _LOOK_AHEAD, feed.count - 1)))
+        locate(state, entry)
+        if feed.recalled:
+            row = longs_at(order)[turn] if order else turn
+            recall(state, entry, feed.recalled + 4 * row * rules.kept_count)
+        if not feed.observes:
+            continue
+        if _id_record(state, entry, False) or _may_be_forgotten(state, feed, entry):
+            state.repeated += 1
+            continue
+        _note_id(state, entry, False, time)
+        add_event(state, entry)
+        state.events, state.late = state.events + 1, state.late + (time < state.last_event)
+        state.last_event, state.event_before = _fed(state.last_event, state.event_before, time)
+    return not feed.observes or _take_waiting(state, state.last_event, True)
+
+
+@separate
+def _take_labels(state: Any, feed: Any, order: int) -> bool:
+    for turn in range(feed.count):
+        entry = _entry(state, feed, order, turn)
+        at = doubles_at(entry)[layout.KNOWN_AT]
+        if not (_take_waiting(state, at, True) and _take_label(state, entry)):
+            return False
+    return True
+
+
+@separate
+def take(state: Any, feed: Any, word: int) -> int:
+    """The feed's events, if `word` is `TIME`, or its labels, if `KNOWN_AT`. Gives a status.
+
+    The caller holds the lock.
+    """
+    size, order, in_order = rules_at(state.rules).entry_bytes, 0, True
+    for row in range(feed.count):
+        time = doubles_at(feed.entries + row * size)[word]
+        if not abs(time) < -layout.NEVER / 4:
+            feed.failed = row
+            return statuses.NO_TIME
+        in_order &= row == 0 or time >= doubles_at(feed.entries + (row - 1) * size)[word]
+    if not in_order:
+        order = malloc(16 * feed.count)
+        if not order:
+            return statuses.NO_MEMORY
+        order_by_time(feed.entries + 8 * word, size, feed.count, order)
+    status: int = _refusal(state, feed, order, word)
+    if not status:
+        done = (
+            _take_events(state, feed, order)
+            if word == layout.TIME
+            else _take_labels(state, feed, order)
+        )
+        status = statuses.OK if done else statuses.NO_MEMORY
+    free(order)
+    return status
+
+
+@helper
+def operate(state_address: int, operation: int, feed_address: int, unused: int) -> int:
+    """For Python. It holds the lock, unless the operation is `PREPARE` or `LOCK`."""
+    state, feed = state_at(state_address), feed_at(feed_address)
+    rules = rules_at(state.rules)
+    if operation == layout.PREPARE:
+        prepare(rules, feed)
+    elif operation == layout.LOCK:
+        while not try_lock(state_address):
+            pass
+    elif operation == layout.UNLOCK:
+        unlock(state_address)
+    elif operation == layout.EVENTS or operation == layout.LABELS:
+        return take(state, feed, layout.TIME if operation == layout.EVENTS else layout.KNOWN_AT)
+    else:
+        for number in range(rules.subject_count + 2):
+            if operation == layout.RELEASE:
+                release(shelf_of(state, number))
+            elif not tidy(shelf_of(state, number), 0, dead_before(state)):
+                return statuses.NO_MEMORY
+    return statuses.OK

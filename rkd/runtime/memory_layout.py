@@ -1,0 +1,60 @@
+"""The records of a memory that Python and the kernels share. `student/memory.py` has the terms."""
+
+import numpy as np
+
+from rkd.student.memory import HORIZONS, RATINGS
+
+from .layout import record
+
+NEVER = -1e30
+"""The time of what has not happened. It is finite as a float32, so that products with it are."""
+
+RULES = record(
+    "entry_bytes keys links numbers outputs rated logistic dated label_width subject_count"
+    " subjects role_count roles slots feature_weights number_weights gain center scale"
+    " rates steps rating_rates width kept kept_count low high",
+    "base label_center label_scale unit lateness ahead end lifetime event_grace label_grace oldest",
+)
+"""A `Recall` packed as one block, with offsets as in a plan. `slots` gives each feature's word in
+an entry, or 0. `rates` and `steps` are each horizon's decay by time and by instant."""
+SUBJECT = record("size blank role_count event_width numbers tracks_at role_bytes rating_at priors")
+"""`size` is that of a record, and `blank` one that has heard nothing."""
+ROLE = record("subject place first second", "sign")
+"""`first` and `second` are the words of its keys in an entry. `second` may be 0, for none."""
+
+TIME, KNOWN_AT, ID, BASE, FIRST_KEY = range(5)
+"""An *entry* is all that the memory reads of a row, in 8-byte words: its time, the time when its
+label became known, its id's key, its expected label, its keys, its numbers and its label's code."""
+
+HEADER = np.dtype([("key", "i8"), ("touched", "f8")], align=True)
+"""Every record starts so. A pair's goes on with its two keys, and an id's with its label's
+quantities after the count."""
+TRACK = np.dtype(
+    [("latest", "f8"), ("settled", "f8"), ("high", "f4"), ("low", "f4"), ("turns", "i4")]
+)
+"""Followed by a float32 for each quantity, its sum at the instant `latest`; and then a row of
+horizons for each, its sums as of the instant before that, `settled`. Rows of the time `latest` can
+thus be kept from hearing one another. `high` and `low` are ages as of `settled`."""
+RATING_BYTES = 2 * (8 + 2 * 4 * RATINGS)
+"""A time, the means and the variances; and all of them as they were before the labels of that
+time."""
+HORIZON_BYTES = 4 * HORIZONS
+
+SHELF = record("size mapped mapped_count extra extra_room count index mask")
+"""Records of `size` bytes, found by key. The first `mapped_count` places are at `mapped`, which
+Python owns, and the others at `extra`. `index` is a hash table of `mask + 1` words."""
+STATE = record(
+    "lock rules shelves scratch waiting waiting_count events labels late repeated refused",
+    "last_event event_before last_label label_before horizon older_ids_end",
+)
+"""There is a shelf for each subject, then one of recent ids and one of older ones. `waiting` are
+entries whose labels are not known yet, the earliest first. Ids before `horizon` are forgotten,
+and those until `older_ids_end` will be next."""
+COUNTERS = "events", "labels", "late", "repeated", "refused"
+CLOCKS = "last_event", "event_before", "last_label", "label_before", "horizon", "older_ids_end"
+
+FEED = record("count entries recalled observes lenient failed indptr indices values links")
+"""`count` entries. `recalled` is float32 `[count, kept]`, or 0. The CSR features and the link keys
+are for making the entries. A `lenient` feed may be late. `failed` is the row that was refused."""
+PREPARE, LOCK, UNLOCK, EVENTS, LABELS, TIDY, RELEASE = range(7)
+"""What `kernels.memory.operate` is asked to do."""

@@ -1,0 +1,278 @@
+"""The contents of a memory, apart from the weights, and the kernel that reads and changes them."""
+
+import ctypes
+import hashlib
+import threading
+import weakref
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rkd.base.arrays import Array, Matrix, is_sparse
+from rkd.base.errors import RkdError
+from rkd.student import saved_format
+from rkd.student.keys import NO_NODE
+from rkd.student.operations import Recall
+
+from . import layout as statuses
+from . import memory_layout as layout
+from . import native
+from .block import Block
+from .memory_plan import entry_words, pack_rules, record_sizes, scratch_bytes
+
+
+class RefusedRow(RkdError):
+    """A row's time is missing, too old or too far ahead. The memory is as it was."""
+
+
+@cache
+def _operate() -> Any:
+    return native.FOUR_WORDS(native.address_of("memory.operate"))
+
+
+class MemoryState:
+    """Safe to use from many threads. `saved` is what `described` gave; without, it starts empty.
+
+    Rows come as *entries*, float64 `[rows, words]`, which `entries` makes.
+    """
+
+    def __init__(
+        self, recall: Recall, saved: tuple[Mapping[str, Any], Mapping[str, Array]] | None = None
+    ) -> None:
+        self.recall, self.memory = recall, recall.memory
+        pack_rules(block := Block(), recall)
+        self._rules, self._scratch = block.joined(), np.zeros(scratch_bytes(self.memory), np.uint8)
+        self._shelves = np.zeros(len(self.memory.subjects) + 2, layout.SHELF)
+        self._shelves["size"] = record_sizes(self.memory)
+        self._state, self._turn = np.zeros((), layout.STATE), threading.Lock()
+        self.address: int = self._state.ctypes.data
+        for name in "rules", "shelves", "scratch":
+            self._state[name] = getattr(self, f"_{name}").ctypes.data
+        for name in layout.CLOCKS:
+            self._state[name] = layout.NEVER
+        self._waiting = np.empty((0, entry_words(self.memory)))
+        self._mapped: list[Array] = []
+        weakref.finalize(self, _release, self._state, self._shelves, self._rules).atexit = False
+        if saved:
+            self._restore(*saved)
+
+    @property
+    def clock(self) -> float | None:
+        """The time of the latest event or label, if there has been any."""
+        latest = max(float(self._state["last_event"]), float(self._state["last_label"]))
+        return latest if latest > layout.NEVER else None
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The records held, the labels waiting for their time, and what has been given so far."""
+        held = {
+            "values": self._shelves["count"][:-2].sum(),
+            "waiting": self._state["waiting_count"],
+        }
+        return {
+            name: int(n)
+            for name, n in (held | {c: self._state[c] for c in layout.COUNTERS}).items()
+        }
+
+    def entries(self, x: Matrix, links: Array, times: Array, ids: Array | None = None) -> Array:
+        """From features, int64 link keys `[rows, links]`, and the keys of the rows' ids."""
+        entries = np.full((len(times), entry_words(self.memory)), np.nan)
+        entries[:, layout.TIME] = times + 0.0  # a time is part of an id's key, so -0 must be 0
+        entries.view(np.int64)[:, layout.ID] = NO_NODE if ids is None else ids
+        parts = (x.indptr, x.indices, x.data) if is_sparse(x) else _as_csr(x)
+        kinds = np.int32, np.int32, np.float32, np.int64
+        arrays = map(np.ascontiguousarray, (*parts, links), kinds)
+        self._run(
+            layout.PREPARE,
+            entries,
+            **dict(zip(("indptr", "indices", "values", "links"), arrays, strict=True)),
+        )
+        return entries
+
+    def labelled(self, entries: Array, targets: Array, known_at: Array | float) -> Array:
+        """A copy of `entries` with the head's `targets` as their labels."""
+        labelled = entries.copy()
+        labelled[:, layout.KNOWN_AT] = known_at
+        labelled[:, -len(self.memory.outputs) :] = self.memory.label_code(targets)
+        return labelled
+
+    def recalled(self, entries: Array, observe: bool = False) -> Array:
+        """float32 `[rows, recall.width]`. With `observe`, each row is then remembered, in turn."""
+        recalled = np.empty((len(entries), self.recall.width), np.float32)
+        with self._locked():
+            self._run(layout.EVENTS, entries, recalled=recalled, observes=observe)
+        return recalled
+
+    def observe(self, entries: Array, lenient: bool = False) -> None:
+        """If `lenient`, no row is too old, and one from before the kept ids counts as a repeat."""
+        with self._locked():
+            self._run(layout.EVENTS, entries, observes=True, lenient=lenient)
+
+    def observe_labels(self, labelled: Array) -> None:
+        """They are heard from their times on, and the clock moves on to those."""
+        with self._locked():
+            self._run(layout.LABELS, labelled)
+
+    def expect_labels(self, labelled: Array) -> None:
+        """Each waits until an event or a label that is observed shows that its time has come."""
+        with self._locked():
+            waiting = np.r_[self._still_waiting(), labelled]
+            self._wait_for(waiting[np.argsort(waiting[:, layout.KNOWN_AT], kind="stable")])
+
+    def forget(self, keys: Array) -> int:
+        """Erase the records of these linked values and of their pairs, and say how many."""
+        erased = 0
+        with self._locked():
+            for number, subject in enumerate(self.memory.subjects):
+                for records in self._records(number):
+                    words = records.view(np.int64)
+                    own = words[:, 2:4] if subject.roles[0, 1] >= 0 else words[:, :1]
+                    gone = np.flatnonzero(np.isin(own, keys).any(axis=1))
+                    words[gone], erased = 0, erased + len(gone)
+                    records.view(np.float64)[gone, 1] = layout.NEVER
+            links = self._waiting.view(np.int64)[:, layout.FIRST_KEY :][:, : self.memory.links]
+            links[np.isin(links, keys)] = NO_NODE
+        return erased
+
+    def described(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        """A copy of all that it holds, as JSON and tensors."""
+        with self._locked():
+            self._run(layout.TIDY)
+            shelves = range(len(self._shelves))
+            tensors = {
+                f"shelf.{n}": np.concatenate(self._records(n)).view(np.int64) for n in shelves
+            }
+            tensors["waiting"] = self._still_waiting().view(np.int64).copy()
+            return {
+                name: self._state[name].item() for name in (*layout.COUNTERS, *layout.CLOCKS)
+            }, tensors
+
+    def save(self, folder: Path) -> None:
+        description, tensors = self.described()
+        saved_format.write(folder, "memory", description | {"rules": self._digest}, tensors)
+
+    @classmethod
+    def load(cls, folder: Path, recall: Recall) -> "MemoryState":
+        """Large records stay on disk until they change."""
+        description, tensors = saved_format.read(folder, "memory", mapped=True)
+        state = cls(recall, (description, tensors))
+        if description["rules"] != state._digest:
+            raise RkdError(f"The memory in {folder} belongs to another student.")
+        return state
+
+    @property
+    def _digest(self) -> str:
+        """Of all that gives its records their meaning."""
+        memory = self.memory
+        parts = [memory.half_lives, memory.numbers, memory.outputs, *vars(memory.scaling).values()]
+        parts += [
+            array for one in memory.subjects for array in (one.roles, one.numbers, one.priors)
+        ]
+        return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()
+
+    def copy(self) -> "MemoryState":
+        return MemoryState(self.recall, self.described())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return MemoryState, (self.recall, self.described())
+
+    def _restore(self, description: Mapping[str, Any], tensors: Mapping[str, Array]) -> None:
+        """Raises ValueError, with a clause saying why, if they do not fit this memory."""
+        for name in (*layout.COUNTERS, *layout.CLOCKS):
+            self._state[name] = description[name]
+        widths = [*self._shelves["size"] // 8, self._waiting.shape[1]]
+        names = [*(f"shelf.{n}" for n in range(len(self._shelves))), "waiting"]
+        *self._mapped, waiting = arrays = [
+            np.require(tensors[name], None, ["C", "W", "A"]) for name in names
+        ]
+        if any(
+            a.dtype != np.int64 or a.shape[1:] != (w,) for a, w in zip(arrays, widths, strict=True)
+        ):
+            raise ValueError("its records do not fit its student")
+        self._shelves["mapped"] = [records.ctypes.data for records in self._mapped]
+        self._shelves["mapped_count"] = self._shelves["count"] = list(map(len, self._mapped))
+        self._wait_for(waiting.view(np.float64))
+        self._run(layout.TIDY)
+
+    def _still_waiting(self) -> Array:
+        return self._waiting[len(self._waiting) - int(self._state["waiting_count"]) :]
+
+    def _wait_for(self, entries: Array) -> None:
+        self._waiting = entries
+        self._state["waiting"], self._state["waiting_count"] = entries.ctypes.data, len(entries)
+
+    def _records(self, number: int) -> list[Array]:
+        """Views of a shelf's two parts, as uint8 `[records, size]`. Hold the lock."""
+        shelf = self._shelves[number]
+        mapped, size = min(int(shelf["count"]), int(shelf["mapped_count"])), int(shelf["size"])
+        parts = (shelf["mapped"], mapped), (shelf["extra"], int(shelf["count"]) - mapped)
+        buffers = (
+            (ctypes.c_uint8 * (count * size)).from_address(int(at) or self.address)
+            for at, count in parts
+        )
+        return [np.ctypeslib.as_array(buffer).reshape(-1, size) for buffer in buffers]
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        """Callers wait for each other asleep, and spin only for those inside the kernel."""
+        with self._turn:
+            _operate()(self.address, layout.LOCK, 0, 0)
+            try:
+                yield
+            finally:
+                _operate()(self.address, layout.UNLOCK, 0, 0)
+
+    def _run(self, operation: int, entries: Array | None = None, **fields: Array | bool) -> None:
+        feed = np.zeros((), layout.FEED)
+        if entries is not None:
+            assert entries.flags.c_contiguous and entries.shape[1] == self._waiting.shape[1]
+            feed["count"], feed["entries"] = len(entries), entries.ctypes.data
+        for name, value in fields.items():
+            feed[name] = value.ctypes.data if isinstance(value, np.ndarray) else value
+        status = _operate()(self.address, operation, feed.ctypes.data, 0)
+        if status == statuses.NO_MEMORY:
+            raise MemoryError("The student's memory cannot grow any further.")
+        if status and entries is not None:
+            self._state["refused"] += bool(feed["observes"]) or operation == layout.LABELS
+            row, word = (
+                int(feed["failed"]),
+                layout.KNOWN_AT if operation == layout.LABELS else layout.TIME,
+            )
+            raise RefusedRow(self._refusal(status, row, float(entries[row, word])))
+
+    def written(self, time: float) -> str:
+        """A time as messages give it."""
+        if self.memory.dated and abs(time) < _LAST_DATE:
+            return str(np.datetime64(int(time), "s")).replace("T", " ")
+        return f"{time:.15g}"
+
+    def _refusal(self, status: int, row: int, time: float) -> str:
+        if status == statuses.NO_TIME:
+            return f"Row {row + 1} has no time, and a student with a memory needs one."
+        clock = self.written(self.memory.end if self.clock is None else self.clock)
+        where = (
+            f"Row {row + 1} is dated {self.written(time)}, and the memory's clock is at {clock}."
+        )
+        if status == statuses.TOO_FAR_AHEAD:
+            return f"{where} That is too far ahead to be true. Nothing was changed."
+        return (
+            f"{where} The row is too old: it would hear its own future. Nothing was changed. "
+            "`rkd replay` answers past rows as of their own times."
+        )
+
+
+_LAST_DATE = 2.5e11
+
+
+def _as_csr(x: Array) -> tuple[Array, Array, Array]:
+    rows, width = x.shape
+    return np.arange(rows + 1) * width, np.tile(np.arange(width, dtype=np.int32), rows), x.ravel()
+
+
+def _release(state: Array, *kept: Array) -> None:
+    if kept[0]["index"].any():
+        _operate()(state.ctypes.data, layout.RELEASE, 0, 0)

@@ -1,0 +1,83 @@
+"""Raw rows as a memory needs them: with their times and their ids."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rkd.base.arrays import Array, Matrix, as_list
+from rkd.base.errors import RkdError
+from rkd.student import plain_cells
+from rkd.student.encoding import Encoding, time_of
+from rkd.student.keys import NO_NODE, node_key
+
+from .cells import require_table_readers
+from .predictor import is_table
+
+
+class TimedRows(NamedTuple):
+    """Features, link keys `[rows, links]`, float64 times, and the keys of any ids."""
+
+    x: Matrix
+    links: Array
+    times: Array
+    ids: Array | None
+
+
+def timed_rows(rows: Any, encoding: Encoding) -> TimedRows:
+    """Of anything that `predict` takes, but for bare features."""
+    dicts = [rows] if isinstance(rows, Mapping) else rows
+    if isinstance(dicts, list) and all(isinstance(row, Mapping) for row in dicts):
+        try:
+            return _of_dicts(dicts, encoding)
+        except plain_cells.UnusualCell as error:
+            require_table_readers(f"{error} Reading it as a table")
+    elif not is_table(rows):
+        raise RkdError(
+            "A student with a memory takes raw rows, with their times and linked values."
+        )
+    require_table_readers()
+    from rkd.data.tables.encode import encode, ids_of, times_of
+    from rkd.data.tables.frames import table_of
+
+    table = table_of(rows, [c.name for c in encoding.columns if c.kind in ("vector", "tokens")])
+    encoded = encode(table, encoding, encoding.width)
+    return TimedRows(
+        encoded.x, encoded.link_keys, times_of(table, encoding), ids_of(table, encoding)
+    )
+
+
+def _of_dicts(rows: list[Mapping[str, Any]], encoding: Encoding) -> TimedRows:
+    x, links = encoding.encode(rows)
+    parts = (np.array([c.typed(row[c.name]) for row in rows], float) for c in encoding.time_columns)
+    texts = (plain_cells.text(row.get(encoding.id_column)) for row in rows)
+    ids = [node_key(text, encoding.id_digits) if text else NO_NODE for text in texts]
+    return TimedRows(x, links, time_of(*parts), np.array(ids, np.int64))
+
+
+def times_given(at: Any, count: int, encoding: Encoding) -> Array:
+    """One time for all rows or one for each, written as the time column is."""
+    cells = [at] if isinstance(at, str) or not hasattr(at, "__len__") else as_list(at)
+    if len(cells) not in (1, count):
+        raise RkdError(f"Got {len(cells)} times for {count} rows.")
+    try:
+        return np.resize([encoding.time_columns[0].typed(cell) for cell in cells], count)
+    except plain_cells.UnusualCell as error:
+        raise RkdError(f"at: {error}.") from None
+
+
+def keys_given(values: Mapping[str, Any], encoding: Encoding) -> Array:
+    """From link columns' names, each with a value or a list of them."""
+    links, keys = {link.name: link for link in encoding.links}, list[int]()
+    if not isinstance(values, Mapping):
+        raise RkdError(f"Name a link and its value, as in {{{next(iter(links))!r}: 'c-1041'}}.")
+    for name, given in values.items():
+        if name not in links:
+            raise RkdError(f"{name!r} is not a link of this student; it has {', '.join(links)}.")
+        listed = (
+            [given]
+            if isinstance(given, str | bytes) or not hasattr(given, "__len__")
+            else as_list(given)
+        )
+        keys += [links[name].key(plain_cells.text(value)) for value in listed]
+    return np.setdiff1d(np.array(keys, np.int64), NO_NODE)
