@@ -3,12 +3,15 @@
 import math
 import os
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 _QUOTA_FILES = {"": ["cpu.max"], "cpu": ["cpu.cfs_quota_us", "cpu.cfs_period_us"]}
 """The files that hold a quota and its period, by their controller: in cgroups 2, then in 1."""
 
@@ -41,6 +44,18 @@ def cpu_quota(root: Path = Path("/")) -> int | None:
 def _pool(process: int) -> ThreadPoolExecutor:
     """One per process id, because a forked child inherits a pool but not its threads."""
     return ThreadPoolExecutor(usable_cores(), "rkd")
+
+
+def in_order(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
+    """`map` on every core, reading only a few items ahead."""
+    threads, pending = min(8, usable_cores()), deque[Future[_Result]]()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
 
 
 def in_parts(run: Callable[[int, int], int], rows: int, threads: int, part_rows: int) -> int:

@@ -15,7 +15,7 @@ from rkd.base.errors import RkdError
 from rkd.base.signals import unwinding_on_signals
 from rkd.base.threads import cpu_quota, usable_cores
 
-from . import bench, distill, export, predict, pretrain, refresh, score, serve
+from . import bench, distill, export, predict, pretrain, refresh, replay, score, serve
 from .config_file import apply_config_file
 
 _INTERNAL_ERROR = 70
@@ -33,6 +33,7 @@ app.command(distill.distill, config=apply_config_file, sort_key=0)
 app.command(pretrain.pretrain, config=apply_config_file, sort_key=1)
 app.command(pretrain.evaluate, config=apply_config_file, sort_key=2)
 app.command(predict.predict, sort_key=10)
+app.command(replay.replay, sort_key=10)
 app.command(score.score, sort_key=11)
 app.command(refresh.refresh, sort_key=12)
 app.command(export.export, sort_key=13)

@@ -29,6 +29,8 @@ def predict(
 ) -> None:
     """Write each row's id and answer: its label or labels with their probabilities, or a number.
 
+    A student's memory is not changed. Rows dated before its clock are replayed, as by rkd replay.
+
     Args:
         run: A run folder, or its student folder.
         input: A table or a folder of its parts, a folder with a nodes table, or .npy or .npz.
@@ -71,6 +73,8 @@ def predict(
         check_destination(out, run, [reader.source, reader.edges, features])
     if reader.takes_edges and not reader.edges:
         print("No --edges given, so each row is scored without them.", file=sys.stderr)
+    if ray and student.memory:
+        raise RkdError("--ray cannot take a student with a memory. Leave it out.")
     if ray:
         from rkd.predict.on_ray import predict_on_ray
 
@@ -81,9 +85,12 @@ def predict(
             )
         rows, notes = predict_on_ray(scorer, reader, out, ray, workers), reader.summary()
     else:
-        from rkd.predict.stream import predict as stream
+        from rkd.predict import stream
 
-        notes = stream(scorer, reader, out)
+        if student.memory:
+            notes = stream.replay(scorer, reader, out, student.memory)
+        else:
+            notes = stream.predict(scorer, reader, out)
         rows = reader.shares()["rows"]
     for line in [f"Wrote {rows:,} rows to {out}."] * bool(out) + notes:
         print(line, file=sys.stderr)

@@ -25,8 +25,8 @@ from rkd.data.tables.storage import find_table, is_graph_folder, tables_named
 from rkd.data.tables.table import Cells, Conventions, Table, plain_name
 from rkd.data.tables.tokens import TOKENS_COLUMN, TOKENS_FILE, TokenFile
 from rkd.runtime.encoder import CompiledEncoding
-from rkd.student.neighbors import Neighbors
 from rkd.student.network import Network
+from rkd.student.operations import Heard
 
 from .neighbors import EdgeIndex, joined
 
@@ -50,13 +50,17 @@ class Tally:
 
 @dataclass(frozen=True)
 class Chunk:
-    """`ids` is an Arrow array, and `y` is in the head's form if labels were asked for and found."""
+    """`ids` is an Arrow array, and `y` is in the head's form if labels were asked for and found.
+
+    `neighbors` is what the rows hear. A memory's rows hear nothing until `Events` plays them.
+    """
 
     ids: Cells
     x: Matrix
-    neighbors: Neighbors | None
+    neighbors: Heard
     y: Array | None
     tally: Tally
+    link_keys: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -172,7 +176,7 @@ class Reader:
                 heard = self.index.of(keys)
             neighbors, counts = joined(network.pool, heard, link_keys)
             tally.counts.update(counts)
-        return Chunk(ids, x, neighbors, y, tally)
+        return Chunk(ids, x, neighbors, y, tally, link_keys)
 
     def _compiled(self, table: Table) -> Encoded | None:
         """Text and links, unlike the other columns, cannot be encoded quickly by Arrow."""

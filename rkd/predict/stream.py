@@ -1,35 +1,21 @@
-"""`rkd predict`: stream rows through a student, in constant memory."""
+"""`rkd predict` and `rkd replay`: rows through a student, and its answers to a file."""
 
 import sys
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from rkd.base.arrays import Array
 from rkd.base.files import atomic_file
-from rkd.base.threads import usable_cores
+from rkd.base.threads import in_order
+from rkd.runtime.memory_state import MemoryState
 
 from .answers import Scorer
+from .events import Events
 from .far_values import FarValues
 from .inputs import RawChunk, Reader, Tally
 from .outputs import Output
-
-_Item = TypeVar("_Item")
-
-
-def _in_order(work: Callable[[_Item], Any], items: Iterable[_Item]) -> Iterator[Any]:
-    """`map` on every core, reading only a few items ahead."""
-    threads, pending = min(8, usable_cores()), deque[Future[Any]]()
-    with ThreadPoolExecutor(threads) as pool:
-        for item in items:
-            pending.append(pool.submit(work, item))
-            if len(pending) > threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
 
 
 def predict(scorer: Scorer, reader: Reader, out: Path | None) -> list[str]:
@@ -41,22 +27,50 @@ def predict(scorer: Scorer, reader: Reader, out: Path | None) -> list[str]:
         result = output.prepared(scorer.score(chunk), not batch.start)
         return result, chunk.tally, far.sample(chunk.x), batch.done
 
+    with _writing(output, out) as write:
+        for result, tally, sample, done in in_order(score, reader.batches(scorer.extra_outputs)):
+            write(result, done)
+            reader.tally.add(tally)
+            far.add(sample)
+    return reader.summary() + far.summary()
+
+
+def replay(
+    scorer: Scorer, reader: Reader, out: Path | None, saved: MemoryState | None
+) -> list[str]:
+    """`predict` for a student with a memory. `saved` is as `Events.played` takes it."""
+    output, far = Output(out), FarValues(reader.network, scorer.student.profile)
+    events = Events(reader)
+    far.add(far.sample(events.x))
+    tables = in_order(lambda turn: scorer.score(events.chunk(*turn)), events.played(saved))
+    with _writing(output, out) as write:
+        written = 0
+        for table in events.in_given_order(tables):
+            write(output.prepared(table, not written), (written + len(table)) / max(events.rows, 1))
+            written += len(table)
+    return events.summary(saved) + reader.summary() + far.summary()
+
+
+@contextmanager
+def _writing(output: Output, out: Path | None) -> Iterator[Callable[[Any, float], None]]:
+    """A function of what `output` has prepared, and of the share that is then done."""
     with ExitStack() as stack:
         show = stack.enter_context(
             _progress(sys.stderr.isatty() and bool(out or not sys.stdout.isatty()))
         )
         path = out and stack.enter_context(atomic_file(out))
         writer: Any = None if path else sys.stdout.buffer
-        for result, tally, sample, done in _in_order(score, reader.batches(scorer.extra_outputs)):
+
+        def write(result: Any, done: float) -> None:
+            nonlocal writer
             if path and writer is None:
                 writer = stack.enter_context(output.writer(path, result))
             writer.write(result)
-            reader.tally.add(tally)
-            far.add(sample)
             show(done)
+
+        yield write
         if not path:
             writer.flush()
-    return reader.summary() + far.summary()
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rkd.base.arrays import Array
+from rkd.student.head import Head
 from rkd.student.network import Network
 from rkd.student.operations import Heard, Recall
 
@@ -37,16 +38,23 @@ class History:
         """Every label in `graph.y` is heard, from `known_at` or else `graph.known_at` on."""
         known_at, times = graph.known_at if known_at is None else known_at, graph.times
         assert times is not None and known_at is not None
-        state, head = MemoryState(recall), graph.head
+        state = MemoryState(recall)
         links = np.column_stack([link.row_keys for link in graph.links])
         entries = state.entries(
             graph.x, links, times, graph.keys if ids and graph.has_ids else None
         )
-        nodes = np.argsort(times, kind="stable")
-        known = nodes[head.known(graph.y[nodes])]
+        return cls.of_entries(state, entries, graph.head, graph.y, known_at)
+
+    @classmethod
+    def of_entries(
+        cls, state: MemoryState, entries: Array, head: Head, y: Array, known_at: Array
+    ) -> "History":
+        """From entries in any order. A label that is none of the head's classes is left out."""
+        nodes = np.argsort(entries[:, layout.TIME], kind="stable")
+        known = nodes[(head.known(y) & ~head.strange(y))[nodes]]
         known = known[np.argsort(known_at[known], kind="stable")]
-        labelled = state.labelled(entries[known], head.targets(graph.y[known]), known_at[known])
-        return cls(recall, nodes, entries[nodes], labelled)
+        labelled = state.labelled(entries[known], head.targets(y[known]), known_at[known])
+        return cls(state.recall, nodes, entries[nodes], labelled)
 
     def recalled(
         self, wanted: Array, feeds: Array | None = None, live_events: bool = False

@@ -28,6 +28,22 @@ from .memory_plan import entry_words, pack_rules, record_sizes, scratch_bytes
 class RefusedRow(RkdError):
     """A row's time is missing, too old or too far ahead. The memory is as it was."""
 
+    def __init__(self, row: int, why: str) -> None:
+        super().__init__(row, why)
+        self.row, self.why = row, why
+
+    def __str__(self) -> str:
+        return f"Row {self.row + 1} {self.why}"
+
+
+@contextmanager
+def numbered(rows: Array) -> Iterator[None]:
+    """For entries that are some of the user's rows, in another order: name the user's row."""
+    try:
+        yield
+    except RefusedRow as error:
+        raise RefusedRow(int(rows[error.row]), error.why) from None
+
 
 @cache
 def _operate() -> Any:
@@ -242,7 +258,7 @@ class MemoryState:
                 int(feed["failed"]),
                 layout.KNOWN_AT if operation == layout.LABELS else layout.TIME,
             )
-            raise RefusedRow(self._refusal(status, row, float(entries[row, word])))
+            raise RefusedRow(row, self._refusal(status, float(entries[row, word])))
 
     def written(self, time: float) -> str:
         """A time as messages give it."""
@@ -250,13 +266,11 @@ class MemoryState:
             return str(np.datetime64(int(time), "s")).replace("T", " ")
         return f"{time:.15g}"
 
-    def _refusal(self, status: int, row: int, time: float) -> str:
+    def _refusal(self, status: int, time: float) -> str:
         if status == statuses.NO_TIME:
-            return f"Row {row + 1} has no time, and a student with a memory needs one."
+            return "has no time, and a student with a memory needs one."
         clock = self.written(self.memory.end if self.clock is None else self.clock)
-        where = (
-            f"Row {row + 1} is dated {self.written(time)}, and the memory's clock is at {clock}."
-        )
+        where = f"is dated {self.written(time)}, and the memory's clock is at {clock}."
         if status == statuses.TOO_FAR_AHEAD:
             return f"{where} That is too far ahead to be true. Nothing was changed."
         return (

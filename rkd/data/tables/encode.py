@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from rkd.base.arrays import Array, Csr, Matrix
@@ -26,6 +27,8 @@ from .table import Table, plain_name
 from .values import values_of
 
 NOT_FEATURES = ("id", "label", *SPLIT_COLUMNS)
+_PLAIN_IDS = 10**18
+"""A whole number below this is its own key."""
 _MOST_DENSE_ONE_HOTS = 128
 """With more features of categories, tokens and text, a chunk is encoded as a sparse matrix."""
 
@@ -117,6 +120,11 @@ def ids_of(table: Table, encoding: Encoding) -> Array | None:
     """The keys of the rows' ids, with `NO_NODE` for a gap, if the table has the id column."""
     if not encoding.id_column or encoding.id_column not in table:
         return None
+    cells = table[encoding.id_column]
+    if pa.types.is_signed_integer(cells.type) and encoding.id_digits in (0, 1) and len(cells):
+        numbers = to_numpy(cells.fill_null(-1)).astype(np.int64)
+        if numbers.min() >= 0 and numbers.max() < _PLAIN_IDS:
+            return numbers
     gaps = to_numpy(pc.equal(as_text(table, encoding.id_column), ""))
     return np.where(gaps, NO_NODE, keys_of(as_ids(table, encoding.id_column, encoding.id_digits)))
 

@@ -1,0 +1,196 @@
+"""A whole table as a memory takes it: encoded in chunks, and then played in order of time."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import scipy.sparse as sp
+
+from rkd.base.arrays import Array
+from rkd.base.errors import RkdError
+from rkd.base.threads import in_order
+from rkd.data.options import DataOptions
+from rkd.data.tables.encode import ids_of, times_of
+from rkd.data.tables.label_times import delay_of, label_times
+from rkd.data.tables.labels import read_labels
+from rkd.data.tables.table import Table, plain_name
+from rkd.runtime import memory_layout as layout
+from rkd.runtime.history import History
+from rkd.runtime.memory_state import MemoryState, numbered
+from rkd.student.encoding import DAY
+from rkd.student.keys import NO_NODE
+
+from .inputs import Chunk, RawChunk, Reader, Tally
+
+_TURN_ROWS = 16_384
+
+
+class Turn(NamedTuple):
+    """Some rows' places in the table, and what they recall."""
+
+    rows: Array
+    recalled: Array
+
+
+class _Part(NamedTuple):
+    """`rest` has only the column of label times, if any, but keeps the other columns' names."""
+
+    chunk: Chunk
+    entries: Array
+    y: Array
+    rest: Table
+
+
+class Events:
+    """`x`, `ids`, `entries`, `times`, `y` and `known_at` are in the table's order.
+
+    If nothing says when the labels became known, `assumed` is set, and the delay is training's.
+    """
+
+    def __init__(self, reader: Reader) -> None:
+        network, options = reader.network, reader.options
+        assert network.recall is not None and network.encoding is not None
+        self.reader, self.head, self.empty = reader, network.head, MemoryState(network.recall)
+        self._encoding = replace(network.encoding, id_column=options.id_column)
+        if not network.encoding.id_column and not reader.needs_ids:
+            self._encoding = network.encoding  # training was told that `id` is no id
+        chunks, entries, ys, rests = zip(*in_order(self._part, reader.batches()), strict=True)
+        for chunk in chunks:
+            reader.tally.add(chunk.tally)
+        self.x = sp.vstack([sp.csr_array(chunk.x) for chunk in chunks], "csr")
+        self.ids = _joined(chunk.ids for chunk in chunks)
+        self.entries, self.y = np.concatenate(entries), np.concatenate(ys)
+        self.times, self.rows = self.entries[:, layout.TIME].copy(), len(self.entries)
+        self.columns: Table = rests[0]
+        self.has_ids = bool(self._encoding.id_column) and options.id_column in self.columns
+        if len(gaps := np.flatnonzero(~np.isfinite(self.times))):
+            name = self._encoding.time_columns[0].name
+            raise self.columns.error(name, f"row {gaps[0] + 1} below the header has no time")
+        if options.label_column not in (DataOptions.label_column, self._encoding.label_column):
+            self.columns.written(options.label_column)  # refuses a column that is not there
+        self.assumed, self.known_at = self._label_times(rests)
+
+    def _part(self, batch: RawChunk) -> _Part:
+        table, options = batch.rows, self.reader.options
+        if not isinstance(table, Table):
+            raise RkdError("A student with a memory takes a table, with times and linked values.")
+        chunk, times, ids = self.reader.chunk(table, batch.start), np.empty(0), None
+        if table.rows:
+            times, ids = times_of(table, self._encoding), ids_of(table, self._encoding)
+        y = self.head.no_labels(table.rows) if chunk.y is None else chunk.y
+        if chunk.y is None and options.label_column in table:
+            y = read_labels(table, options.label_column, self.head, options.unlabelled)
+        columns = dict.fromkeys(table.columns)
+        if options.label_time and options.label_time in table:
+            columns[table.names[plain_name(options.label_time)]] = table[options.label_time]
+        assert chunk.link_keys is not None
+        entries = self.empty.entries(chunk.x, chunk.link_keys, times, ids)
+        return _Part(chunk, entries, y, replace(table, columns=columns, first=None))
+
+    def _label_times(self, rests: tuple[Table, ...]) -> tuple[bool, Array]:
+        told, table, memory = self.reader.options.label_time, self.columns, self.empty.memory
+        if told and told in table:
+            cells = _joined(rest[told] for rest in rests)
+            table = replace(table, columns={table.written(told): cells}, rows=self.rows)
+        elif not told or (
+            told == self._encoding.label_time and delay_of(told, memory.dated) is None
+        ):
+            return True, self.times + memory.delay
+        time, labelled = self._encoding.time_columns[0], self.head.known(self.y)
+        return False, label_times(table, told, time, self.times, labelled)
+
+    @cached_property
+    def _history(self) -> History:
+        return History.of_entries(self.empty, self.entries, self.head, self.y, self.known_at)
+
+    def past(self, saved: MemoryState | None) -> int:
+        """How many rows would hear their own future in that memory."""
+        if saved is None:
+            return self.rows
+        return 0 if saved.clock is None else int(np.count_nonzero(self.times < saved.clock))
+
+    def played(self, saved: MemoryState | None, fed: bool = False) -> Iterator[Turn]:
+        """At least one turn. The `past` rows come first, and hear one another from an empty memory.
+
+        The others hear `saved`; or if `fed`, a copy that goes on to observe them and their labels.
+        """
+        history, past = self._history, self.past(saved)
+        if past or saved is None:
+            state, ids = MemoryState(history.recall), self.entries.view(np.int64)[:, layout.ID]
+            if saved is None and (ids[1:] > ids[:-1]).all():  # none repeats, so none need be kept
+                for entries in history.entries, history.labelled:
+                    entries.view(np.int64)[:, layout.ID] = NO_NODE
+            state.expect_labels(history.labelled)
+            yield from self._turns(state, 0, past, True)
+        if saved is not None and (past < self.rows or not self.rows):
+            if fed:
+                saved, labelled = saved.copy(), history.labelled
+                clock = -np.inf if saved.clock is None else saved.clock
+                word = layout.KNOWN_AT if self.has_ids else layout.TIME  # ids tell what is new
+                saved.expect_labels(labelled[labelled[:, word] >= clock])
+            yield from self._turns(saved, past, self.rows, fed)
+
+    def _turns(self, state: MemoryState, start: int, stop: int, observe: bool) -> Iterator[Turn]:
+        for first in range(start, max(stop, 1), _TURN_ROWS):
+            turn = slice(first, min(first + _TURN_ROWS, stop))
+            with numbered(rows := self._history.nodes[turn]):
+                recalled = state.recalled(self._history.entries[turn], observe)
+            yield Turn(rows, recalled)
+
+    def chunk(self, rows: Array, recalled: Array) -> Chunk:
+        """Any thread may call this."""
+        return Chunk(self.ids.take(rows), self.x[rows], recalled, self.y[rows], Tally())
+
+    def in_given_order(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+        """From a table for each turn."""
+        if (np.diff(self.times) >= 0).all():
+            yield from tables
+            return
+        whole = pa.concat_tables(tables).combine_chunks()
+        places = np.argsort(self._history.nodes)
+        for start in range(0, self.rows, _TURN_ROWS):
+            yield whole.take(places[start : start + _TURN_ROWS])
+
+    def summary(self, saved: MemoryState | None) -> list[str]:
+        """What `played` did."""
+        past, lines = self.past(saved), []
+        if saved is not None and saved.clock is not None:
+            clock = f"the memory's clock, {saved.written(saved.clock)}"
+            if past:
+                lines.append(
+                    f"{past:,} rows are dated before {clock}, and would hear their own future. "
+                    "They were replayed from an empty memory, and heard only this table's past."
+                )
+            if past < self.rows:
+                lines.append(
+                    f"{self.rows - past:,} rows were answered from the saved memory as of "
+                    f"{saved.written(saved.clock)}. It was not fed, so they did not hear one another."
+                )
+        return lines + self.label_notes() * bool(past)
+
+    def label_notes(self) -> list[str]:
+        if not self.head.known(self.y).any():
+            return ["The table has no labels, so the replay heard none."]
+        memory, notes = self.empty.memory, []
+        if strange := np.count_nonzero(self.head.strange(self.y)):
+            notes.append(f"{strange:,} labels are none of the student's classes, and went unheard.")
+        if self.assumed:
+            delay = f"{memory.delay / DAY:.3g} days" if memory.dated else f"{memory.delay:.6g}"
+            notes.append(
+                f"The table does not say when its labels became known, so each was heard {delay} "
+                "after its row, as in training."
+            )
+        return notes
+
+
+def _joined(parts: Iterable[pa.Array]) -> pa.Array:
+    """The files of a folder may give one column different types."""
+    tables = [pa.table({"cells": cells}) for cells in parts]
+    try:
+        whole = pa.concat_tables(tables, promote_options="permissive")
+    except pa.ArrowException as error:
+        raise RkdError(f"The table's parts do not agree: {error}") from None
+    return whole.column(0).combine_chunks()
