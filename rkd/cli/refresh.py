@@ -14,25 +14,27 @@ def refresh(
     *,
     data: str,
     out: Path,
+    add: Annotated[bool, SWITCH] = False,
     overwrite: Annotated[bool, SWITCH] = False,
     allow_loss: Annotated[bool, SWITCH] = False,
     options: Annotated[DataOptions | None, FLATTENED] = None,
 ) -> None:
-    """Give a context student today's nodes, edges and labels, with no training.
+    """Give a student's memory or store today's rows, edges and labels, with no training.
 
     Args:
         run: A run folder, or its student folder.
-        data: All the rows that the store should know, old and new, in the form that trained it.
+        data: All the rows that it should know, old and new, in the form that trained it.
         out: The run folder to write.
+        add: Keep the student's memory, and take --data as only the new rows and labels.
         overwrite: Replace the run in --out.
-        allow_loss: Write the store even if it loses most of its rows or labels.
+        allow_loss: Write the run even if it loses most of its rows or labels.
     """
     from rkd.distill.refresh import refresh as recompute
 
-    done = recompute(run, data, out, options or DataOptions(), overwrite, allow_loss)
+    done = recompute(run, data, out, options or DataOptions(), overwrite, allow_loss, add)
     print(*done["notes"], sep="\n", end="\n" * bool(done["notes"]))
-    print(
-        f"Wrote {out} in {done['seconds']:.1f} s. "
-        f"Its store has {done['entries']:,} entries, "
-        f"from {done['nodes']:,} rows with {done['labels']:,} labels."
-    )
+    rows, entries = f"{done['nodes']:,} rows with {done['labels']:,} labels", done["entries"]
+    held = f"Its store has {entries:,} entries, from {rows}."
+    if "clock" in done:
+        held = f"Its memory took {rows}, has {entries:,} records, and stands at {done['clock']}."
+    print(f"Wrote {out} in {done['seconds']:.1f} s. {held}")

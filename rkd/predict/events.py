@@ -16,7 +16,7 @@ from rkd.data.options import DataOptions
 from rkd.data.tables.encode import ids_of, times_of
 from rkd.data.tables.label_times import delay_of, label_times
 from rkd.data.tables.labels import read_labels
-from rkd.data.tables.table import Table, plain_name
+from rkd.data.tables.table import Cells, Table, plain_name
 from rkd.runtime import memory_layout as layout
 from rkd.runtime.history import History
 from rkd.runtime.memory_state import MemoryState, numbered
@@ -36,7 +36,7 @@ class Turn(NamedTuple):
 
 
 class _Part(NamedTuple):
-    """`rest` has only the column of label times, if any, but keeps the other columns' names."""
+    """`rest` has the cells of the labels and their times, and only the other columns' names."""
 
     chunk: Chunk
     entries: Array
@@ -64,14 +64,15 @@ class Events:
         self.ids = _joined(chunk.ids for chunk in chunks)
         self.entries, self.y = np.concatenate(entries), np.concatenate(ys)
         self.times, self.rows = self.entries[:, layout.TIME].copy(), len(self.entries)
-        self.columns: Table = rests[0]
+        self._rests: tuple[Table, ...] = rests
+        self.columns = self._rests[0]
         self.has_ids = bool(self._encoding.id_column) and options.id_column in self.columns
         if len(gaps := np.flatnonzero(~np.isfinite(self.times))):
             name = self._encoding.time_columns[0].name
             raise self.columns.error(name, f"row {gaps[0] + 1} below the header has no time")
         if options.label_column not in (DataOptions.label_column, self._encoding.label_column):
             self.columns.written(options.label_column)  # refuses a column that is not there
-        self.assumed, self.known_at = self._label_times(rests)
+        self.assumed, self.known_at = self._label_times()
 
     def _part(self, batch: RawChunk) -> _Part:
         table, options = batch.rows, self.reader.options
@@ -84,17 +85,21 @@ class Events:
         if chunk.y is None and options.label_column in table:
             y = read_labels(table, options.label_column, self.head, options.unlabelled)
         columns = dict.fromkeys(table.columns)
-        if options.label_time and options.label_time in table:
-            columns[table.names[plain_name(options.label_time)]] = table[options.label_time]
+        for name in options.label_column, options.label_time:
+            if name and name in table:
+                columns[table.names[plain_name(name)]] = table[name]
         assert chunk.link_keys is not None
         entries = self.empty.entries(chunk.x, chunk.link_keys, times, ids)
         return _Part(chunk, entries, y, replace(table, columns=columns, first=None))
 
-    def _label_times(self, rests: tuple[Table, ...]) -> tuple[bool, Array]:
+    def cells(self, name: str) -> Cells:
+        """Of the labels or their times, as they were written."""
+        return _joined(rest[name] for rest in self._rests)
+
+    def _label_times(self) -> tuple[bool, Array]:
         told, table, memory = self.reader.options.label_time, self.columns, self.empty.memory
         if told and told in table:
-            cells = _joined(rest[told] for rest in rests)
-            table = replace(table, columns={table.written(told): cells}, rows=self.rows)
+            table = replace(table, columns={table.written(told): self.cells(told)}, rows=self.rows)
         elif not told or (
             told == self._encoding.label_time and delay_of(told, memory.dated) is None
         ):
@@ -105,6 +110,12 @@ class Events:
     @cached_property
     def _history(self) -> History:
         return History.of_entries(self.empty, self.entries, self.head, self.y, self.known_at)
+
+    def empty_links(self) -> list[str]:
+        """The names of the linked columns that have no value."""
+        keys = self.entries.view(np.int64)[:, layout.FIRST_KEY :]
+        links = enumerate(self._encoding.links)
+        return [link.name for place, link in links if (keys[:, place] == NO_NODE).all()]
 
     def past(self, saved: MemoryState | None) -> int:
         """How many rows would hear their own future in that memory."""
@@ -158,25 +169,30 @@ class Events:
         """What `played` did."""
         past, lines = self.past(saved), []
         if saved is not None and saved.clock is not None:
-            clock = f"the memory's clock, {saved.written(saved.clock)}"
+            clock = saved.written(saved.clock)
             if past:
                 lines.append(
-                    f"{past:,} rows are dated before {clock}, and would hear their own future. "
-                    "They were replayed from an empty memory, and heard only this table's past."
+                    f"{past:,} rows are dated before the memory's clock, {clock}, and would hear "
+                    "their own future. They were replayed from an empty memory instead, and heard "
+                    "only this table's earlier rows."
                 )
             if past < self.rows:
                 lines.append(
                     f"{self.rows - past:,} rows were answered from the saved memory as of "
-                    f"{saved.written(saved.clock)}. It was not fed, so they did not hear one another."
+                    f"{clock}. It was not fed, so they did not hear one another."
                 )
         return lines + self.label_notes() * bool(past)
+
+    def strange_notes(self) -> list[str]:
+        count = np.count_nonzero(self.head.strange(self.y))
+        return [f"{count:,} labels are none of the student's classes, and go unheard."] * bool(
+            count
+        )
 
     def label_notes(self) -> list[str]:
         if not self.head.known(self.y).any():
             return ["The table has no labels, so the replay heard none."]
-        memory, notes = self.empty.memory, []
-        if strange := np.count_nonzero(self.head.strange(self.y)):
-            notes.append(f"{strange:,} labels are none of the student's classes, and went unheard.")
+        memory, notes = self.empty.memory, self.strange_notes()
         if self.assumed:
             delay = f"{memory.delay / DAY:.3g} days" if memory.dated else f"{memory.delay:.6g}"
             notes.append(
@@ -186,7 +202,7 @@ class Events:
         return notes
 
 
-def _joined(parts: Iterable[pa.Array]) -> pa.Array:
+def _joined(parts: Iterable[Cells]) -> Cells:
     """The files of a folder may give one column different types."""
     tables = [pa.table({"cells": cells}) for cells in parts]
     try:

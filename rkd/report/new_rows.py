@@ -1,7 +1,8 @@
 """Saved students on rows that came later: their scores, which is better, and drift."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from rkd.base.arrays import Array, to_dense
 from rkd.base.errors import RkdError
 from rkd.data.options import DataOptions
 from rkd.data.tables.cells import canonical_ids, keys_of
+from rkd.predict.events import Events
 from rkd.predict.inputs import Chunk, Reader
 from rkd.predict.neighbors import are_stored
 from rkd.runtime.student import Student
@@ -27,7 +29,9 @@ _NEVER = -1e9
 
 @dataclass(frozen=True)
 class Scored:
-    """`logits` and `y` are for the rows that have a label."""
+    """`logits` and `y` are for the rows that have a label. `live` are their logits with a
+    memory that is fed, where the `logits` are from one that is not.
+    """
 
     head: Head
     rows: int
@@ -35,6 +39,7 @@ class Scored:
     y: Array
     drift: dict[str, Any]
     notes: list[str]
+    live: Array | None = None
 
 
 def score_students(
@@ -70,6 +75,8 @@ def score_students(
     aimed = own.head.threshold not in (None, 0.5)
     name = deciding_measure(own.head, figures, own.y, aimed)
     result |= {"student": figures.to_json(), "measure": name, "positive": positive}
+    if own.live is not None:
+        result["live"] = _figures(replace(own, logits=own.live), positive).to_json()
     for other in others:
         theirs = _figures(other, positive)
         comparison = figures.against(theirs)
@@ -111,10 +118,32 @@ def _check_comparable(own: Head, other: Head) -> None:
 
 
 def _scored(student: Student, reader: Reader) -> Scored:
+    if student.memory is None:
+        return _of_chunks(student, reader, reader)
+    events, saved = Events(reader), student.memory
+    scored = _of_chunks(student, reader, (events.chunk(*turn) for turn in events.played(saved)))
+    known, notes, live = student.head.known(events.y), events.summary(saved), None
+    if trained := np.count_nonzero(known & (events.times <= saved.memory.end)):
+        notes.append(
+            f"{trained:,} of the labelled rows are dated within the table that it was trained on. "
+            "If it learned from them, these figures flatter it."
+        )
+    if known.any() and events.past(saved) < events.rows:
+        turns = events.played(saved, fed=True)
+        parts = (student.logits_with(events.x[rows], heard)[known[rows]] for rows, heard in turns)
+        live = np.concatenate(list(parts))
+        notes.append(
+            "In the column 'fed live', they also heard this table's earlier rows and known labels."
+        )
+        notes += events.label_notes()
+    return replace(scored, notes=notes, live=live)
+
+
+def _of_chunks(student: Student, reader: Reader, chunks: Iterable[Chunk]) -> Scored:
     head, rows, maybe_stored = student.head, 0, 0
     drift = Drift(student.network, student.profile.get("drift"))
     logits, labels = [np.empty((0, head.width), np.float32)], []
-    for chunk in reader:
+    for chunk in chunks:
         answers = student.logits_with(chunk.x, chunk.neighbors)
         drift.add(chunk.x, chunk.neighbors, answers)
         rows += len(answers)
@@ -144,7 +173,7 @@ def _maybe_stored(reader: Reader, chunk: Chunk) -> Array:
     pool, encoding = reader.network.pool, reader.network.encoding
     if pool and reader.edges:
         return are_stored(pool, keys_of(canonical_ids(chunk.ids.cast("string"), reader.digits)))
-    if not encoding or not encoding.links:
+    if not pool or not encoding or not encoding.links:
         return np.zeros(len(chunk.ids), bool)
     time = reader.columns.get(encoding.time_column or "")
     if time is None or time.kind != "time":

@@ -34,10 +34,12 @@ def score_lines(result: dict[str, Any], run: str, against: str) -> list[str]:
 
 def _score_table(result: dict[str, Any], run: str, against: str) -> Iterator[list[str]]:
     own, theirs = result["student"], result.get("against")
-    yield ["with 95% intervals", run, *([against, "difference", ""] if theirs else [])]
+    live = [result["live"]] if "live" in result else []
+    rivals = [against, "difference", ""] if theirs else []
+    yield ["with 95% intervals", run, *["fed live"] * len(live), *rivals]
     for name, title in TITLES.items():
         if name in own:
-            row = [title, with_interval(own, name)]
+            row = [title, *(with_interval(figures, name) for figures in (own, *live))]
             if theirs:
                 paired = result["comparison"].get(name)
                 row.append(with_interval(theirs, name))

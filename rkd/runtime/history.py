@@ -6,17 +6,21 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rkd.base.arrays import Array
+from rkd.base.errors import RkdError
+from rkd.student.encoding import DAY
 from rkd.student.head import Head
+from rkd.student.keys import NO_NODE
 from rkd.student.network import Network
 from rkd.student.operations import Heard, Recall
 
 from . import memory_layout as layout
-from .memory_state import MemoryState
+from .memory_state import MemoryState, numbered
 
 if TYPE_CHECKING:
     from rkd.data.graph import Graph
 
 _CHUNK_ROWS = 8192
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 @dataclass(frozen=True)
@@ -32,18 +36,11 @@ class History:
     labelled: Array
 
     @classmethod
-    def of(
-        cls, graph: "Graph", recall: Recall, known_at: Array | None = None, ids: bool = False
-    ) -> "History":
+    def of(cls, graph: "Graph", recall: Recall, known_at: Array | None = None) -> "History":
         """Every label in `graph.y` is heard, from `known_at` or else `graph.known_at` on."""
-        known_at, times = graph.known_at if known_at is None else known_at, graph.times
-        assert times is not None and known_at is not None
-        state = MemoryState(recall)
-        links = np.column_stack([link.row_keys for link in graph.links])
-        entries = state.entries(
-            graph.x, links, times, graph.keys if ids and graph.has_ids else None
-        )
-        return cls.of_entries(state, entries, graph.head, graph.y, known_at)
+        known_at, state = graph.known_at if known_at is None else known_at, MemoryState(recall)
+        assert known_at is not None
+        return cls.of_entries(state, _entries_of(graph, state), graph.head, graph.y, known_at)
 
     @classmethod
     def of_entries(
@@ -93,22 +90,74 @@ class History:
             start, label_start = stop, label_stop
         return recalled
 
-    def add_to(self, state: MemoryState) -> MemoryState:
-        """Labels that become known after the last row wait for their time."""
-        state.expect_labels(self.labelled)
-        state.observe(self.entries, lenient=True)
-        return state
+
+def _entries_of(graph: "Graph", state: MemoryState, ids: Array | None = None) -> Array:
+    assert graph.times is not None
+    links = np.column_stack([link.row_keys for link in graph.links])
+    return state.entries(graph.x, links, graph.times, ids)
 
 
 def remembering(graph: "Graph", recall: Recall) -> MemoryState:
-    """A memory of every row and label of a table.
+    """A memory of every row and label of a table."""
+    assert graph.encoding is not None
+    state = MemoryState(recall)
+    entries = _entries_of(graph, state, graph.keys if graph.has_ids else None)
+    known_at = None if graph.encoding.label_time is None else graph.known_at
+    remember(state, entries, graph.head, graph.y, known_at)
+    return state
 
-    Where the table does not say when its labels became known, they are known by its end.
+
+def remember(
+    state: MemoryState, entries: Array, head: Head, y: Array, known_at: Array | None
+) -> None:
+    """Add a table's rows and labels. Those that it has already count once.
+
+    `known_at` is None if the table does not say when its labels became known. A label that becomes
+    known after the last row waits for its time.
     """
-    assert graph.encoding and graph.times is not None and graph.known_at is not None
-    told = graph.encoding.label_time is not None
-    known_at = graph.known_at if told else np.minimum(graph.known_at, graph.times.max())
-    return History.of(graph, recall, known_at, ids=True).add_to(MemoryState(recall))
+    times, events = entries[:, layout.TIME], state.counts["events"]
+    by_content = bool((entries.view(np.int64)[:, layout.ID] == NO_NODE).all())
+    overlap = np.count_nonzero(times <= state.last_event)
+    if overlap and state.known_by_content != (events if by_content else 0):
+        raise RkdError(
+            f"{overlap:,} rows are no later than the memory's last, which is dated "
+            f"{state.written(state.last_event)}, and it cannot tell whether it has counted them: "
+            "they or its own rows have no ids. Leave them out, or refresh on all the rows."
+        )
+    if by_content:
+        entries = _with_ids_of_content(entries, len(state.memory.outputs))
+    at = _implied_times(state, times, head.known(y)) if known_at is None else known_at
+    y = head.only(y, np.flatnonzero(at >= state.horizon))  # an older one may have been counted
+    if known_at is None and state.clock is not None:
+        at = at.clip(state.clock)  # so that it replaces any label that the row had
+    history = History.of_entries(state, entries, head, y, at)
+    state.expect_labels(history.labelled)
+    with numbered(history.nodes):
+        state.observe(history.entries, lenient=True)
+    state.known_by_content += by_content * (state.counts["events"] - events)
+
+
+def _implied_times(state: MemoryState, times: Array, labelled: Array) -> Array:
+    """Each label came after training's delay; or sooner, if the table shows that its latest did."""
+    if not labelled.any():
+        return times
+    memory = state.memory
+    lag = max(times.max(), state.last_event) - times[labelled].max()
+    unit = DAY if memory.dated else memory.lateness
+    return np.asarray(times + min(memory.delay, lag // unit * unit))
+
+
+def _with_ids_of_content(entries: Array, outputs: int) -> Array:
+    """Ids from all that the memory reads of each row. Equal rows of one table are numbered."""
+    entries, hashes = entries.copy(), np.zeros(len(entries), np.uint64)
+    words = entries.view(np.uint64)
+    for word in (layout.TIME, *range(layout.FIRST_KEY, words.shape[1] - outputs)):
+        hashes = (hashes ^ words[:, word]) * _MIXER
+        hashes ^= hashes >> np.uint64(32)
+    order = np.argsort(hashes, kind="stable")
+    ranks = np.arange(len(order)) - hashes[order].searchsorted(hashes[order])
+    words[order, layout.ID] = (hashes[order] >> np.uint64(2)) + ranks.astype(np.uint64)
+    return entries
 
 
 def heard_by(graph: "Graph", network: Network, nodes: Array) -> Heard:

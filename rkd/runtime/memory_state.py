@@ -72,6 +72,8 @@ class MemoryState:
             self._state[name] = layout.NEVER
         self._waiting = np.empty((0, entry_words(self.memory)))
         self._mapped: list[Array] = []
+        self.known_by_content = 0
+        """How many events came from tables without ids, and have ids made of their cells."""
         weakref.finalize(self, _release, self._state, self._shelves, self._rules).atexit = False
         if saved:
             self._restore(*saved)
@@ -81,6 +83,16 @@ class MemoryState:
         """The time of the latest event or label, if there has been any."""
         latest = max(float(self._state["last_event"]), float(self._state["last_label"]))
         return latest if latest > layout.NEVER else None
+
+    @property
+    def last_event(self) -> float:
+        return float(self._state["last_event"])
+
+    @property
+    def horizon(self) -> float:
+        """The ids of events and labels from before this time may have been forgotten."""
+        faded = self.last_event - self.memory.lifetime - self.memory.lateness
+        return max(float(self._state["horizon"]), faded)
 
     @property
     def counts(self) -> dict[str, int]:
@@ -163,9 +175,8 @@ class MemoryState:
                 f"shelf.{n}": np.concatenate(self._records(n)).view(np.int64) for n in shelves
             }
             tensors["waiting"] = self._still_waiting().view(np.int64).copy()
-            return {
-                name: self._state[name].item() for name in (*layout.COUNTERS, *layout.CLOCKS)
-            }, tensors
+            numbers = {n: self._state[n].item() for n in (*layout.COUNTERS, *layout.CLOCKS)}
+            return numbers | {"known_by_content": self.known_by_content}, tensors
 
     def save(self, folder: Path) -> None:
         description, tensors = self.described()
@@ -200,6 +211,7 @@ class MemoryState:
         """Raises ValueError, with a clause saying why, if they do not fit this memory."""
         for name in (*layout.COUNTERS, *layout.CLOCKS):
             self._state[name] = description[name]
+        self.known_by_content = int(description.get("known_by_content", 0))
         widths = [*self._shelves["size"] // 8, self._waiting.shape[1]]
         names = [*(f"shelf.{n}" for n in range(len(self._shelves))), "waiting"]
         *self._mapped, waiting = arrays = [
