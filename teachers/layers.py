@@ -6,17 +6,23 @@ and layer-by-layer inference.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch_geometric.nn import APPNP, GATConv, GCNConv, GINConv, SAGEConv, SGConv
-from torch_geometric.utils import softmax
 
 from .noise import dropout
 from .sparse import Features, Sparse, first_rows, linear
 
 _NEGATIVE_SLOPE = 0.2
+
+
+def _pyg() -> Any:
+    """It takes seconds to import, which a table that no GNN teaches is spared."""
+    import torch_geometric
+
+    return torch_geometric
 
 
 class Layer(nn.Module):
@@ -47,7 +53,7 @@ class Gcn(Layer):
 
     def __init__(self, in_channels: int, out_channels: int) -> None:
         super().__init__()
-        self.conv = GCNConv(in_channels, out_channels)
+        self.conv = _pyg().nn.GCNConv(in_channels, out_channels)
 
     def messages(self, x: Features) -> Tensor:
         return linear(x, self.conv.lin)
@@ -61,7 +67,7 @@ class Sage(Layer):
 
     def __init__(self, in_channels: int, out_channels: int) -> None:
         super().__init__()
-        self.conv = SAGEConv(in_channels, out_channels)
+        self.conv = _pyg().nn.SAGEConv(in_channels, out_channels)
 
     def _sends_inputs(self, x: Features) -> bool:
         """Sources send the narrower of their features and their projection."""
@@ -86,7 +92,8 @@ def attend(hop: Sparse, as_source: Tensor, as_target: Tensor, rate: float) -> li
     """
     rows, columns = hop.pattern.rows, hop.pattern.indices.long()
     scores = as_source.index_select(0, columns) + as_target.index_select(0, rows)
-    weights = softmax(functional.leaky_relu(scores, _NEGATIVE_SLOPE), rows, num_nodes=hop.shape[0])
+    scores = functional.leaky_relu(scores, _NEGATIVE_SLOPE)
+    weights = _pyg().utils.softmax(scores, rows, num_nodes=hop.shape[0])
     return [hop.with_values(head) for head in dropout(weights, rate).T.contiguous()]
 
 
@@ -97,7 +104,9 @@ class Gat(Gcn):
         self, in_channels: int, out_channels: int, heads: int = 1, attention_dropout: float = 0.0
     ) -> None:
         Layer.__init__(self)
-        self.conv = GATConv(in_channels, out_channels // heads, heads, dropout=attention_dropout)
+        self.conv = _pyg().nn.GATConv(
+            in_channels, out_channels // heads, heads, dropout=attention_dropout
+        )
 
     def gather(self, messages: Tensor, hops: Sequence[Sparse], first_target: int = 0) -> Tensor:
         conv = self.conv
@@ -119,7 +128,7 @@ class Gin(Layer):
     def __init__(self, in_channels: int, out_channels: int) -> None:
         super().__init__()
         first, second = nn.Linear(in_channels, out_channels), nn.Linear(out_channels, out_channels)
-        self.conv = GINConv(nn.Sequential(first, nn.ReLU(), second))
+        self.conv = _pyg().nn.GINConv(nn.Sequential(first, nn.ReLU(), second))
 
     def messages(self, x: Features) -> Tensor:
         projected: Tensor = x @ self.conv.nn[0].weight.T
@@ -147,7 +156,7 @@ class Appnp(Dense):
 
     def __init__(self, in_channels: int, out_channels: int, steps: int, alpha: float) -> None:
         super().__init__(in_channels, out_channels)
-        self.conv = APPNP(steps, alpha)
+        self.conv = _pyg().nn.APPNP(steps, alpha)
         self.num_hops = steps
 
     def gather(self, messages: Tensor, hops: Sequence[Sparse], first_target: int = 0) -> Tensor:
@@ -163,7 +172,7 @@ class Sgc(Layer):
 
     def __init__(self, in_channels: int, out_channels: int, steps: int) -> None:
         super().__init__()
-        self.conv = SGConv(in_channels, out_channels, K=steps)
+        self.conv = _pyg().nn.SGConv(in_channels, out_channels, K=steps)
         self.num_hops = steps
 
     def messages(self, x: Features) -> Tensor:
