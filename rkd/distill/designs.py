@@ -67,7 +67,7 @@ def table_designs(graph: Graph, settings: Settings) -> tuple[Design, Design, Des
         teacher,
         hidden=settings.hidden or teacher.hidden,
         layers=settings.layers or teacher.layers,
-        schedule=replace(schedule, learning_rate=rate, weight_decay=0.1, patience=None),
+        schedule=replace(schedule, learning_rate=rate, patience=None),
         steps_per_epoch=steps(between(700, 800 if wide else 1300)),
         dropout=0.0,
         input_dropout=0.1 * wide,
