@@ -193,6 +193,19 @@ def test_new_rows_are_heard_alike_by_the_encoder_the_examples_and_the_saved_netw
     assert np.abs(actual - expected).max() < 0.1 * expected.std()  # weights are rounded to 8 bits
 
 
+def test_the_encoder_learns_every_part_of_a_pass_and_keeps_few(tmp_path):
+    examples, around, encoder = untrained(graph_with_everything(tmp_path))
+    listening = Listening(encoder, random_mlp(examples, encoder.pool()), examples, around.rows, 0)
+    listening.size, listening.steps_per_epoch, made, hops = 8, 30, [], listening.hops
+    listening.hops = lambda part, rng: made.append(part.queries) or hops(part, rng)
+    for epoch in range(2):
+        listening.begin_epoch(epoch, None)
+        for step in range(30):
+            listening(step, None)
+            assert len(listening.made) <= 8 < len(listening.parts)
+    np.testing.assert_array_equal(np.sort(np.concatenate(made)), around.rows[examples.train])
+
+
 def test_a_noisy_copy_takes_whole_columns_from_another_row_and_is_the_same_each_time(tmp_path):
     examples, rows = examples_of(graph_with_everything(tmp_path))[0], np.arange(240)
     clean, noisy, again, other = (examples.batch(rows, version) for version in (0, 4, 4, 5))

@@ -11,19 +11,21 @@ from dataclasses import dataclass, field
 from rkd.base.arrays import Array, Matrix
 from rkd.student.operations import Pool, Recall
 
+from .groups import Pooled
+
 
 @dataclass(frozen=True)
 class Passes:
     """`count` matrices with a row for each example. `make` gives each, when it is first read."""
 
     count: int
-    make: Callable[[int], Matrix]
-    _made: dict[int, Matrix] = field(default_factory=dict)
+    make: Callable[[int], Matrix | Pooled]
+    _made: dict[int, Matrix | Pooled] = field(default_factory=dict)
 
     def of(self, rows: Array, version: int) -> Matrix:
         return self.whole(version)[rows]
 
-    def whole(self, version: int) -> Matrix:
+    def whole(self, version: int) -> Matrix | Pooled:
         if (number := version % self.count) not in self._made:
             self._made[number] = self.make(number)
         return self._made[number]

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.sparse as sp
 
-from rkd.base.arrays import Array, Csr, Matrix, is_sparse
+from rkd.base.arrays import Array, Csr
 from rkd.data.graph import Graph
 from rkd.data.splits import and_copies, in_parts
 from rkd.student.node_store import NodeStore
@@ -95,11 +95,10 @@ def before_tests(graph: Graph) -> Array:
     return np.asarray(graph.times < graph.times[graph.test].min())
 
 
-def by_row(one_pass: Iterable[Episode], read: Callable[[Episode], Matrix]) -> Matrix:
+def by_row(one_pass: Iterable[Episode], read: Callable[[Episode], Array]) -> Array:
     """What `read` gives for each episode's queries, with all the queries in order."""
     queries, parts = zip(*((episode.queries, read(episode)) for episode in one_pass), strict=True)
-    stacked = sp.vstack(parts, "csr") if is_sparse(parts[0]) else np.vstack(parts)
-    return stacked[np.argsort(np.concatenate(queries))]
+    return np.vstack(parts)[np.argsort(np.concatenate(queries))]
 
 
 def only(matrix: Csr, columns: Array) -> Csr:

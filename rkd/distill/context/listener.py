@@ -1,5 +1,6 @@
 """Learning the node encoder, which makes the stored vectors, by predicting labels through it."""
 
+import math
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -22,7 +23,7 @@ from ..examples import Examples
 from ..model import Design, Mlp, Tensors, as_array, random_weight
 from .entities import Entities
 from .episodes import LABEL_SHRINKAGE, Episode, compacted, episodes, only
-from .groups import Groups
+from .groups import Groups, by_query
 
 _MESSAGE, _SUMMARY, _MAXED = 8, 8, 4
 """The learned columns of a stored vector, and how many are also pooled by their maximum."""
@@ -31,6 +32,8 @@ _MOST_GATHERED, _MOST_SENDERS = 200_000, 24_000
 """The second hop is sampled down to so many edges and rows."""
 _MOST_JUDGED = 4
 _EPOCHS_A_PASS = 2
+_MOST_KEPT = 8
+"""`Hops` are large and slow to make, so training goes round a few at a time."""
 
 
 @dataclass(frozen=True)
@@ -169,9 +172,9 @@ class Listening(Objective):
         senders, gather = compacted(second_hop(episode, heard, rng), also=rows)
         around = surroundings(entities.around(episode.tallies, senders))
         queries, layout = np.searchsorted(self.rows, episode.queries), None
-        if groups.listed is not None and isinstance(self.mlp.pool, Pool):
+        if groups.sparse and isinstance(self.mlp.pool, Pool):
             blank = np.zeros((pool.shape[0], self.mlp.pool.relation_width), np.float32)
-            layout = Sparse.of(groups.by_query(blank), device)
+            layout = Sparse.of(by_query(blank, groups.listed), device)
 
         def tensor(array: Array) -> Tensor:
             return torch.from_numpy(array).to(device)
@@ -195,17 +198,22 @@ class Listening(Objective):
         return self.examples.head.loss(logits, hops.targets)
 
     def begin_epoch(self, epoch: int, rng: np.random.Generator) -> None:
-        if (number := epoch // _EPOCHS_A_PASS) != self.number:
-            entities, rows = self.encoder.entities, self.rows[self.examples.train]
-            one_pass = episodes(entities, rows, number, np.random.default_rng([self.seed, number]))
-            self.parts = [part for episode in one_pass for part in self._in_parts(episode)]
-            self.number, self.made = number, {}
-        rounds = -(-self.steps_per_epoch * self.num_workers // len(self.parts))
-        self.order = np.concatenate([rng.permutation(len(self.parts)) for _ in range(rounds)])
+        number, self.epoch_of_pass = divmod(epoch, _EPOCHS_A_PASS)
+        if number == self.number:
+            return
+        self.number, self.made, rng = number, {}, np.random.default_rng([self.seed, number])
+        one_pass = episodes(self.encoder.entities, self.rows[self.examples.train], number, rng)
+        self.parts = [part for episode in one_pass for part in self._in_parts(episode)]
+        count, shape = len(self.parts), (_EPOCHS_A_PASS, self.steps_per_epoch, self.num_workers)
+        hands = np.array_split(rng.permutation(count), -(-count // _MOST_KEPT))
+        turns = -(-math.prod(shape) // len(hands))
+        self.order = np.resize([np.resize(hand, turns) for hand in hands], shape)
 
     def forward(self, step: int, rng: np.random.Generator) -> Tensor:
-        part = self.order[step * self.num_workers + workers()[0] * (self.num_workers > 1)]
+        part = self.order[self.epoch_of_pass, step, workers()[0] * (self.num_workers > 1)]
         if part not in self.made:
+            if len(self.made) == _MOST_KEPT:
+                del self.made[next(iter(self.made))]
             sampling = np.random.default_rng([self.seed, self.number, part])
             self.made[part] = self.hops(self.parts[part], sampling)
         return self._losses(self.made[part]).mean()

@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
-from rkd.base.arrays import Array, Matrix
+from rkd.base.arrays import Array
 from rkd.data.graph import Graph
 from rkd.student.node_vectors import LabelCode
 from rkd.student.operations import Pool
@@ -15,8 +14,8 @@ from ..examples import Examples
 from ..observed import Observed
 from . import Context, Passes
 from .entities import Entities
-from .episodes import Episode, arrivals, by_row, compacted, episodes
-from .groups import Groups
+from .episodes import Episode, arrivals, by_row, episodes
+from .groups import Pooled
 from .statistics import Statistics
 
 
@@ -55,21 +54,14 @@ class Neighborhoods:
 
     def heard_by(self, examples: Examples, pool: Pool | None) -> Examples:
         """With what trees read, and what `pool` gives if there is one."""
-        context = Context(pool, self._passes(partial(_pooled, pool))) if pool else None
-        return replace(examples, statistics=self._passes(self.statistics), context=context)
-
-    def _passes(self, read: Callable[[Episode], Matrix]) -> Passes:
-        return Passes(self.passes, lambda number: by_row(self.one_pass(number), read))
+        statistics = Passes(self.passes, lambda n: by_row(self.one_pass(n), self.statistics))
+        context = None
+        if pool:
+            context = Context(
+                pool, Passes(self.passes, lambda n: Pooled.of(pool, self.one_pass(n)))
+            )
+        return replace(examples, statistics=statistics, context=context)
 
 
 def _heard_labels(graph: Graph, refits: bool) -> Graph:
     return graph if refits else replace(graph, y=graph.head.only(graph.y, graph.train))
-
-
-def _pooled(pool: Pool, episode: Episode) -> Matrix:
-    """By the very code that makes a store and reads it."""
-    assert pool.encoder is not None
-    groups = Groups.of(episode)
-    heard, matrix = compacted(groups.matrix)
-    vectors = episode.entities.vectors(pool.encoder, episode.present, episode.tallies, heard)
-    return groups.by_query(pool.summaries(matrix, vectors))
