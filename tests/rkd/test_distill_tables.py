@@ -109,8 +109,8 @@ def test_each_part_of_an_edges_meaning_is_used(tmp_path, signal):
 
 
 def test_a_linked_table_is_answered_from_the_raw_row_and_holds_no_value(tmp_path):
-    table = linked_table()
-    settings = {"link": ["card", "shop"], "time_column": "time", "task": "regression"}
+    table = linked_table().drop(columns="time")
+    settings = {"link": ["card", "shop"], "task": "regression"}
     student = distill(write(tmp_path, table[:800]), tmp_path / "run", **QUICK | settings)
     new = table[800:].drop(columns="label")
     assert np.abs(rkd.load(tmp_path / "run").predict(new) - table.label[800:]).mean() < 0.3
@@ -410,7 +410,8 @@ def test_an_odd_table_gives_a_student(tmp_path, name, timed):
     task = "regression" if table.label.dtype.kind == "f" else "classification"
     settings = {"link": ["card"], "task": task, "time_column": "time" if timed else None}
     student = distill(write(tmp_path, table), **QUICK | settings | {"effort": 0.03})
-    assert np.abs(student.logits(table.drop(columns="label"))).max() < 100
+    later = table.drop(columns="label").assign(time=table.time.max())
+    assert np.abs(student.logits(later)).max() < 100
 
 
 def test_no_refit_keeps_validation_labels_out_of_the_store(tmp_path):

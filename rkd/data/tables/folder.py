@@ -76,7 +76,7 @@ def read_tables(
         notes.append(f"The {table.parts:,} files in {table.source} are read as one table.")
     table, token_notes = _with_tokens(source.tokens, table, ids, digits)
     known_at = None
-    if order and options.link and not edges.ends.size and options.label_time:
+    if order and options.link and not edges.ends.size:
         known_at = _known_at(table, options.label_time, order, head.known(y))
     elif options.label_time or any(entities.values()):
         flag = "--label-time" if options.label_time else "--link A,B"
@@ -86,14 +86,12 @@ def read_tables(
         hide_all = bool(options.link)
         targets = split_targets(y, head, given, seed, fold, times, hide_all, copies, tested)
         encoding, left_out = _fit_encoding(table, options, targets.hidden, digits, order, entities)
+        if order and known_at is not None:
+            encoding = _with_time_columns(encoding, order)
         if not _has_ids(source, options):
             encoding = replace(encoding, id_column="")
         targets = replace(targets, notes=(*targets.notes, *notes, *token_notes, *left_out))
         graph = _graph(source.name, table, ids, encoding, edges, targets, options.directed, None)
-        if known_at is not None and order and len(encoding.time_columns) < len(order.columns):
-            raise table.error(
-                order.name, "is the time of a student with a memory, so it cannot be left out"
-            )
         return replace(graph, times=times, known_at=known_at)
 
     return _described(with_copies(read), edge_table, order)
@@ -136,6 +134,20 @@ def _entities(table: Table, links: tuple[str, ...]) -> dict[str, str | None]:
         names = list(map(table.written, [told] if told in table else told.split(",")))
         entities |= dict.fromkeys(names, names[0] if len(set(names)) > 1 else None)
     return entities
+
+
+def _with_time_columns(encoding: Encoding, order: TimeOrder) -> Encoding:
+    """A memory reads each row's time, so a time that is no feature stays, as a constant one."""
+    columns, first = {column.name: column for column in encoding.columns}, float(order.times.min())
+    for column in order.columns:
+        if column.name in columns and columns[column.name].kind != column.kind:
+            raise RkdError(
+                f"{column.name!r} is the time, so it cannot be text, a category or a link."
+            )
+        span = float(column.kind == "number")  # which is not held if its span is 0
+        constant = replace(column, width=1, fill=[span], origin=first - 1, span=span)
+        columns.setdefault(column.name, constant)
+    return replace(encoding, columns=sorted(columns.values(), key=lambda c: c.kind == "link"))
 
 
 def _known_at(table: Table, told: str | None, order: TimeOrder, labelled: Array) -> Array:
