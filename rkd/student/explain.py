@@ -13,6 +13,7 @@ import numpy as np
 from rkd.base.arrays import Array, Matrix, is_sparse
 from rkd.base.errors import RkdError
 
+from .memory_words import reading_names
 from .neighbors import Neighbors
 from .network import Network
 from .operations import Bins, Features, Heard, Pool
@@ -55,6 +56,9 @@ class Explainer:
     def __init__(self, network: Network, baseline: Mapping[str, Any] | None = None) -> None:
         self._network, self._head = network, network.head
         self.names, features = column_names(network)
+        if network.recall:  # a link has no features, and its past has names of its own
+            places, features = np.unique(features, return_inverse=True)
+            self.names = [self.names[place] for place in places]
         owners = [features]
         if bins := network.bins:
             owners.append(features[np.repeat(bins.features, np.diff(bins.starts))])
@@ -62,8 +66,9 @@ class Explainer:
         if pool := network.pool:
             owners.append(np.repeat(self._name_relations(pool), pool.relation_width))
         if network.recall:
-            owners.append(np.full(network.recall.width, len(self.names)))
-            self.names.append("memory")
+            recalled = reading_names(network)
+            self.names += dict.fromkeys(recalled)
+            owners.append(np.array([self.names.index(name) for name in recalled], np.intp))
         start = np.zeros(len(network.layers[0].weight), np.float32)
         if baseline:
             start[baseline["inputs"]] = baseline["means"]
