@@ -1,7 +1,9 @@
 """What a user would ship instead of the student: a plain MLP, or boosted trees.
 
-Each answers only the validation and test nodes, and no test label is read.
+Each answers only the validation and test nodes, and learns from no test label.
 """
+
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,8 +16,10 @@ from rkd.training.saved_trees import EXAMPLE_ROWS, SavedTrees, TreeAnswers
 from rkd.training.settings import Settings
 from rkd.training.trained import Answers
 
+from .context import Passes
 from .context.memory import Replay
 from .context.neighborhoods import Neighborhoods
+from .context.windows import Windows
 from .examples import Examples
 from .folds import first_fold
 from .objective import Course
@@ -24,6 +28,7 @@ from .student import choose_plain_mlp, finish
 from .teachers.trees import TreesModel, TreesTeacher
 
 _MOST_TREE_ROWS = 200_000
+_FOLLOWED_NUMBERS = 3
 
 
 def arriving_tests(
@@ -63,12 +68,15 @@ def plain_mlp_answers(fitted: Fitted, tested: Examples, session: Session) -> Ans
 
 
 def tree_answers(
-    taught: Taught, tested: Examples, settings: Settings, session: Session
+    taught: Taught, tested: Examples, labelled: Graph, settings: Settings, session: Session
 ) -> dict[str, Answers]:
     """`trees` read what the student does, and for a plain one `trees_with_context` hear more.
 
-    Either is left out if it would take too long.
+    Against a memory, they read the windows of `labelled`. Any that are too slow are left out.
     """
+    if isinstance(taught.source, Replay):
+        numbers = taught.source.recall.memory.numbers[:_FOLLOWED_NUMBERS]
+        return _on_windows(taught, tested, labelled, numbers, settings, session)
     observed, examples = taught.observed, taught.examples
     kinds = {"trees": (examples.alone, tested.alone)}
     if observed.has_neighbors:
@@ -84,6 +92,28 @@ def tree_answers(
         for name, (trees, later) in fitted.items()
         if trees
     }
+
+
+def _on_windows(
+    taught: Taught,
+    tested: Examples,
+    labelled: Graph,
+    numbers: Array,
+    settings: Settings,
+    session: Session,
+) -> dict[str, Answers]:
+    """They get the rounds that the columns alone would, so that they are the rival at its best."""
+    observed, examples = taught.observed, taught.examples
+    if not (teacher := TreesTeacher.affordable(examples.alone, settings)):
+        return {}
+    windows = Windows.fitted(observed.graph, numbers)
+
+    def hearing(some: Examples, graph: Graph, nodes: Array) -> Examples:
+        return replace(some.alone, statistics=Passes(1, lambda _: windows.of(graph, nodes)))
+
+    examples = hearing(examples, observed.graph, observed.places(examples.nodes))
+    first = replace(teacher, examples=examples).fit([first_fold(examples)], session)[0]
+    return {"trees": _answers(first, hearing(tested, labelled, tested.nodes), taught.plan.refits)}
 
 
 def _hearing(taught: Taught, session: Session) -> tuple[Examples, Examples]:

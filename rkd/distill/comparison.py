@@ -30,7 +30,7 @@ def compared(fitted: Fitted, graph: Graph, settings: Settings, session: Session)
         tested = arriving_tests(taught, taught.source, graph)
         teacher = teacher_answers(taught.teachers, tested)
         baselines = {"mlp": plain_mlp_answers(fitted, tested, session)}
-        baselines |= tree_answers(taught, tested, settings, session)
+        baselines |= tree_answers(taught, tested, graph, settings, session)
     kept = np.zeros(examples.graph.num_nodes, bool)
     kept[examples.nodes] = student.saved.objective.method.kept()
     names = [member.teacher.name for member in final.members]
