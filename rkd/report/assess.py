@@ -18,14 +18,18 @@ from . import scores
 from .chance import beats_chance
 from .dates import mixed_dates
 from .figures import Figures, deciding_measure, per_class
+from .fingerprint import data_hash
 from .importance import importance
 from .latency import latency
 from .leaks import leaks
 from .machine import describe_machine
 from .operating import operating_point, residuals
 from .profile import profile_of
+from .remembered import remembered
+from .replay import Replayed
 from .telltales import telltales
 from .threshold import Aim, aim_for, with_positive, with_threshold
+from .timeline import dates_of, timeline
 from .verdict import verdict
 
 
@@ -82,6 +86,8 @@ def _data(graph: Graph) -> dict[str, Any]:
         "edges": graph.adjacency.nnz // 2,
         "links": [link.name for link in graph.links],
         "copies": graph.num_copies,
+        "sha256": data_hash(graph),
+        "dates": dates_of(graph),
         "mixed_dates": mixed_dates(graph),
         "features": graph.x.shape[1],
         **{name: len(getattr(graph, name)) for name in ("train", "val", "test")},
@@ -101,7 +107,7 @@ def _figures(
         theirs = with_threshold(head, aim, answers.val, graph.y[graph.val])
         figures[model] = scores.model_figures(graph, answers, theirs)
     if trained.network.pool:
-        alone = scores.student_answers(graph, trained, neighbors=False)
+        alone = scores.student_answers(graph, trained, scores.hears_nothing)
         figures["without_neighbors"] = scores.model_figures(graph, alone, head)
         del figures["without_neighbors"]["val"]
     return figures
@@ -110,10 +116,15 @@ def _figures(
 def _measurements(
     graph: Graph, trained: Trained, student: Student, aim: Aim | None
 ) -> dict[str, Any]:
-    network, head, answers = student.network, student.head, scores.student_answers(graph, trained)
+    network, head = student.network, student.head
+    replayed = Replayed.of(graph, student) if network.recall else None
+    hears: scores.Hears = graph.neighbors if network.pool else scores.hears_nothing
+    hears = replayed.live if replayed else hears
+    answers = scores.student_answers(graph, trained, hears)
     figures = _figures(graph, trained, answers, aim)
     name, nodes = next(iter(scores.node_sets(graph).items()))
     logits, y = scores.logits_on(graph, answers, name), graph.y[nodes]
+    periods = scores.periods_of(graph, nodes)
     rivals = {model: sets[name] for model, sets in figures.items() if name in sets}
     own = rivals.pop("student")
     if trained.method == "mlp":  # it is its own rival, and could only tie
@@ -131,6 +142,13 @@ def _measurements(
         models["student"]["without_neighbors"] = models.pop("without_neighbors")
     for model, details in trained.details.items():
         models[model] |= details
+    shown = {"student": logits}
+    if trees := trained.baselines.get("trees"):
+        shown["trees"] = scores.logits_on(graph, trees, name)
+    replay = None
+    if replayed and name != "val":
+        fed = replayed.logits_by_feeding(nodes)
+        replay, shown["never"] = replayed.described(nodes, own, fed), fed["never"]
     gain = None
     if {"trees", "trees_with_context"} <= rivals.keys():
         gain = rivals["trees_with_context"].against(rivals["trees"])[measure]
@@ -138,11 +156,15 @@ def _measurements(
         **models,
         "judged_on": name,
         "measure": measure,
+        "resampled_periods": periods and periods.count,
         "beats_chance": beats_chance(head, logits, y, own),
         "comparisons": {model: own.against(rival) for model, rival in rivals.items()},
         "context_gain": gain,
-        "operating_point": operating_point(head, aim, logits, y),
-        "per_class": per_class(head, logits, y) if head.names else None,
+        "operating_point": operating_point(head, aim, logits, y, periods),
+        "per_class": per_class(head, logits, y, periods) if head.names else None,
         "residuals": None if head.names else residuals(head.decide(head.transform(logits)), y),
-        "importance": importance(graph, student, nodes),
+        "importance": importance(graph, student, nodes, hears),
+        "timeline": timeline(graph, nodes, head, shown),
+        "replay": replay,
+        "memory": remembered(student),
     }

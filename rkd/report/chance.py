@@ -59,7 +59,10 @@ def _of_ranks(figures: Figures) -> float:
         return 1.0
     nodes, positives = figures.nodes, figures.tables["positives"]
     noise = np.sqrt((nodes + 1) / (12 * positives * (nodes - positives)))
-    return float(ndtr((0.5 - figures.measures["roc_auc"].value) / noise))
+    auc = figures.measures["roc_auc"]
+    if auc.periods:  # it may have ranked a few days well by luck
+        noise = max(noise, auc.error)
+    return float(ndtr((0.5 - auc.value) / noise))
 
 
 def _of_classes(head: Head, logits: Array, y: Array) -> float:

@@ -20,6 +20,7 @@ from .signals import (
     column_signals,
     group_edges,
     groups_of,
+    memory_signals,
     neighbor_signals,
     score_signals,
 )
@@ -28,6 +29,7 @@ NOTABLE_PSI = 0.1
 """The usual rule of thumb: below it a change seldom matters, and above 0.25 it is large."""
 _FALSE_ALARMS = 1e-4
 """How often chance alone may make one signal look changed."""
+_KINDS = "columns", "neighbors", "memory", "scores"
 _HELD_OUT = "held_out_scores"
 """A student is too sure of the rows that it learned, and held-out scores are another model's.
 Neither is quite what new rows get, so scores have drifted only if they differ from both."""
@@ -47,6 +49,7 @@ def _signals(network: Network, x: Matrix, neighbors: Heard, logits: Array) -> di
     return {
         "columns": columns,
         "neighbors": {name: known[:, None] for name, _, known in heard},
+        "memory": memory_signals(network, neighbors) if isinstance(neighbors, np.ndarray) else {},
         **dict.fromkeys(("scores", _HELD_OUT), score_signals(network.head, logits)),
     }
 
@@ -99,8 +102,8 @@ class Drift:
             self._found[name] += int(known.sum())
 
     def result(self) -> dict[str, Any]:
-        """`columns`, `neighbors` and `scores` are ranked by their most changed signal."""
-        changes: dict[str, dict[str, Any]] = {"columns": {}, "neighbors": {}, "scores": {}}
+        """`columns`, `neighbors`, `memory` and `scores` are ranked by their most changed signal."""
+        changes: dict[str, dict[str, Any]] = {kind: {} for kind in _KINDS}
         found: dict[tuple[str, str, int], Change] = {}
         for (kind, name, number), counts in sorted(self._counts.items()):
             change = _change(np.array(self._trained_on[kind][name][number]["counts"]), counts)

@@ -3,7 +3,8 @@
 A measure is linearised around the nodes at hand (the infinitesimal jackknife, Jaeckel 1972): a
 node's `pull` is how far the measure would move if that node counted twice, and the variance is
 the sum of the squared pulls. For ROC AUC this is the method of DeLong et al. (1988). It agrees
-with a bootstrap at the cost of one pass, and draws no random numbers.
+with a bootstrap at the cost of one pass, and draws no random numbers. Where nodes have
+times, the pulls of each period are added up first.
 """
 
 import math
@@ -12,6 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from rkd.base.arrays import Array
+
+from .periods import Periods
 
 Z_95 = 1.96
 """Standard errors either side of an estimate that hold the truth 95 times in 100."""
@@ -24,10 +27,13 @@ class Estimate:
     value: float
     pulls: Array
     cases: float | None = None
+    periods: Periods | None = None
 
     @property
     def error(self) -> float:
-        return float(np.linalg.norm(self.pulls))
+        """Periods never make it smaller: a few of them may agree by luck."""
+        of_periods = self.periods.reach(self.pulls) / Z_95 if self.periods else 0.0
+        return max(float(np.linalg.norm(self.pulls)), of_periods)
 
     def interval(self) -> list[float]:
         """95%. A share gets Wilson's (1927), which stays wide when few cases were all right."""
@@ -47,7 +53,7 @@ class Estimate:
 
     def __sub__(self, other: "Estimate") -> "Estimate":
         """The paired difference of two measures of the same nodes."""
-        return Estimate(self.value - other.value, self.pulls - other.pulls)
+        return Estimate(self.value - other.value, self.pulls - other.pulls, None, self.periods)
 
 
 def ratio(above: Array, below: Array | float = 1.0) -> Estimate:

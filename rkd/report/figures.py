@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from rkd.student.head import Classes, Head, Labels, Regression
 
 from . import estimates
 from .estimates import Estimate, Ranking, ratio, share
+from .periods import Periods
 
 TITLES = {
     "accuracy": "accuracy",
@@ -42,6 +43,11 @@ class Figures:
     nodes: int
     measures: dict[str, Estimate]
     tables: dict[str, Any] = field(default_factory=dict)
+
+    def by(self, periods: Periods | None) -> "Figures":
+        """With intervals that resample the nodes' `periods`, if they have any."""
+        measures = {name: replace(one, periods=periods) for name, one in self.measures.items()}
+        return replace(self, measures=measures)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -173,20 +179,33 @@ def _confusion(predicted: Array, y: Array, classes: int) -> dict[str, Any]:
     return {"confusion": counts[kept][:, kept].tolist(), "confusion_classes": kept.tolist()}
 
 
-def per_class(head: Head, logits: Array, y: Array) -> list[dict[str, Any]]:
+def per_class(
+    head: Head, logits: Array, y: Array, periods: Periods | None = None
+) -> list[dict[str, Any]]:
     """For each class or label: its nodes, how many of them are `right`, precision and recall."""
     answers = head.decide(head.transform(logits))
-    counts = head.counts(y), head.counts(answers), head.hits(answers, y)
+    parts = periods.numbers == np.arange(periods.count)[:, None] if periods else [slice(None)]
+    counts = [
+        (head.counts(y[part]), head.counts(answers[part]), head.hits(answers[part], y[part]))
+        for part in parts
+    ]
     return [
-        {"name": name} | _class_figures(*map(int, its)).to_json()
-        for name, *its in zip(head.names, *counts, strict=True)
+        {"name": name} | _class_figures(*its).to_json()
+        for name, its in zip(head.names, np.array(counts, np.int64).T, strict=True)
     ]
 
 
-def _class_figures(nodes: int, given: int, right: int) -> Figures:
+def _class_figures(nodes: Array, given: Array, right: Array) -> Figures:
+    """Each is a count for each period."""
+
+    def of(total: Array) -> Estimate:
+        numbers = np.repeat(np.tile(np.arange(len(total)), 2), np.r_[right, total - right])
+        periods = Periods(numbers, len(total)) if len(total) > 1 else None
+        return replace(share(np.arange(total.sum()) < right.sum()), periods=periods)
+
     totals = {"precision": given, "recall": nodes}
-    measures = {name: share(np.arange(total) < right) for name, total in totals.items() if total}
-    return Figures(nodes, measures, {"right": right})
+    measures = {name: of(total) for name, total in totals.items() if total.any()}
+    return Figures(int(nodes.sum()), measures, {"right": int(right.sum())})
 
 
 def deciding_measure(head: Head, figures: Figures, y: Array, aimed: bool = False) -> str:

@@ -11,6 +11,7 @@ from .wording import (
     amount,
     capital,
     difference,
+    feeding,
     figure,
     listing,
     titled,
@@ -19,12 +20,24 @@ from .wording import (
 
 
 def findings(report: dict[str, Any]) -> list[str]:
-    return [*_comparisons(report), *_answers(report), *_context(report), *_student(report)]
+    return [
+        *_comparisons(report),
+        *_answers(report),
+        *_in_time(report),
+        *_replay(report),
+        *_context(report),
+        *_student(report),
+    ]
 
 
 def scores_of(report: dict[str, Any], model: str) -> Any:
     """A model's part of the report, or None."""
     return (report["student"] if model == "without_neighbors" else report).get(model)
+
+
+def telling_measures(report: dict[str, Any]) -> list[str]:
+    """Where a class is rare, ROC AUC alone hides much."""
+    return [report["measure"], *["average_precision"] * (report["measure"] == "roc_auc")]
 
 
 def _comparisons(report: dict[str, Any]) -> Iterator[str]:
@@ -38,7 +51,8 @@ def _comparisons(report: dict[str, Any]) -> Iterator[str]:
         if model != "trees_with_context":
             theirs = figure(scores_of(report, model)[name][measure], measure)
             lead, result = difference(compared[measure], measure), compared[measure]["result"]
-            yield f"Against the {MODELS[model]}, at {theirs}: {lead}, {RESULTS[result]}."
+            rival = MODELS[model] + " on windows" * (model == "trees" and bool(report["memory"]))
+            yield f"Against the {rival}, at {theirs}: {lead}, {RESULTS[result]}."
     if not report["trees"]:
         yield "No boosted trees were trained to compare with."
 
@@ -56,6 +70,39 @@ def _answers(report: dict[str, Any]) -> Iterator[str]:
             f"In the label's units: {titled(own, 'mae', 'rmse')}; "
             f"9 errors in 10 are within {amount(report['residuals']['within']['90'])}."
         )
+
+
+def _in_time(report: dict[str, Any]) -> Iterator[str]:
+    if not (dates := report["data"]["dates"]) or "test" not in dates:
+        return
+    line, measure = report["timeline"], report["measure"]
+    periods = line["periods"] if line else []
+    values = [one["student"][measure] for one in periods if measure in one["student"]]
+    by_period = ""
+    if len(values) > 1:
+        low, high = figure(min(values), measure), figure(max(values), measure)
+        by_period = f"; {line['title']}, {TITLES[measure]} is between {low} and {high}"
+    yield f"The test rows run from {' to '.join(dates['test'])}{by_period}."
+
+
+def _replay(report: dict[str, Any]) -> Iterator[str]:
+    measure = report["measure"]
+    if replay := report["replay"]:
+        fed = (
+            f"{feeding(replay, n)} {figure(one[measure], measure)}"
+            for n, one in replay["fed"].items()
+        )
+        when = "as they became known" if replay["label_time"] else "after the assumed delay"
+        yield f"Replayed, hearing labels {when}: {TITLES[measure]} {', '.join(fed)}."
+        if delays := replay["delays"]:
+            each = (
+                f"{figure(one[measure], measure)} after {one['delay']['text']}" for one in delays
+            )
+            yield f"If labels come sooner or later: {', '.join(each)}."
+    if memory := report["memory"]:
+        waiting = f"; {n:,} labels wait for their time" if (n := memory["waiting_labels"]) else ""
+        subjects = listing([one["name"] for one in memory["subjects"]])
+        yield f"Its memory holds {memory['values']:,} values of {subjects}{waiting}."
 
 
 def _context(report: dict[str, Any]) -> Iterator[str]:

@@ -6,22 +6,21 @@ import numpy as np
 
 from rkd.base.arrays import Array
 from rkd.data.graph import Graph
-from rkd.runtime.history import heard_by
 from rkd.runtime.student import Student
 from rkd.student.explain import Explainer
 
 from .profile import some_of
+from .scores import Hears
 
 _EXPLAINED_ROWS = 500
 _MOST_RANKED = 100
 
 
-def importance(graph: Graph, student: Student, nodes: Array) -> list[dict[str, Any]]:
+def importance(graph: Graph, student: Student, nodes: Array, hears: Hears) -> list[dict[str, Any]]:
     """Columns and relations by their mean absolute contribution to the scores of `nodes`."""
     network, nodes = student.network, some_of(nodes, _EXPLAINED_ROWS)
     explainer = Explainer(network, student.profile["baseline"])
-    neighbors = heard_by(graph, network, nodes)
-    sizes = np.abs(explainer.contributions(graph.x[nodes], neighbors)).mean(axis=0)
+    sizes = np.abs(explainer.contributions(graph.x[nodes], hears(nodes))).mean(axis=0)
     return [
         {
             "name": explainer.names[place],

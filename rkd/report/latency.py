@@ -3,8 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+import scipy.sparse as sp
+
 from rkd.data.graph import Graph
-from rkd.runtime.example_rows import sample_of_graph, user_calls
+from rkd.runtime.example_rows import Sample, sample_of_graph, user_calls
 from rkd.runtime.student import Student
 from rkd.training.saved_trees import TreeAnswers
 from rkd.training.trained import Trained
@@ -13,13 +16,15 @@ from .profile import observed_nodes
 from .timing import percentiles, time_calls
 
 _WARM_UP_SECONDS, _SECONDS = 0.01, 0.05
+_LATEST_ROWS = 256
 
 
 def latency(graph: Graph, student: Student, trained: Trained) -> dict[str, Any]:
     """`neighbors` is how many ids a row names on average; the `trees` get ready-made features."""
-    sample = sample_of_graph(graph, student.network, observed_nodes(graph))
     if student.memory:
-        student = Student(student.network)
+        sample = _next_rows(graph)
+    else:
+        sample = sample_of_graph(graph, student.network, observed_nodes(graph))
     call, inputs = user_calls(student, sample)
     edges, trees = sample.edges(), trained.baselines.get("trees")
     return _timed(call, inputs) | {
@@ -28,6 +33,17 @@ def latency(graph: Graph, student: Student, trained: Trained) -> dict[str, Any]:
         "neighbors": None if edges is None else len(edges.keys) / len(sample),
         "trees": _timed(*trees.trees.calls()) if isinstance(trees, TreeAnswers) else None,
     }
+
+
+def _next_rows(graph: Graph) -> Sample:
+    """The latest rows with their real linked values, as if they came just after the last."""
+    assert graph.encoding and graph.times is not None
+    nodes = np.argsort(graph.times, kind="stable")[-_LATEST_ROWS:]
+    rows = graph.raw_rows(nodes) or []
+    now = {column.name: rows[-1][column.name] for column in graph.encoding.time_columns}
+    name, last = now.popitem()
+    now[name] = str(np.datetime64(last, "s") + 1) if isinstance(last, str) else last + 1
+    return Sample(sp.csr_array(graph.x[nodes]), None, nodes, [row | now for row in rows])
 
 
 def _timed(call: Callable[..., Any], inputs: list[tuple[Any, ...]]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from rkd.student.head import Head
 
 from .estimates import Ranking
 from .figures import Figures, flag_measures
+from .periods import Periods
 from .threshold import LIKELIEST, Aim
 
 _CURVE_POINTS = 100
@@ -19,7 +20,9 @@ _HISTOGRAM_BARS = 31
 _ERROR_PERCENTILES = (50, 90, 99)
 
 
-def operating_point(head: Head, aim: Aim | None, logits: Array, y: Array) -> dict[str, Any] | None:
+def operating_point(
+    head: Head, aim: Aim | None, logits: Array, y: Array, periods: Periods | None
+) -> dict[str, Any] | None:
     """The saved threshold among others. With several labels, a listed one is for them all."""
     if not (cases := head.flag_cases(logits, y)):
         return None
@@ -36,7 +39,9 @@ def operating_point(head: Head, aim: Aim | None, logits: Array, y: Array) -> dic
     point = {"aim": str(aim) if aim else None, **head.reported_thresholds()}
     table = [
         {"threshold": threshold}
-        | Figures(len(y), flag_measures(probabilities >= np.float32(threshold), truth)).to_json()
+        | Figures(len(y), flag_measures(probabilities >= np.float32(threshold), truth))
+        .by(periods)
+        .to_json()
         for threshold in sorted(listed | {LIKELIEST}, reverse=True)
     ]
     steps = steps_at(np.linspace(0, 1, _CURVE_POINTS + 1)[1:])

@@ -12,7 +12,7 @@ from rkd.base.files import write_json
 from . import wording
 from .charts import Chart, Series, chart
 from .figures import TITLES
-from .findings import scores_of
+from .findings import scores_of, telling_measures
 from .scores import NODE_SETS, describe_nodes
 
 _MOST_CLASSES_SHOWN = 20
@@ -41,11 +41,13 @@ def render_page(report: dict[str, Any]) -> str:
         say=wording,
         titles=TITLES,
         measures=[name for name in TITLES if name in own],
+        telling=[name for name in telling_measures(report) if name in own],
         models={name: scores for name in wording.MODELS if (scores := scores_of(report, name))},
         sets={n: describe_nodes(n, student[n]["nodes"]) for n in NODE_SETS if student[n]},
         classes=sorted(report["per_class"] or (), key=lambda c: -c["nodes"])[:_MOST_CLASSES_SHOWN],
         confusion=_confusion(own, report["data"]["classes"]),
         answer_charts=_flag_charts(report, own) + _residual_charts(report["residuals"]),
+        timeline=_timeline_chart(report),
         calibration=_calibration_chart(own),
         training=_training_charts(report),
     )
@@ -96,6 +98,28 @@ def _residual_charts(residuals: dict[str, Any] | None) -> list[Chart]:
             "Residuals, but for the largest 1%", residual, "nodes", Series(outline, shape="area")
         ),
     ]
+
+
+def _timeline_chart(report: dict[str, Any]) -> Chart | None:
+    if not (line := report["timeline"]):
+        return None
+    measure = report["measure"]
+    models = {
+        "never": ("ideal", "never fed"),
+        "trees": ("teacher", "boosted trees"),
+        "student": ("student", "student"),
+    }
+    series = []
+    for model, (style, label) in models.items():
+        points = [
+            (one["number"], one[model][measure])
+            for one in line["periods"]
+            if measure in one.get(model, ())
+        ]
+        if points:
+            series.append(Series(points, style, "both", label))
+    titles = wording.capital(line["title"]), line["unit"], TITLES[measure]
+    return chart(*titles, *series, percent="y") if series else None
 
 
 def _calibration_chart(own: dict[str, Any]) -> Chart | None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from rkd.base.arrays import Array, is_sparse
 from rkd.data.graph import Graph
-from rkd.runtime.history import heard_by
+from rkd.runtime.history import History
 from rkd.runtime.student import Student
 from rkd.student.explain import baseline_of
 from rkd.student.keys import NO_NODE
@@ -34,7 +34,14 @@ def profile_of(graph: Graph, network: Network, held_out_logits: Array) -> dict[s
     nodes, few = some_of(observed, _ROWS), some_of(observed, _BASELINE_ROWS)
     x = graph.x[nodes]
     nonzeros = (x != 0).sum(axis=1)
-    heard, heard_by_few = (_as_new_rows_hear(graph, network, rows) for rows in (nodes, few))
+    heard: Heard
+    heard_by_few: Heard
+    if network.recall:
+        known = replace(graph, y=graph.head.only(graph.y, np.r_[graph.train, graph.val]))
+        heard = History.of(known, network.recall).recalled(nodes)
+        heard_by_few = heard[nodes.searchsorted(few)]
+    else:
+        heard, heard_by_few = (_as_new_rows_hear(graph, network, rows) for rows in (nodes, few))
     logits = Student(network).logits_with(x, heard)
     return {
         "density": round(float(nonzeros.mean()) / x.shape[1], 4),
@@ -47,11 +54,7 @@ def profile_of(graph: Graph, network: Network, held_out_logits: Array) -> dict[s
 def _as_new_rows_hear(graph: Graph, network: Network, nodes: Array) -> Heard:
     """A new row would not find a linked value that it alone has."""
     if not network.pool:
-        return heard_by(
-            replace(graph, y=graph.head.only(graph.y, np.r_[graph.train, graph.val])),
-            network,
-            nodes,
-        )
+        return None
     neighbors, observed = graph.neighbors(nodes), observed_nodes(graph)
     for link in graph.links:
         values = link.values[observed]

@@ -1,5 +1,6 @@
 """Measuring a run's models on each set of nodes. Only `rkd.report` reads test labels."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,16 +8,20 @@ import numpy as np
 from rkd.base.arrays import Array
 from rkd.data.graph import Graph
 from rkd.data.splits import one_of_each
-from rkd.runtime.history import heard_by
 from rkd.runtime.student import Student
 from rkd.student.head import Head
+from rkd.student.operations import Heard
 from rkd.training.trained import Answers, Trained
 
 from .figures import Figures, measure
+from .periods import Periods, is_dated
 
 NODE_SETS = ("unseen", "seen", "val")
 """The most telling first."""
 _CHUNK_ROWS = 16_384
+
+Hears = Callable[[Array], Heard]
+"""Gives what some nodes would hear when served."""
 
 
 def node_sets(graph: Graph) -> dict[str, Array]:
@@ -33,24 +38,32 @@ def logits_on(graph: Graph, answers: Answers, name: str) -> Array:
     return answers.val if name == "val" else np.asarray(answers.nodes[node_sets(graph)[name]])
 
 
-def student_answers(graph: Graph, trained: Trained, neighbors: bool = True) -> Answers:
+def student_answers(graph: Graph, trained: Trained, hears: Hears) -> Answers:
     """For the test nodes, from the saved weights on the runtime that will serve them."""
     student = Student(trained.network)
     logits = np.zeros((graph.num_nodes, graph.head.width), np.float32)
-    test = np.sort(graph.test)
-    size = (
-        max(len(test), 1) if trained.network.recall else _CHUNK_ROWS
-    )  # one replay serves them all
-    for start in range(0, len(test), size):
-        nodes = test[start : start + size]
-        heard = heard_by(graph, trained.network, nodes) if neighbors else None
-        logits[nodes] = student.logits_with(graph.x[nodes], heard)
+    for start in range(0, len(graph.test), _CHUNK_ROWS):
+        nodes = graph.test[start : start + _CHUNK_ROWS]
+        logits[nodes] = student.logits_with(graph.x[nodes], hears(nodes))
     return Answers(logits, trained.val_logits)
+
+
+def hears_nothing(nodes: Array) -> Heard:
+    return None
+
+
+def periods_of(graph: Graph, nodes: Array) -> Periods | None:
+    return None if graph.times is None else Periods.of(graph.times[nodes], is_dated(graph.encoding))
+
+
+def figures_on(graph: Graph, nodes: Array, head: Head, logits: Array) -> Figures:
+    """`logits` are those of `nodes`."""
+    return measure(head, logits, graph.y[nodes]).by(periods_of(graph, nodes))
 
 
 def model_figures(graph: Graph, answers: Answers, head: Head) -> dict[str, Figures]:
     return {
-        name: measure(head, logits_on(graph, answers, name), graph.y[nodes])
+        name: figures_on(graph, nodes, head, logits_on(graph, answers, name))
         for name, nodes in node_sets(graph).items()
     }
 

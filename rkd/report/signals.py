@@ -10,6 +10,7 @@ from rkd.predict.neighbors import are_stored
 from rkd.student.encoding import Column
 from rkd.student.explain import column_names
 from rkd.student.head import Head
+from rkd.student.memory_words import reading_names
 from rkd.student.neighbors import Neighbors
 from rkd.student.network import Network
 
@@ -22,6 +23,8 @@ _GROUPS = 10
 _COMMON_VALUE = 0.02
 """A value that this share of rows has, and at least `_FEWEST_ROWS`, is a group by itself."""
 _FEWEST_ROWS = 5
+_SETTLED_SHARE = 0.02
+"""A count whose half-life is this share of the longest has settled for nearly all rows."""
 
 
 def column_signals(network: Network, x: Matrix) -> Signals:
@@ -71,6 +74,23 @@ def neighbor_signals(network: Network, neighbors: Neighbors) -> Iterator[tuple[s
             own = neighbors.relations == number
             named, known = (np.bincount(rows[of], minlength=count) for of in (own, own & found))
             yield relation.name, named, known
+
+
+def memory_signals(network: Network, recalled: Array) -> Signals:
+    """How stale the memory is, and how busy each link's values have just been.
+
+    All else that is recalled goes on changing as a well-fed memory fills, and that is no drift.
+    """
+    assert network.recall is not None
+    memory, places = network.recall.memory, dict[str, list[int]]()
+    settled = np.flatnonzero(memory.half_lives <= _SETTLED_SHARE * memory.half_lives[-1])
+    for place, name in enumerate(reading_names(network)):
+        reading = memory.readings[network.recall.kept[place]]
+        counts = (reading.track, reading.what) == ("events", "count")
+        if reading.track == "clock" or (counts and reading.horizon in settled):
+            places.setdefault(name, []).append(place)
+    # Rounded, so that a value that has long been idle is like a new one.
+    return {name: recalled[:, its].round(1) for name, its in places.items()}
 
 
 def score_signals(head: Head, logits: Array) -> Signals:

@@ -7,7 +7,12 @@ from .figures import TITLES
 from .wording import RESULTS, capital, difference, listing, with_interval
 
 _MOST_NAMED = 8
-_DRIFT_KINDS = {"columns": "columns", "neighbors": "known neighbours", "scores": "scores"}
+_DRIFT_KINDS = {
+    "columns": "columns",
+    "neighbors": "known neighbours",
+    "memory": "what is recalled",
+    "scores": "scores",
+}
 
 
 def run_lines(report: dict[str, Any]) -> list[str]:

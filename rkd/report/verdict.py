@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from .figures import TITLES
-from .findings import findings
+from .findings import findings, telling_measures
 from .threshold import Aim
-from .wording import listing, telltale, with_interval
+from .wording import FEEDS, feeding, figure, listing, telltale, with_interval
 
 _FEWEST_NODES = 30
 _FEWEST_POSITIVES = 30
@@ -18,6 +18,7 @@ _LOST_CLASSES = 0.25
 """Never finding this share of the classes is a failure, and finding more is a caution."""
 _MISCALIBRATED = {"bad": 0.10, "mixed": 0.05}
 _LARGE_GAP = 0.03
+_FAR_WORSE = 0.05
 _SHARE_TOLERANCE = 0.1
 """Of an aim's share. Enough test nodes would tell any threshold from its aim."""
 _LEANS_ON = 0.1
@@ -154,8 +155,7 @@ def _few_positives(report: Report) -> Concern | None:
 
 
 def _beaten_by_trees(report: Report) -> Concern | None:
-    rare = ["average_precision"] if report["measure"] == "roc_auc" else []
-    for measure in (report["measure"], *rare):
+    for measure in telling_measures(report):
         if gap := _behind(report, "trees", measure):
             return Concern(
                 "mixed",
@@ -197,6 +197,30 @@ def _behind_teacher(report: Report) -> Concern | None:
     )
 
 
+def _needs_feeding(report: Report) -> list[str]:
+    """A warning, and no objection: a memory is meant to be fed."""
+    if not (replay := report["replay"]):
+        return []
+    for measure in telling_measures(report):
+        lead = replay["lead_of_live"]["never"].get(measure)
+        if lead and lead["result"] == "better" and lead["difference"] > _FAR_WORSE:
+            live, nightly, never = (figure(replay["fed"][n][measure], measure) for n in FEEDS)
+            return [
+                f"Keep its memory fed with rows and labels: its {TITLES[measure]} of {live} is "
+                f"{nightly} if it is {feeding(replay, 'nightly')}, and {never} if it is never fed."
+            ]
+    return []
+
+
+def _assumption(report: Report) -> str:
+    if not (replay := report["replay"]) or replay["label_time"]:
+        return ""
+    return (
+        f" This assumes that a label is known {replay['delay']['text']} after its row; "
+        "say when with --label-time."
+    )
+
+
 _CHECKS: tuple[Callable[[Report], Concern | None], ...] = (
     _no_skill,
     _idle_threshold,
@@ -218,7 +242,7 @@ _CHECKS: tuple[Callable[[Report], Concern | None], ...] = (
 def verdict(report: Report) -> dict[str, Any]:
     """`headline` answers the question, in a `tone` of good, mixed or bad.
 
-    `concerns` are the other objections, and `reasons` the figures behind it all.
+    `concerns` are the other objections and warnings, and `reasons` the figures behind it all.
     """
     if _scores(report)["nodes"] < _FEWEST_NODES:
         concerns = [Concern("mixed", "Too few labelled nodes to tell.")]
@@ -230,7 +254,7 @@ def verdict(report: Report) -> dict[str, Any]:
     first, *others = concerns or [Concern("good", "Ship it: on new nodes it passes every check.")]
     return {
         "tone": first.tone,
-        "headline": first.text,
-        "concerns": [concern.text for concern in others],
+        "headline": first.text + _assumption(report),
+        "concerns": [concern.text for concern in others] + _needs_feeding(report),
         "reasons": findings(report),
     }

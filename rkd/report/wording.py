@@ -12,6 +12,7 @@ MODELS = {
     "mlp": "plain MLP",
     "without_neighbors": "student given no neighbours",
 }
+FEEDS = {"live": "fed live", "nightly": "fed nightly", "never": "never fed"}
 RESULTS = {"better": "better", "worse": "worse", "cannot tell": "too close to tell"}
 _WHOLE_FROM = 1000
 
@@ -54,6 +55,12 @@ def difference(compared: dict[str, Any], measure: str) -> str:
     """Such as `+1.2 points (-0.3 to +2.7)`."""
     value, low, high = (signed(v, measure) for v in (compared["difference"], *compared["interval"]))
     return f"{value}{'' if measure in IN_LABEL_UNITS else ' points'} ({low} to {high})"
+
+
+def feeding(replay: dict[str, Any], name: str) -> str:
+    """One of `FEEDS`. A table that is short or has no dates has no nights."""
+    every = replay["night"]["text"]
+    return f"fed every {every}" if name == "nightly" and every != "1 day" else FEEDS[name]
 
 
 def listing(names: list[Any], most: int = 3) -> str:

@@ -1,0 +1,110 @@
+"""The test rows of a student with a memory, answered as production would have answered them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rkd.base.arrays import Array
+from rkd.data.graph import Graph
+from rkd.runtime.history import History
+from rkd.runtime.student import Student
+from rkd.student.encoding import DAY, WEEK
+from rkd.student.memory import Memory
+from rkd.student.memory_words import duration
+
+from .figures import Figures
+from .scores import figures_on
+
+_FEWEST_NIGHTS, _FEEDS_WITHOUT_NIGHTS = 2, 10
+_USUAL_DELAYS = np.array([0, DAY, WEEK, 30 * DAY, 90 * DAY])
+_LONGEST_DELAY = 0.5
+"""Of the table's span."""
+_OF_THE_ASSUMED = np.array([0, 0.1, 2])
+"""Where the assumed delay is no number of days."""
+
+
+@dataclass(frozen=True)
+class Replayed:
+    """`graph` has the test labels, and each is heard once it has become known."""
+
+    graph: Graph
+    student: Student
+    history: History
+    times: Array
+
+    @classmethod
+    def of(cls, graph: Graph, student: Student) -> "Replayed":
+        recall = student.network.recall
+        assert recall and graph.times is not None
+        # No test row is too far ahead, even of a memory that is never fed.
+        recall = replace(recall, memory=replace(recall.memory, end=float(graph.times.max())))
+        return cls(graph, student, History.of(graph, recall), graph.times)
+
+    @property
+    def _memory(self) -> Memory:
+        return self.history.recall.memory
+
+    @cached_property
+    def _live(self) -> tuple[Array, Array]:
+        nodes = np.sort(self.graph.test if len(self.graph.test) else self.graph.val)
+        return nodes, self.history.recalled(nodes)
+
+    def live(self, nodes: Array) -> Array:
+        """What some of the nodes that are judged recall, of a memory that is fed as rows come."""
+        return np.asarray(self._live[1][self._live[0].searchsorted(nodes)])
+
+    def logits_by_feeding(self, nodes: Array) -> dict[str, Array]:
+        """The memory has all that came before the sorted `nodes`, and then more only at night."""
+        first, last, night = self.times[nodes].min(), self.times[nodes].max(), self._night(nodes)
+        nights = np.arange(first // night + 1, last // night + 1) * night
+        feeds = {"nightly": np.r_[first, nights], "never": np.array([first])}
+        return {
+            name: self._logits(nodes, self.history.recalled(nodes, times))
+            for name, times in feeds.items()
+        }
+
+    def described(self, nodes: Array, live: Figures, fed: dict[str, Array]) -> dict[str, Any]:
+        """Its part of `report.json`. `fed` is what `logits_by_feeding` gave."""
+        assert self.graph.encoding is not None
+        told = self.graph.encoding.label_time
+        figures = {name: self._figures(nodes, logits) for name, logits in fed.items()}
+        return {
+            "label_time": told,
+            "delay": self._duration(self._memory.delay),
+            "night": self._duration(self._night(nodes)),
+            "fed": {name: _brief(one) for name, one in ({"live": live} | figures).items()},
+            "lead_of_live": {name: live.against(one) for name, one in figures.items()},
+            "delays": None if told else self._by_delay(nodes, live),
+        }
+
+    def _night(self, nodes: Array) -> float:
+        span = float(np.ptp(self.times[nodes]))
+        if self._memory.dated and span >= _FEWEST_NIGHTS * DAY:
+            return DAY
+        return span / _FEEDS_WITHOUT_NIGHTS or 1.0
+
+    def _by_delay(self, nodes: Array, live: Figures) -> list[dict[str, Any]]:
+        assumed = self._memory.delay
+        delays = _USUAL_DELAYS[_LONGEST_DELAY * np.ptp(self.times) >= _USUAL_DELAYS]
+        if not self._memory.dated or assumed < DAY:
+            delays = assumed * _OF_THE_ASSUMED
+        figures = {assumed: live}
+        for delay in delays[~np.isclose(delays, assumed)].tolist():
+            history = History.of(self.graph, self.history.recall, self.times + delay)
+            figures[delay] = self._figures(nodes, self._logits(nodes, history.recalled(nodes)))
+        return [{"delay": self._duration(one)} | _brief(figures[one]) for one in sorted(figures)]
+
+    def _logits(self, nodes: Array, recalled: Array) -> Array:
+        return self.student.logits_with(self.graph.x[nodes], recalled)
+
+    def _figures(self, nodes: Array, logits: Array) -> Figures:
+        return figures_on(self.graph, nodes, self.student.head, logits)
+
+    def _duration(self, length: float) -> dict[str, Any]:
+        return {"length": length, "text": duration(length, self._memory.dated)}
+
+
+def _brief(figures: Figures) -> dict[str, Any]:
+    return replace(figures, tables={}).to_json()
