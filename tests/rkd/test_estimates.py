@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 from made_runs import calibrated, two_logits
-from rkd.report.figures import measure
+from rkd.report.figures import measure, per_class
+from rkd.report.periods import Periods
 from rkd.student.head import Classes
 
 KINDS = ["two", "many", "multilabel", "regression"]
@@ -73,3 +74,42 @@ def test_a_smaller_error_is_the_better_one():
     compared = measure(head, logits, y).against(measure(head, logits + 1, y))
     assert compared["rmse"]["difference"] < 0 < compared["r2"]["difference"]
     assert {one["result"] for one in compared.values()} == {"better"}
+
+
+def days_of_weather(seed, days=40, per_day=100):
+    """Synthetic: each day has its own rate, and each model its own skill on it. Both carry over."""
+    rng, day = np.random.default_rng(seed), np.repeat(np.arange(days), per_day)
+    shocks = rng.normal(size=(3, days + 1))
+    rate, *blurs = (shocks[:, 1:] + 0.5 * shocks[:, :-1])[:, day]
+    signal = rng.normal(size=len(day))
+    y = np.int64(2 * signal + rate + rng.logistic(size=len(day)) > 1)
+    models = [two_logits(2 * signal - 1 + np.exp(b / 2) * rng.normal(size=len(y))) for b in blurs]
+    return 86_400 * (day + rng.random(len(day))), y, models
+
+
+def test_intervals_of_whole_periods_hold_the_truth_where_those_of_rows_do_not():
+    head, names = Classes(["ok", "late"], positive=1), ("roc_auc", "accuracy", "precision")
+    _, y, (logits, _) = days_of_weather(0, 20_000, 10)
+    truth, held = values(head, logits, y), {"rows": [], "periods": []}
+    for seed in range(1, 301):
+        times, y, models = days_of_weather(seed)
+        own, rival = (measure(head, logits, y) for logits in models)
+        for kind, periods in ("rows", None), ("periods", Periods.of(times, dated=True)):
+            alone, paired = own.by(periods).to_json(), own.by(periods).against(rival)
+            cases = [(alone["intervals"][name], truth[name]) for name in names]
+            cases.append((paired["roc_auc"]["interval"], 0))  # the two are equally good
+            late = per_class(head, models[0], y, periods)[1]["intervals"]["precision"]
+            assert late == pytest.approx(alone["intervals"]["precision"])
+            held[kind].append([low <= true <= high for (low, high), true in cases])
+    assert np.mean(held["rows"], axis=0).max() < 0.8
+    assert np.mean(held["periods"], axis=0) == pytest.approx([0.945] * 4, abs=0.04)
+
+
+@given(st.lists(st.integers(0, 40 * 86_400), min_size=1, max_size=80), st.booleans())
+def test_periods_are_in_order_and_part_no_instant(seconds, dated):
+    times = np.sort(np.array(seconds * 2, float))
+    if periods := Periods.of(times, dated):
+        assert np.unique(periods.numbers).tolist() == list(range(periods.count))
+        steps = np.diff(periods.numbers)
+        assert (steps >= 0).all() and not steps[np.diff(times) == 0].any()
+    assert periods or len(set(seconds)) < 4 or np.unique(times, return_counts=True)[1].max() > 2
