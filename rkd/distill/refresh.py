@@ -17,7 +17,7 @@ from rkd.predict.events import Events
 from rkd.predict.inputs import Reader
 from rkd.runtime.example_rows import SAMPLE_FILE, Sample, sample_of_graph, saved_sample
 from rkd.runtime.history import remember
-from rkd.runtime.memory_state import MemoryState
+from rkd.runtime.memory_state import MEMORY_FILES, MemoryState
 from rkd.runtime.student import Student
 from rkd.student.network import Network
 from rkd.student.node_store import NodeStore
@@ -27,7 +27,7 @@ from .refresh_checks import check_events, check_loses_little
 
 RUN_MARKER = "student/student.json"
 RUN_FILES = (
-    *("student/memory.json", "student/memory.safetensors"),
+    *(f"student/{name}" for name in MEMORY_FILES),
     *("report.json", "report.html", "refresh.json"),
     *(f"{kind}/{kind}.{form}" for kind in ("teacher", "trees") for form in ("json", "safetensors")),
 )

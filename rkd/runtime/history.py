@@ -125,7 +125,8 @@ def remember(
             "they or its own rows have no ids. Leave them out, or refresh on all the rows."
         )
     if by_content:
-        entries = _with_ids_of_content(entries, len(state.memory.outputs))
+        entries = entries.copy()
+        entries.view(np.int64)[:, layout.ID] = ids_of_content(state, entries)
     at = _implied_times(state, times, head.known(y)) if known_at is None else known_at
     y = head.only(y, np.flatnonzero(at >= state.horizon))  # an older one may have been counted
     if known_at is None and state.clock is not None:
@@ -147,17 +148,15 @@ def _implied_times(state: MemoryState, times: Array, labelled: Array) -> Array:
     return np.asarray(times + min(memory.delay, lag // unit * unit))
 
 
-def _with_ids_of_content(entries: Array, outputs: int) -> Array:
+def ids_of_content(state: MemoryState, entries: Array) -> Array:
     """Ids from all that the memory reads of each row. Equal rows of one table are numbered."""
-    entries, hashes = entries.copy(), np.zeros(len(entries), np.uint64)
-    words = entries.view(np.uint64)
-    for word in (layout.TIME, *range(layout.FIRST_KEY, words.shape[1] - outputs)):
+    words, hashes = entries.view(np.uint64), np.zeros(len(entries), np.uint64)
+    for word in (layout.TIME, *range(layout.FIRST_KEY, words.shape[1] - len(state.memory.outputs))):
         hashes = (hashes ^ words[:, word]) * _MIXER
         hashes ^= hashes >> np.uint64(32)
-    order = np.argsort(hashes, kind="stable")
-    ranks = np.arange(len(order)) - hashes[order].searchsorted(hashes[order])
-    words[order, layout.ID] = (hashes[order] >> np.uint64(2)) + ranks.astype(np.uint64)
-    return entries
+    ids, order = (hashes >> np.uint64(2)).astype(np.int64), np.argsort(hashes, kind="stable")
+    ids[order] += np.arange(len(order)) - hashes[order].searchsorted(hashes[order])
+    return ids
 
 
 def heard_by(graph: "Graph", network: Network, nodes: Array) -> Heard:

@@ -24,6 +24,8 @@ from . import native
 from .block import Block
 from .memory_plan import entry_words, pack_rules, record_sizes, scratch_bytes
 
+MEMORY_FILES = "memory.json", "memory.safetensors"
+
 
 class RefusedRow(RkdError):
     """A row's time is missing, too old or too far ahead. The memory is as it was."""
@@ -186,9 +188,10 @@ class MemoryState:
     def load(cls, folder: Path, recall: Recall) -> "MemoryState":
         """Large records stay on disk until they change."""
         description, tensors = saved_format.read(folder, "memory", mapped=True)
-        state = cls(recall, (description, tensors))
+        state = cls(recall)
         if description["rules"] != state._digest:
             raise RkdError(f"The memory in {folder} belongs to another student.")
+        state._restore(description, tensors)
         return state
 
     @property

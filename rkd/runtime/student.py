@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,7 +13,6 @@ from rkd.base.arrays import Array, Matrix, as_list
 from rkd.base.errors import RkdError
 from rkd.base.files import atomic_folder, check_replaceable, read_despite_replacing
 from rkd.student import saved_format, saved_network
-from rkd.student.encoding import Encoding
 from rkd.student.keys import node_keys
 from rkd.student.network import Network
 from rkd.student.operations import Heard
@@ -22,32 +20,20 @@ from rkd.student.operations import Heard
 from .cells import cells_of, dict_reader
 from .checks import check_network
 from .cpu import Native
-from .layout import (
-    LABELS,
-    LOGITS,
-    NO_MEMORY,
-    NOT_FINITE,
-    NOTHING,
-    OBSERVE,
-    OTHER_ROWS,
-    OUTPUTS,
-    OVERFLOW,
-)
-from .memory_state import MemoryState
+from .layout import LABELS, LOGITS, OUTPUTS
+from .memory_state import MEMORY_FILES, MemoryState
 from .neighbor_lists import plain_lists
-from .predictor import Predictor
-from .timed_rows import TimedRows, keys_given, timed_rows, times_given
+from .observer import Observer
+from .timed_rows import timed_rows
 
 if TYPE_CHECKING:
     from rkd.student.explain import Explainer
 
 _CSR_TYPES = "csr_array", "csr_matrix"
-_MAY_HAVE_OBSERVED = NOT_FINITE, OVERFLOW, NO_MEMORY
-"""After these, to try again could count a row twice."""
 _NO_ID = "", "None", "nan", "<NA>"
 
 
-class Student(Predictor):
+class Student(Observer):
     """A distilled MLP on the native CPU runtime.
 
     `profile` holds statistics of the training rows that exporters need, and never a row itself.
@@ -103,67 +89,6 @@ class Student(Predictor):
         if not isinstance(answer, np.ndarray):
             answer = self._helped(x, neighbors, wanted, answer)
         return self.named(answer)
-
-    def observe(self, rows: Any) -> None:
-        """Remember rows without answering them. One whose id and time it has seen counts once."""
-        wanted = self._observing(NOTHING)
-        if not isinstance(status := self.runtime.call(rows, None, wanted), np.ndarray):
-            self._helped(rows, None, wanted, status)
-
-    def observe_labels(self, rows: Any, labels: Any, at: Any = None) -> None:
-        """Remember the rows' labels, which became known `at` one time or at one for each row.
-
-        By default that is the memory's clock. A gap among the labels is skipped.
-        """
-        memory, encoding = self._remembering()
-        self._observe_labels(memory, timed_rows(rows, encoding), labels, at)
-
-    def _observe_labels(self, memory: MemoryState, rows: TimedRows, labels: Any, at: Any) -> None:
-        y = self.head.y_of(labels)
-        if len(y) != len(rows.times):
-            raise RkdError(f"Got {len(y)} labels for {len(rows.times)} rows.")
-        if at is None:
-            known_at = np.maximum(rows.times, -np.inf if memory.clock is None else memory.clock)
-        elif ((known_at := times_given(at, len(y), self._remembering()[1])) < rows.times).any():
-            raise RkdError(
-                f"The label of row {(known_at < rows.times).argmax() + 1} is dated before the row."
-            )
-        known = self.head.known(y)
-        entries, targets = memory.entries(*rows)[known], self.head.targets(y[known])
-        memory.observe_labels(memory.labelled(entries, targets, known_at[known]))
-
-    def forget(self, values: Mapping[str, Any]) -> int:
-        """Erase all that it remembers of linked values, such as `{"card": "c-1041"}`.
-
-        A link may have a list of values. Gives the number of records that were erased.
-        """
-        memory, encoding = self._remembering()
-        return memory.forget(keys_given(values, encoding))
-
-    def _observing(self, wanted: int) -> int:
-        if self.memory is None:
-            self._remembering()
-        return wanted + OBSERVE
-
-    def _remembering(self) -> tuple[MemoryState, Encoding]:
-        if self.memory is None or self.encoding is None:
-            raise RkdError("This student has no memory; distil one with --link and --time-column.")
-        return self.memory, self.encoding
-
-    def _recalling(self, x: Any, neighbors: Any, wanted: int, status: Any) -> Any:
-        """`_helped`, for a student with a memory."""
-        (memory, encoding), observe = self._remembering(), wanted >= OBSERVE
-        if neighbors is not None:
-            raise RkdError("A student with a memory takes no neighbours: a row's links name them.")
-        kind: type = type(x)
-        if status == OTHER_ROWS and (rows := dict_reader(kind, False)(x)) is not None:
-            status = self.runtime.call(rows, None, wanted)
-        if isinstance(status, np.ndarray) or status in _MAY_HAVE_OBSERVED:
-            return self.runtime.checked(status)
-        entries = memory.entries(*(timed := timed_rows(x, encoding)))
-        if wanted == NOTHING + OBSERVE:
-            return memory.observe(entries)
-        return self.runtime.run(timed.x, memory.recalled(entries, observe), wanted % OBSERVE)
 
     def _helped(self, x: Any, neighbors: Any, wanted: int, status: Any) -> Any:
         """For what the kernel did not take as it came. The reference says what is wrong, if any."""
@@ -227,7 +152,10 @@ class Student(Predictor):
         from rkd.student.node_encoder import with_nodes
 
         if self.memory:
-            return self._with_events(self._keys_of(ids), x, labels)
+            memory = self._memory_with(self._keys_of(ids), x, labels)
+            return Student(
+                self.network, self.profile, threads=self.threads, weights_of=self, memory=memory
+            )
         if self.network.pool is None:
             raise self._takes_no_neighbors()
         x, neighbors = self.parsed(x, neighbors)
@@ -239,18 +167,6 @@ class Student(Predictor):
             return self
         network = with_nodes(self.network, keys, x, neighbors, y, self.logits_with(x, neighbors))
         return Student(network, self.profile, threads=self.threads, weights_of=self)
-
-    def _with_events(self, ids: Array, rows: Any, labels: Any) -> Student:
-        memory, encoding = self._remembering()
-        timed, memory = timed_rows(rows, encoding)._replace(ids=ids), memory.copy()
-        if len(ids) != len(timed.times):
-            raise RkdError(f"Got {len(ids)} ids for {len(timed.times)} rows.")
-        memory.observe(memory.entries(*timed), lenient=True)
-        if labels is not None:
-            self._observe_labels(memory, timed, labels, None)
-        return Student(
-            self.network, self.profile, threads=self.threads, weights_of=self, memory=memory
-        )
 
     def _keys_of(self, ids: Any) -> Array:
         listed = as_list(ids)
@@ -268,7 +184,7 @@ class Student(Predictor):
         check_replaceable(folder, overwrite, "student", "student.json")
         description, tensors = saved_network.described(self.network)
         description["profile"] = self.profile
-        with atomic_folder(folder) as partial:
+        with atomic_folder(folder, ours=MEMORY_FILES) as partial:
             saved_format.write(partial, "student", description, tensors)
             if self.memory:
                 self.memory.save(partial)

@@ -58,6 +58,8 @@ def _of_dicts(rows: list[Mapping[str, Any]], encoding: Encoding) -> TimedRows:
 def times_given(at: Any, count: int, encoding: Encoding) -> Array:
     """One time for all rows or one for each, written as the time column is."""
     cells = [at] if isinstance(at, str) or not hasattr(at, "__len__") else as_list(at)
+    if isinstance(at, np.ndarray):  # whose `tolist` makes whole numbers of fine times
+        cells = list(at.ravel())
     if len(cells) not in (1, count):
         raise RkdError(f"Got {len(cells)} times for {count} rows.")
     try:

@@ -18,6 +18,8 @@ def on_device(student: Student, device: object) -> Student:
 
     if not torch.cuda.is_available():
         raise RkdError(f"The device {device} was asked for, but torch finds no CUDA GPU.")
+    if student.memory:  # it takes only raw rows, which the CPU answers on any device
+        return student
     if not importlib.util.find_spec("triton"):
         raise RkdError("The GPU kernel needs the package triton, which torch brings on Linux.")
     from .student import CudaStudent
