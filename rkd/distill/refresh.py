@@ -44,7 +44,7 @@ def with_store_of(network: Network, graph: Graph) -> Network:
     graph = replace(graph, y=head.only(graph.y, labelled))
     if pool.encoder:
         entities = Entities(graph, pool.encoder.code, network.scaling)
-        return network.with_store(entities.store(pool.encoder))
+        return network.with_store(entities.store(pool.encoder), entities.ledger())
     # These vectors are teachers' answers, which the student's own cannot improve on.
     found, vectors = pool.store.lookup(graph.keys)
     vectors[labelled], found[labelled] = head.targets(graph.y[labelled]), True

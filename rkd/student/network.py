@@ -10,6 +10,7 @@ from rkd.base.arrays import Array, Matrix, is_sparse
 
 from .encoding import Encoding
 from .head import Head
+from .ledger import Ledger
 from .node_store import NodeStore
 from .operations import OPERATIONS, Bins, Features, Heard, Input, Linear, Operation, Pool, Recall
 from .scaling import Scaling
@@ -89,9 +90,10 @@ class Network:
         bounds = np.cumsum([operation.width for operation in self.inputs])[:-1]
         return list(zip(self.inputs, np.split(self.layers[0].weight, bounds), strict=True))
 
-    def with_store(self, store: NodeStore) -> "Network":
+    def with_store(self, store: NodeStore, ledger: Ledger | None = None) -> "Network":
         operations = (
-            replace(o, store=store) if isinstance(o, Pool) else o for o in self.operations
+            replace(o, store=store, ledger=ledger) if isinstance(o, Pool) else o
+            for o in self.operations
         )
         return replace(self, operations=tuple(operations))
 

@@ -108,6 +108,14 @@ class NodeStore:
             newest = NodeStore((newest, older.pop(0))).merged()
         return NodeStore((newest, *older))
 
+    def without(self, keys: Array) -> "NodeStore":
+        """This costs by the size of the store, unless there are no `keys`."""
+        if not len(keys):
+            return self
+        table = self.merged()
+        kept = ~np.isin(table.keys, keys)
+        return NodeStore.of(table.keys[kept], table.vectors[kept])
+
     def merged(self) -> HashTable:
         """Everything in one table."""
         if len(self.tables) == 1:

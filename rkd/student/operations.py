@@ -10,6 +10,7 @@ import numpy as np
 
 from rkd.base.arrays import Array, Csr, Matrix, is_sparse
 
+from .ledger import Ledger
 from .memory import Memory
 from .neighbors import Neighbors, Relation
 from .node_store import NodeStore
@@ -94,6 +95,8 @@ class Pool:
     counts: bool = False
     encoder: NodeEncoder | None = None
     """What makes a stored vector. Without one, it is the node's probabilities."""
+    ledger: Ledger | None = None
+    """For adding rows under linked values. Formats 1 and 2 have none."""
 
     @property
     def relation_width(self) -> int:

@@ -10,6 +10,7 @@ from rkd.base.arrays import Array
 
 from .encoding import Encoding
 from .head import HEADS
+from .ledger import Ledger
 from .memory import Memory, Subject
 from .neighbors import Relation
 from .network import Network
@@ -29,6 +30,7 @@ _PARTS = {
         HashTable,
         NodeEncoder,
         LabelCode,
+        Ledger,
         Memory,
         Subject,
     )

@@ -8,6 +8,7 @@ import scipy.sparse as sp
 
 from rkd.base.arrays import Array, Csr, Matrix
 from rkd.data.graph import Graph
+from rkd.student.ledger import Ledger
 from rkd.student.node_store import NodeStore
 from rkd.student.node_vectors import LabelCode, NodeEncoder
 from rkd.student.scaling import Scaling
@@ -98,3 +99,13 @@ class Entities:
         kept = np.r_[present & bool(self.graph.edges), tallies[len(present) :, -1] > 0]
         kept = np.flatnonzero(kept)
         return NodeStore.of(self.keys[kept], self.vectors(encoder, present, tallies, kept))
+
+    def ledger(self) -> Ledger | None:
+        """For the store of all rows. Rows without ids cannot be named again, and are left out."""
+        graph, count = self.graph, self.graph.num_nodes
+        if not graph.links:
+            return None
+        rows = slice(count if graph.has_ids else 0)
+        links = np.column_stack([link.row_keys for link in graph.links])
+        tallies = self.members[count:] @ self.own.astype(np.float64)
+        return Ledger.of(graph.keys[rows], links[rows], self.own[rows], self.keys[count:], tallies)
