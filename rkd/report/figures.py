@@ -49,13 +49,15 @@ class Figures:
         measures = {name: replace(one, periods=periods) for name, one in self.measures.items()}
         return replace(self, measures=measures)
 
-    def to_json(self) -> dict[str, Any]:
+    def brief(self) -> dict[str, Any]:
         return {
             "nodes": self.nodes,
             **{name: one.value for name, one in self.measures.items()},
             "intervals": {name: one.interval() for name, one in self.measures.items()},
-            **self.tables,
         }
+
+    def to_json(self) -> dict[str, Any]:
+        return self.brief() | self.tables
 
     def against(self, other: "Figures") -> dict[str, Any]:
         """For each measure, this minus the other on the same nodes, and whether that is a gain."""

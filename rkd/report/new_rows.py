@@ -20,6 +20,7 @@ from rkd.student.head import Classes, Head
 
 from .drift import Drift
 from .figures import Figures, deciding_measure, measure, rarer_class
+from .periods import Periods
 
 _FEWEST_ROWS = 30
 """On fewer labelled rows the intervals are themselves unsure, and no winner is named."""
@@ -40,6 +41,7 @@ class Scored:
     drift: dict[str, Any]
     notes: list[str]
     live: Array | None = None
+    periods: Periods | None = None
 
 
 def score_students(
@@ -71,14 +73,15 @@ def score_students(
     if not len(own.y):
         return result | ({"against": None, "better": None} if others else {})
     positive = _positive(own)
-    figures = _figures(own, positive)
+    periods = next((one.periods for one in (own, *others) if one.periods), None)
+    figures = _figures(own, positive).by(periods)
     aimed = own.head.threshold not in (None, 0.5)
     name = deciding_measure(own.head, figures, own.y, aimed)
     result |= {"student": figures.to_json(), "measure": name, "positive": positive}
     if own.live is not None:
-        result["live"] = _figures(replace(own, logits=own.live), positive).to_json()
+        result["live"] = _figures(replace(own, logits=own.live), positive).by(periods).to_json()
     for other in others:
-        theirs = _figures(other, positive)
+        theirs = _figures(other, positive).by(periods)
         comparison = figures.against(theirs)
         winner = {"better": "student", "worse": "against"}.get(comparison[name]["result"])
         result |= {
@@ -128,15 +131,21 @@ def _scored(student: Student, reader: Reader) -> Scored:
             f"{trained:,} of the labelled rows are dated within the table that it was trained on. "
             "If it learned from them, these figures flatter it."
         )
-    if known.any() and events.past(saved) < events.rows:
+    order, drift = np.argsort(np.argsort(events.times[known], kind="stable")), scored.drift
+    if events.past(saved) < events.rows:  # rows have not drifted merely by going unheard
         turns = events.played(saved, fed=True)
-        parts = (student.logits_with(events.x[rows], heard)[known[rows]] for rows, heard in turns)
-        live = np.concatenate(list(parts))
+        fed = _of_chunks(student, reader, (events.chunk(*turn) for turn in turns))
+        live, drift = fed.logits[order] if known.any() else None, fed.drift
+    if live is not None:
         notes.append(
             "In the column 'fed live', they also heard this table's earlier rows and known labels."
         )
         notes += events.label_notes()
-    return replace(scored, notes=notes, live=live)
+    if events.past(saved):  # an empty memory is unlike that of training
+        drift = drift | {"memory": {}}
+    periods = Periods.of(events.times[known], saved.memory.dated)
+    logits, y = scored.logits[order], scored.y[order]  # as in the table, to pair with a rival's
+    return Scored(scored.head, scored.rows, logits, y, drift, notes, live, periods)
 
 
 def _of_chunks(student: Student, reader: Reader, chunks: Iterable[Chunk]) -> Scored:

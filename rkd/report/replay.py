@@ -74,7 +74,7 @@ class Replayed:
             "label_time": told,
             "delay": self._duration(self._memory.delay),
             "night": self._duration(self._night(nodes)),
-            "fed": {name: _brief(one) for name, one in ({"live": live} | figures).items()},
+            "fed": {name: one.brief() for name, one in ({"live": live} | figures).items()},
             "lead_of_live": {name: live.against(one) for name, one in figures.items()},
             "delays": None if told else self._by_delay(nodes, live),
         }
@@ -94,7 +94,7 @@ class Replayed:
         for delay in delays[~np.isclose(delays, assumed)].tolist():
             history = History.of(self.graph, self.history.recall, self.times + delay)
             figures[delay] = self._figures(nodes, self._logits(nodes, history.recalled(nodes)))
-        return [{"delay": self._duration(one)} | _brief(figures[one]) for one in sorted(figures)]
+        return [{"delay": self._duration(one)} | figures[one].brief() for one in sorted(figures)]
 
     def _logits(self, nodes: Array, recalled: Array) -> Array:
         return self.student.logits_with(self.graph.x[nodes], recalled)
@@ -104,7 +104,3 @@ class Replayed:
 
     def _duration(self, length: float) -> dict[str, Any]:
         return {"length": length, "text": duration(length, self._memory.dated)}
-
-
-def _brief(figures: Figures) -> dict[str, Any]:
-    return replace(figures, tables={}).to_json()

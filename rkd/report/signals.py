@@ -77,7 +77,7 @@ def neighbor_signals(network: Network, neighbors: Neighbors) -> Iterator[tuple[s
 
 
 def memory_signals(network: Network, recalled: Array) -> Signals:
-    """How stale the memory is, and how busy each link's values have just been.
+    """How busy each link's values have just been.
 
     All else that is recalled goes on changing as a well-fed memory fills, and that is no drift.
     """
@@ -87,7 +87,7 @@ def memory_signals(network: Network, recalled: Array) -> Signals:
     for place, name in enumerate(reading_names(network)):
         reading = memory.readings[network.recall.kept[place]]
         counts = (reading.track, reading.what) == ("events", "count")
-        if reading.track == "clock" or (counts and reading.horizon in settled):
+        if counts and reading.horizon in settled:
             places.setdefault(name, []).append(place)
     # Rounded, so that a value that has long been idle is like a new one.
     return {name: recalled[:, its].round(1) for name, its in places.items()}

@@ -1,6 +1,5 @@
 """When a run's rows are from, and how the score goes from one week to the next."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -54,7 +53,7 @@ def timeline(
     for number in np.flatnonzero(np.bincount(numbers) >= _FEWEST_ROWS).tolist():
         own = numbers == number
         scores = {
-            model: replace(figures_on(graph, nodes[own], head, its[own]), tables={}).to_json()
+            model: figures_on(graph, nodes[own], head, its[own]).brief()
             for model, its in logits.items()
         }
         start = first + number * length if unit in _UNITS else times[own].min()

@@ -10,8 +10,7 @@ from rkd.base.errors import RkdError
 from rkd.student.encoding import DAY
 from rkd.student.head import Head
 from rkd.student.keys import NO_NODE
-from rkd.student.network import Network
-from rkd.student.operations import Heard, Recall
+from rkd.student.operations import Recall
 
 from . import memory_layout as layout
 from .memory_state import MemoryState, numbered
@@ -157,10 +156,3 @@ def ids_of_content(state: MemoryState, entries: Array) -> Array:
     ids, order = (hashes >> np.uint64(2)).astype(np.int64), np.argsort(hashes, kind="stable")
     ids[order] += np.arange(len(order)) - hashes[order].searchsorted(hashes[order])
     return ids
-
-
-def heard_by(graph: "Graph", network: Network, nodes: Array) -> Heard:
-    """What sorted `nodes` hear in a request; for a memory, one that was fed as the rows came."""
-    if network.recall:
-        return History.of(graph, network.recall).recalled(nodes)
-    return graph.neighbors(nodes) if network.pool else None

@@ -1,5 +1,6 @@
 """The report of a student with a memory, on synthetic payments."""
 
+import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -126,6 +127,53 @@ def test_latency_is_of_real_values_just_after_the_clock(monkeypatch):
 
 def next_rows(days):
     return payments(DAYS + days)[DAYS * PER_DAY :]
+
+
+def scored(students, table, folder):
+    table.to_parquet(folder / "new.parquet")
+    return score_students(students, folder / "new.parquet", None, None, DataOptions())
+
+
+def test_a_well_fed_memory_has_not_drifted_but_busier_cards_have(prompt, tmp_path):
+    student, later = pickle.loads(pickle.dumps(prompt)), next_rows(430)
+    past, new = later[: 400 * PER_DAY], later[400 * PER_DAY :]
+    student.observe(past)
+    student.observe_labels(past, past.label, at=past.time)
+    for rows, drifted in (
+        (new, False),
+        (new.drop(columns="label"), False),
+        (new.assign(card="card-1"), True),
+    ):
+        changes = scored([student], rows, tmp_path)["drift"]["memory"]
+        assert changes and any(one["drifted"] for one in changes.values()) == drifted
+
+
+def test_rows_in_any_order_are_paired_and_resampled_by_period(prompt, tmp_path):
+    plain = distill(payments(20).drop(columns=["card", "time"]), effort=0.03, progress=False)
+    rows = next_rows(30)
+    results = [
+        scored([plain, prompt], one, tmp_path)
+        for one in (rows, rows.sample(frac=1, random_state=0))
+    ]
+    first, second = (one["comparison"]["accuracy"]["interval"] for one in results)
+    assert first == pytest.approx(second)
+
+
+def test_without_a_label_time_the_headline_names_the_delay_and_others_are_shown():
+    report = distill(payments(200), **SETTINGS).report
+    assert "assumes that a label is known 30 days after its row" in report["verdict"]["headline"]
+    scores = {one["delay"]["text"]: one["roc_auc"] for one in report["replay"]["delays"]}
+    assert list(scores) == ["0 seconds", "1 day", "7 days", "30 days", "90 days"]
+    assert scores["0 seconds"] > scores["30 days"] == report["student"]["unseen"]["roc_auc"]
+    assert "Labels known after" in render_page(report)
+
+
+def test_times_that_are_counts_are_reported_as_numbers():
+    table = payments(30).assign(time=np.arange(30 * PER_DAY) // 3)
+    report = distill(table, time_unit="count", **SETTINGS | {"effort": 0.03}).report
+    assert report["data"]["dates"]["test"] == ["240", "299"]
+    assert report["replay"]["night"]["text"] == "5.9"
+    assert "Fed every 5.9" in render_page(report)
 
 
 def test_explain_says_what_of_a_links_past_mattered(prompt):
