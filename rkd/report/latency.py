@@ -1,5 +1,6 @@
 """How long one row takes, through the call that this student's users make."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -41,8 +42,10 @@ def _next_rows(graph: Graph) -> Sample:
     nodes = np.argsort(graph.times, kind="stable")[-_LATEST_ROWS:]
     rows = graph.raw_rows(nodes) or []
     now = {column.name: rows[-1][column.name] for column in graph.encoding.time_columns}
-    name, last = now.popitem()
-    now[name] = str(np.datetime64(last, "s") + 1) if isinstance(last, str) else last + 1
+    if len(now) == 1:  # a time of day might wrap round, so it stays at the last instant
+        ((name, last),) = now.items()
+        dated = isinstance(last, str)
+        now[name] = str(np.datetime64(last, "s") + 1) if dated else math.nextafter(last, math.inf)
     return Sample(sp.csr_array(graph.x[nodes]), None, nodes, [row | now for row in rows])
 
 

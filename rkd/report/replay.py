@@ -81,7 +81,7 @@ class Replayed:
 
     def _night(self, nodes: Array) -> float:
         span = float(np.ptp(self.times[nodes]))
-        if self._memory.dated and span >= _FEWEST_NIGHTS * DAY:
+        if self._memory.dated and not 0 < span < _FEWEST_NIGHTS * DAY:
             return DAY
         return span / _FEEDS_WITHOUT_NIGHTS or 1.0
 

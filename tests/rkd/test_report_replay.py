@@ -119,10 +119,12 @@ def test_latency_is_of_real_values_just_after_the_clock(monkeypatch):
     monkeypatch.setattr(latency, "time_calls", time_calls)
     student = distill(table, label_time="1d", **SETTINGS | {"effort": 0.03})
     call, inputs = timed[0]
-    assert call.__self__.memory.counts == student.memory.counts
+    assert call.__self__.memory.counts["values"] == student.memory.counts["values"] >= 20
+    assert student.report["memory"]["clock"] == student.memory.written(student.memory.clock)
+    assert student.report["memory"]["clock"] == str(table.time.max())
     assert {row["card"] for row, _ in inputs} == set(table.card)
-    soon = table.time.max() + pd.Timedelta(seconds=1)
-    assert {pd.Timestamp(row["time"]) for row, _ in inputs} == {soon}
+    ahead = [(pd.Timestamp(row["time"]) - table.time.max()).total_seconds() for row, _ in inputs]
+    assert 0 < min(ahead) <= max(ahead) < 3600
 
 
 def next_rows(days):

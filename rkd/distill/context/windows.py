@@ -94,7 +94,7 @@ def _lengths(times: Array, dated: bool) -> Array:
     if not dated or span < WEEK:
         shortest = max(step, _SHORTEST_SHARE * span)
         lengths = np.geomspace(shortest, max(shortest, _LONGEST_SHARE * span), len(_CALENDAR))
-    return np.r_[np.unique(lengths[(step <= lengths) & (lengths < span)]), np.inf]
+    return np.append(np.unique(lengths[(step <= lengths) & (lengths < span)]), np.inf)
 
 
 def _keys_by_entity(graph: Graph) -> Iterator[Array]:
