@@ -10,7 +10,7 @@ from streams_in_time import SETTINGS, TRAINED, emptied, fed_one_by_one, quick_st
 import rkd
 from rkd.data.load import load_graph_like
 from rkd.distill import distill
-from rkd.runtime.history import heard_by
+from rkd.runtime.history import History
 
 TABLE = stream()
 CLOCK = TABLE.time[TRAINED - 1]
@@ -65,8 +65,9 @@ def assert_close(first, second):
 def test_a_replay_is_trainings_and_pythons_in_any_order(run, answers):
     student, replayed = rkd.load(run), answers("replay", TABLE)[0]
     graph = load_graph_like(TABLE, student.network)
+    recalled = History.of(graph, student.network.recall).recalled(np.arange(len(TABLE)))
     for logits in (
-        student.logits_with(graph.x, heard_by(graph, student.network, np.arange(len(TABLE)))),
+        student.logits_with(graph.x, recalled),
         fed_one_by_one(emptied(student), TABLE, TABLE.time, TABLE.known),
     ):
         assert_close(replayed, student.head.transform(logits)[:, 1])
