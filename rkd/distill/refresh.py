@@ -123,6 +123,7 @@ def _with_memory(
         raise RkdError(f"{data} has no rows.")
     if not allow_loss:
         check_events(events, old, add)
+    events.identify()
     memory = old if add else MemoryState(old.recall)
     before, last = memory.counts, old.last_event
     remember(

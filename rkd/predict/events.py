@@ -2,23 +2,24 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import scipy.sparse as sp
 
 from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
 from rkd.base.threads import in_order
 from rkd.data.options import DataOptions
+from rkd.data.tables.cells import as_ids, is_text, to_numpy
 from rkd.data.tables.encode import ids_of, times_of
 from rkd.data.tables.label_times import delay_of, label_times
 from rkd.data.tables.labels import read_labels
 from rkd.data.tables.table import Cells, Table, plain_name
 from rkd.runtime import memory_layout as layout
-from rkd.runtime.history import History
+from rkd.runtime.history import in_order_known
 from rkd.runtime.memory_state import MemoryState, numbered
 from rkd.student.encoding import DAY
 from rkd.student.keys import NO_NODE
@@ -45,7 +46,8 @@ class _Part(NamedTuple):
 
 
 class Events:
-    """`x`, `ids`, `entries`, `times`, `y` and `known_at` are in the table's order.
+    """`x`, `ids`, `entries`, `times`, `y` and `known_at` are in the table's order. The entries
+    have no ids until `identify` is called.
 
     If nothing says when the labels became known, `assumed` is set, and the delay is training's.
     """
@@ -54,9 +56,7 @@ class Events:
         network, options = reader.network, reader.options
         assert network.recall is not None and network.encoding is not None
         self.reader, self.head, self.empty = reader, network.head, MemoryState(network.recall)
-        self._encoding = replace(network.encoding, id_column=options.id_column)
-        if not network.encoding.id_column and not reader.needs_ids:
-            self._encoding = network.encoding  # training was told that `id` is no id
+        self._encoding = network.encoding
         chunks, entries, ys, rests = zip(*in_order(self._part, reader.batches()), strict=True)
         for chunk in chunks:
             reader.tally.add(chunk.tally)
@@ -66,21 +66,22 @@ class Events:
         self.times, self.rows = self.entries[:, layout.TIME].copy(), len(self.entries)
         self._rests: tuple[Table, ...] = rests
         self.columns = self._rests[0]
-        self.has_ids = bool(self._encoding.id_column) and options.id_column in self.columns
+        takes_ids = reader.needs_ids or bool(self._encoding.id_column)  # not after --ignore id
+        self.has_ids = takes_ids and options.id_column in self.columns
         if len(gaps := np.flatnonzero(~np.isfinite(self.times))):
             name = self._encoding.time_columns[0].name
             raise self.columns.error(name, f"row {gaps[0] + 1} below the header has no time")
         if options.label_column not in (DataOptions.label_column, self._encoding.label_column):
             self.columns.written(options.label_column)  # refuses a column that is not there
         self.assumed, self.known_at = self._label_times()
+        self._order = np.argsort(self.times, kind="stable")
 
     def _part(self, batch: RawChunk) -> _Part:
         table, options = batch.rows, self.reader.options
         if not isinstance(table, Table):
             raise RkdError("A student with a memory takes a table, with times and linked values.")
-        chunk, times, ids = self.reader.chunk(table, batch.start), np.empty(0), None
-        if table.rows:
-            times, ids = times_of(table, self._encoding), ids_of(table, self._encoding)
+        chunk = self.reader.chunk(table, batch.start)
+        times = times_of(table, self._encoding) if table.rows else np.empty(0)
         y = self.head.no_labels(table.rows) if chunk.y is None else chunk.y
         if chunk.y is None and options.label_column in table:
             y = read_labels(table, options.label_column, self.head, options.unlabelled)
@@ -89,7 +90,7 @@ class Events:
             if name and name in table:
                 columns[table.names[plain_name(name)]] = table[name]
         assert chunk.link_keys is not None
-        entries = self.empty.entries(chunk.x, chunk.link_keys, times, ids)
+        entries = self.empty.entries(chunk.x, chunk.link_keys, times)
         return _Part(chunk, entries, y, replace(table, columns=columns, first=None))
 
     def cells(self, name: str) -> Cells:
@@ -107,9 +108,20 @@ class Events:
         time, labelled = self._encoding.time_columns[0], self.head.known(self.y)
         return False, label_times(table, told, time, self.times, labelled)
 
-    @cached_property
-    def _history(self) -> History:
-        return History.of_entries(self.empty, self.entries, self.head, self.y, self.known_at)
+    def identify(self, only_repeated: bool = False) -> None:
+        """Give the entries their ids' keys. Those of text are slow to make, and all to look up."""
+        if not self.has_ids or not self.rows:
+            return
+        ids, rows = Table(self.columns.source, {"id": self.ids}, self.rows), np.arange(self.rows)
+        if only_repeated:
+            texts = as_ids(ids, "id", self._encoding.id_digits) if is_text(ids["id"]) else ids["id"]
+            if pc.all(pc.less(texts[:-1], texts[1:]), skip_nulls=False).as_py():
+                return
+            places = to_numpy(pc.dictionary_encode(texts, null_encoding="encode").indices)
+            rows = np.flatnonzero(np.bincount(places)[places] > 1)
+        if len(rows):
+            keys = ids_of(ids.take(rows, ["id"]), replace(self._encoding, id_column="id"))
+            self.entries.view(np.int64)[rows, layout.ID] = keys
 
     def empty_links(self) -> list[str]:
         """The names of the linked columns that have no value."""
@@ -128,28 +140,43 @@ class Events:
 
         The others hear `saved`; or if `fed`, a copy that goes on to observe them and their labels.
         """
-        history, past = self._history, self.past(saved)
+        past, labels = (
+            self.past(saved),
+            in_order_known(self._order, self.head, self.y, self.known_at),
+        )
         if past or saved is None:
-            state, ids = MemoryState(history.recall), self.entries.view(np.int64)[:, layout.ID]
-            if saved is None and (ids[1:] > ids[:-1]).all():  # none repeats, so none need be kept
-                for entries in history.entries, history.labelled:
-                    entries.view(np.int64)[:, layout.ID] = NO_NODE
-            state.expect_labels(history.labelled)
-            yield from self._turns(state, 0, past, True)
-        if saved is not None and (past < self.rows or not self.rows):
-            if fed:
-                saved, labelled = saved.copy(), history.labelled
-                clock = -np.inf if saved.clock is None else saved.clock
-                word = layout.KNOWN_AT if self.has_ids else layout.TIME  # ids tell what is new
-                saved.expect_labels(labelled[labelled[:, word] >= clock])
-            yield from self._turns(saved, past, self.rows, fed)
+            self.identify(only_repeated=True)
+            yield from self._turns(MemoryState(self.empty.recall), self._order[:past], labels)
+        if saved is None or 0 < past == self.rows:
+            return
+        if not fed:
+            yield from self._turns(saved, self._order[past:], None)
+            return
+        self.identify()
+        dates = self.known_at if self.has_ids else self.times  # ids tell which labels it has
+        new = labels if saved.clock is None else labels[dates[labels] >= saved.clock]
+        yield from self._turns(saved.copy(), self._order[past:], new)
 
-    def _turns(self, state: MemoryState, start: int, stop: int, observe: bool) -> Iterator[Turn]:
-        for first in range(start, max(stop, 1), _TURN_ROWS):
-            turn = slice(first, min(first + _TURN_ROWS, stop))
-            with numbered(rows := self._history.nodes[turn]):
-                recalled = state.recalled(self._history.entries[turn], observe)
-            yield Turn(rows, recalled)
+    def _turns(self, state: MemoryState, rows: Array, labels: Array | None) -> Iterator[Turn]:
+        """With `labels`, the rows that have them as they become known, `state` is fed."""
+        turns = np.split(rows, range(_TURN_ROWS, len(rows), _TURN_ROWS))
+        ends = self.times[[turn[-1] for turn in turns[:-1]]]
+        told = rows[:0] if labels is None else labels
+        due = np.split(told, self.known_at[told].searchsorted(ends, "right"))
+
+        def gathered(number: int) -> tuple[Array, Array]:
+            own, known = self.entries.take(turns[number], axis=0), due[number]
+            targets, entries = self.head.targets(self.y[known]), self.entries.take(known, axis=0)
+            return own, state.labelled(entries, targets, self.known_at[known])
+
+        for turn, (entries, labelled) in zip(
+            turns, in_order(gathered, range(len(turns))), strict=True
+        ):
+            if len(labelled):
+                state.expect_labels(labelled)
+            with numbered(turn):
+                recalled = state.recalled(entries, observe=labels is not None)
+            yield Turn(turn, recalled)
 
     def chunk(self, rows: Array, recalled: Array) -> Chunk:
         """Any thread may call this."""
@@ -161,7 +188,7 @@ class Events:
             yield from tables
             return
         whole = pa.concat_tables(tables).combine_chunks()
-        places = np.argsort(self._history.nodes)
+        places = np.argsort(self._order)
         for start in range(0, self.rows, _TURN_ROWS):
             yield whole.take(places[start : start + _TURN_ROWS])
 

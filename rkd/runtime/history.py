@@ -45,10 +45,9 @@ class History:
     def of_entries(
         cls, state: MemoryState, entries: Array, head: Head, y: Array, known_at: Array
     ) -> "History":
-        """From entries in any order. A label that is none of the head's classes is left out."""
+        """From entries in any order."""
         nodes = np.argsort(entries[:, layout.TIME], kind="stable")
-        known = nodes[(head.known(y) & ~head.strange(y))[nodes]]
-        known = known[np.argsort(known_at[known], kind="stable")]
+        known = in_order_known(nodes, head, y, known_at)
         labelled = state.labelled(entries[known], head.targets(y[known]), known_at[known])
         return cls(state.recall, nodes, entries[nodes], labelled)
 
@@ -88,6 +87,12 @@ class History:
                 state.observe_labels(self.labelled[label_start:label_stop])
             start, label_start = stop, label_stop
         return recalled
+
+
+def in_order_known(rows: Array, head: Head, y: Array, known_at: Array) -> Array:
+    """Those `rows` that have a label, as the labels come. One of no class of the head's is none."""
+    rows = rows[(head.known(y) & ~head.strange(y))[rows]]
+    return np.asarray(rows[np.argsort(known_at[rows], kind="stable")])
 
 
 def _entries_of(graph: "Graph", state: MemoryState, ids: Array | None = None) -> Array:
