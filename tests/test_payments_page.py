@@ -56,6 +56,9 @@ def test_the_page_runs_as_written(tmp_path):
     assert status == 0, printed[-3000:]
     assert "runs/april is better than runs/march" in printed
     assert "these figures flatter it" not in printed
+    chances = list(map(float, re.findall(r"chance of fraud: (\S+)", printed)))
+    assert chances[3] > 5 * chances[0]
+    assert re.search(r"^card: .*events", printed, re.MULTILINE)
     request = json.loads((tmp_path / "payment.json").read_text())
     payment = {tensor["name"]: tensor["data"][0] for tensor in request["inputs"]}
     replies = re.findall(r'\{"model_name".*?\}\]\}', printed)
