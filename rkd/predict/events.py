@@ -121,6 +121,7 @@ class Events:
             rows = np.flatnonzero(np.bincount(places)[places] > 1)
         if len(rows):
             keys = ids_of(ids.take(rows, ["id"]), replace(self._encoding, id_column="id"))
+            assert keys is not None
             self.entries.view(np.int64)[rows, layout.ID] = keys
 
     def empty_links(self) -> list[str]:

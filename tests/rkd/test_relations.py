@@ -214,7 +214,9 @@ def test_payments_have_rare_fraud_that_follows_their_links(tmp_path):
     )
     assert 0.005 < graph.y.mean() < 0.04
     for link in graph.links:
-        defrauded = np.bincount(link.values[graph.train], graph.y[graph.train], len(link.keys)) > 1
+        frauds = graph.train[graph.y[graph.train] == 1]
+        days = np.unique([link.values[frauds], graph.times[frauds] // 86_400], axis=1)
+        defrauded = np.bincount(days[0].astype(int), minlength=len(link.keys)) > 1  # not one burst
         suspect = defrauded[link.values[graph.test]]
         assert graph.y[graph.test][suspect].mean() > 3 * graph.y[graph.test][~suspect].mean()
 
