@@ -38,7 +38,7 @@ def timed_beside(run: Path, rival: Rival | None = None) -> dict[str, Any]:
     student, rival = rkd.load(run, threads=1), rival or SavedTrees.load(run)
     assert rival is not None
     sample = sample_for(run, student)
-    student = Student(sample.known_to(student.network), threads=1)
+    student = Student(sample.known_to(student.network), threads=1, memory=student.memory)
     ours, read = user_method(student, sample), look_ups(student, sample)
     compilers = filter(find_spec, COMPILERS) if rival.boosters else ()
     peers = {name: compiled(name, rival.boosters, rival.rows, 1) for name in compilers}

@@ -19,7 +19,7 @@ from rkd.export.cuda_graphs import require_gpu
 from rkd.export.samples import sample_for
 from rkd.report.machine import describe_machine
 from rkd.report.timing import percentiles, time_calls
-from rkd.runtime.example_rows import Sample, run_folder
+from rkd.runtime.example_rows import Sample, dated, knowing, latest_time, run_folder
 from rkd.runtime.student import Student
 from rkd.training.saved_trees import SavedTrees
 
@@ -62,6 +62,31 @@ class _Case:
         }
 
 
+@dataclass
+class _Remembering(_Case):
+    """Each call brings rows that are later than all before, so none can be sent twice."""
+
+    student: Student | None = None
+
+    def time(self, seconds: float) -> None:
+        assert self.student is not None
+        given = [rows if self.batch > 1 else [rows] for rows, _ in self.arguments]
+        rows = [row for rows in given for row in rows]
+        rows = dated(self.student.network, rows, latest_time(self.student))
+        calls = [
+            (rows[start : start + self.batch] if self.batch > 1 else rows[start], None, True)
+            for start in range(0, len(rows), self.batch)
+        ]
+        self.windows.append(time_calls(self.call, calls, 0, least=len(calls)))
+
+
+def _remembering(student: Student, sample: Sample, batch: int) -> _Case:
+    student = knowing(student, sample)
+    call = student.predict_proba if student.head.has_probabilities else student.predict
+    arguments = [rows.user_call() for rows in sample.batches(batch)]
+    return _Remembering("rkd-user-observe", "user", batch, call, arguments, student=student)
+
+
 @contextmanager
 def limited_threads(threads: int) -> Iterator[None]:
     before = torch.get_num_threads()
@@ -94,7 +119,8 @@ def _started(name: str, student: Student, sample: Sample) -> tuple[Timed, dict[s
     loaded = time.perf_counter()
     timed.call(*timed.prepare(sample.take(0, 1)))
     seconds = {"load_s": loaded - began, "first_call_s": time.perf_counter() - loaded}
-    error = max(timed.error(student.network, sample.take(0, n)) for n in (1, _CHECKED_ROWS))
+    student = knowing(student, sample) if student.memory else student
+    error = max(timed.error(student, sample.take(0, n)) for n in (1, _CHECKED_ROWS))
     return timed, seconds | {"max_error": error} | timed.details
 
 
@@ -159,6 +185,7 @@ def measure_latency(
                     for each in arguments if RUNNERS[name].gpu else arguments[:1]:
                         one.call(*each)  # a GPU runtime captures each shape on its first call
                     cases.append(_Case(name, RUNNERS[name].inputs, batch, one.call, arguments))
+            cases += [_remembering(student, sample, batch)] if student.memory else []
             cases += [case for case in rivals if case.batch == batch]
             for case in cases * _WINDOWS:
                 case.time(seconds / _WINDOWS)

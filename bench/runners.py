@@ -23,8 +23,10 @@ from rkd.runtime.example_rows import Sample, knowing, user_method
 from rkd.runtime.runner import Runner, tensors_of
 from rkd.runtime.schema import DEGREE, NamedTensors, Schema
 from rkd.runtime.student import Student
+from rkd.runtime.timed_rows import timed_rows
 from rkd.student.neighbors import Neighbors
 from rkd.student.network import Network
+from rkd.student.operations import Heard
 
 from .torch_runners import TorchCudaRunner, csr_tensors, embedding_bag_function, torch_function
 
@@ -43,9 +45,14 @@ class Timed:
     output: str = "logits"
     details: dict[str, Any] = field(default_factory=dict)
 
-    def error(self, network: Network, rows: Sample) -> float:
+    def error(self, student: Student, rows: Sample) -> float:
         """The largest difference from the float64 reference. A wrong runtime is refused."""
-        expected = network.activations(rows.x, rows.neighbors)[-1]
+        network, x = student.network, rows.x
+        heard: Heard = rows.neighbors
+        if student.memory and student.encoding:
+            x = (timed := timed_rows(rows.raw_rows(), student.encoding)).x
+            heard = student.memory.recalled(student.memory.entries(*timed))
+        expected = network.activations(x, heard)[-1]
         tolerance = FP32_TOLERANCE * max(1, np.abs(expected).max())
         if self.output != "logits":
             expected = network.head.transform(expected)
@@ -184,6 +191,7 @@ class Entry:
         return (
             (gpu if self.gpu else importlib.util.find_spec(self.needs) is not None)
             and self.takes(student.network)
+            and (self.make is _user or not student.memory)  # no other runtime holds one
             and (self.inputs != "sparse" or sparse)
         )
 

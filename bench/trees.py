@@ -21,11 +21,11 @@ def look_ups(student: Student, sample: Sample) -> Callable[..., Array]:
     """
     network = student.network
     inputs: list[Input] = [Features(network.num_features)]
-    inputs += [network.pool] if network.pool else []
+    inputs += [one for one in (network.pool, network.recall) if one]
     weight = np.ones((sum(operation.width for operation in inputs), 1), np.float32)
     layer = Linear(weight, np.zeros(1, np.float32))
     reader = replace(network, operations=(*inputs, layer), head=Regression())
-    return user_method(Student(reader, student.profile, threads=1), sample)
+    return user_method(Student(reader, student.profile, threads=1, memory=student.memory), sample)
 
 
 def after(first: Callable[..., Any], then: Callable[..., Any]) -> Callable[..., Any]:

@@ -68,7 +68,16 @@ def bare_graph(network: Network, inputs: InputForm) -> tuple[onnx.ModelProto, Sc
     return build_graph(network, schema, guarded=False), schema
 
 
+def refuse_a_memory(network: Network) -> None:
+    if network.recall:
+        raise RkdError(
+            "This student has a memory, which ONNX and TensorRT cannot hold. Use rkd.load, "
+            "rkd serve, or rkd repo --backend native. For an ONNX file, distil without --link."
+        )
+
+
 def _check_exportable(network: Network, schema: Schema) -> None:
+    refuse_a_memory(network)
     for part in (*network.inputs, network.head):
         if type(part) not in {*INPUTS, *HEADS}:
             raise RkdError(f"The student's {type(part).__name__} cannot be written as ONNX.")

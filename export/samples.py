@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from rkd.base.arrays import Csr
-from rkd.runtime.example_rows import Sample, saved_sample
+from rkd.runtime.example_rows import Sample, latest_time, remembered_rows, saved_sample
 from rkd.runtime.student import Student
 from rkd.student.encoding import DAY, Column
 from rkd.student.neighbors import Neighbors
@@ -33,6 +33,9 @@ def synthetic_sample(student: Student) -> Sample:
         cells = [{k: v for k, v in row.items() if all(k != c.name for c in links)} for row in rows]
     else:
         x = _made_up_features(network, _ROWS, student.profile.get("density", 1.0), rng)
+    if student.memory and cells is not None:
+        keys = list(rng.integers(_ROWS, size=(student.memory.memory.links, _ROWS)))
+        cells = remembered_rows(network, rows, keys, latest_time(student))
     if network.pool is None:
         return Sample(x, cells=cells)
     neighbors = _made_up_neighbors(network.pool, _ROWS, rng)

@@ -9,6 +9,7 @@ from rkd.base.kinds import InputForm, Precision
 from rkd.runtime.student import Student
 
 from .onnx_export import checked_onnx
+from .onnx_graph import refuse_a_memory
 from .parity import Parity
 from .samples import sample_for
 
@@ -37,6 +38,7 @@ def export(run: Path, out: Path, format: str, precision: Precision, inputs: Inpu
         if _is_part_of_a_run(file.resolve()):
             raise RkdError(f"{file.resolve()} is one of a run's own files. Name another --out.")
     student = Student.load(run)
+    refuse_a_memory(student.network)
     sample = sample_for(run, student)
     if format == "onnx":
         model, parity = checked_onnx(student, sample, inputs, precision)

@@ -5,6 +5,7 @@ from typing import Literal
 
 from rkd.base.errors import RkdError
 from rkd.base.kinds import InputForm, Precision
+from rkd.export.onnx_graph import refuse_a_memory
 from rkd.export.profiles import MAX_BATCH
 from rkd.runtime.schema import Schema, schema_of
 from rkd.student.network import Network
@@ -47,4 +48,5 @@ class Deployment:
         """A schema for each form of input that the model takes. All have the same outputs."""
         if self.own:
             return own_schemas(network)
+        refuse_a_memory(network)
         return [schema_of(network, self.inputs, doubles=self.backend != "tensorrt", tagged=True)]

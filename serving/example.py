@@ -1,6 +1,7 @@
 """A request to try, with made-up values: a model's folder holds none of the user's rows."""
 
 import json
+import os
 import shlex
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,8 @@ from rkd.student.encoding import Column
 
 from . import config as configs
 
+NEXT_TIME_FILE = "next_time.json"
+"""In a version that has a memory: time cells that are just after its clock."""
 _MOST_FEATURES, _MOST_COLUMNS = 32, 300
 _MADE_UP_TEXT = {"time": "2025-01-31T12:00:00Z", "link": "example-1"}
 
@@ -27,6 +30,9 @@ def example_lines(model: Path, url: str) -> list[str]:
     raw = bool(columns) and (len(columns) <= _MOST_COLUMNS or "sparse" not in contract.forms)
     if raw:
         tensors = {column.name: _made_up(column) for column in columns}
+        for file in sorted(model.glob(f"*/{NEXT_TIME_FILE}"), key=os.path.getmtime)[-1:]:
+            times = json.loads(file.read_bytes()).items()
+            tensors |= {name: (tensors[name][0], [time]) for name, time in times}
     elif "sparse" in contract.forms:
         tensors = {"indices": ("INT32", [0]), "values": ("FP32", [1])}
     elif student.num_features <= _MOST_FEATURES:

@@ -17,6 +17,7 @@ def own_schemas(network: Network) -> list[Schema]:
     forms = [form for form, tensors in taken.items() if not names & tensors]
     takes_columns = names and forms and not names & {"", *NEIGHBOR_TENSORS}
     forms = [*forms, "columns"] if takes_columns else list(taken)
+    forms = ["columns"] if network.recall else forms  # features hold no linked value
     logits = TensorSpec("logits", "FP32", network.head.width)
     outputs = logits, *answers_of(network.head, texts=True, doubles=True), TAG
     schemas = [replace(schema_of(network, form), outputs=outputs) for form in forms]

@@ -9,11 +9,13 @@ from rkd.base.files import write_json
 from rkd.export.onnx_export import checked_onnx
 from rkd.export.profiles import shape_profile
 from rkd.export.samples import sample_for
+from rkd.runtime.example_rows import dated, latest_time
 from rkd.runtime.student import Student
 
 from .config import CONFIG_FILE
 from .contract import Contract, Interface
 from .deployment import Deployment
+from .example import NEXT_TIME_FILE
 from .native.build import LIBRARY, library
 from .request_rules import VERSION_FILE
 
@@ -31,20 +33,21 @@ def write_version(
 ) -> None:
     interface = Interface.of(student.network)
     new_features = interface.layout != contract.layout
+    folder.mkdir(parents=True)
     if deployment.backend == "python":
         student.save(folder)
         model = resources.files("rkd.serving").joinpath("python_model.py")
         (folder / "model.py").write_bytes(model.read_bytes())
         write_json(folder / VERSION_FILE, {"tag": interface.tag, "new_features": new_features})
-        return
-    folder.mkdir(parents=True)
-    if deployment.backend == "native":
+    elif deployment.backend == "native":
         from .native.plan_file import write_plan
 
         (folder / LIBRARY).write_bytes(library(deployment.cpu))
-        write_plan(folder, student.network, deployment.cpu, new_features)
+        write_plan(folder, student, deployment.cpu, new_features)
     else:
         _write_graph(folder, run, student, deployment, number)
+    if student.memory:
+        write_json(folder / NEXT_TIME_FILE, dated(student.network, [{}], latest_time(student))[0])
 
 
 def _write_graph(

@@ -2,6 +2,7 @@
 
 No linked value and no id that is text is saved, only its key. Where a caller's text is needed,
 the key is spelled as a *stand-in*, which `Sample.known_to` teaches a copy of the node store.
+For a student with a memory, stand-ins just number the values, and `knowing` feeds them to a copy.
 """
 
 from __future__ import annotations
@@ -19,13 +20,15 @@ from safetensors import numpy as safetensors
 
 from rkd.base.arrays import Array, Csr
 from rkd.base.errors import RkdError
-from rkd.student.keys import FIRST_HASHED_KEY, link_key, node_key
+from rkd.student.encoding import DAY
+from rkd.student.keys import FIRST_HASHED_KEY, NO_NODE, link_key, node_key
 from rkd.student.neighbors import Neighbors, Relation
 from rkd.student.network import Network
 from rkd.student.node_store import NodeStore
 
 from .schema import DEGREE, NONZEROS
 from .student import Student
+from .timed_rows import timed_rows
 
 if TYPE_CHECKING:
     from rkd.data.graph import Graph
@@ -35,6 +38,7 @@ SAMPLE_ROWS = 2048
 _FEWEST_ROWS, _MOST_CELLS = 256, 2_000_000
 """Wide rows and rows of many neighbours are fewer, to keep the file small."""
 _MOST_CALLS, _MOST_CALLED_CELLS = 256, 4_000_000
+_LATENESS_USED = 1 / 8
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,7 @@ class Sample:
     nodes: Array | None = None
     """The rows' node numbers in the graph; synthetic rows have none."""
     cells: list[dict[str, Any]] | None = None
-    """A table's raw rows, without their link columns."""
+    """A table's raw rows. Their link columns are left out, or for a memory hold stand-ins."""
     relations: tuple[Relation, ...] = (Relation(),)
 
     @property
@@ -190,9 +194,42 @@ def sample_of_graph(graph: Graph, network: Network, nodes: Array) -> Sample:
     if network.encoding is None or rows is None:
         return sample
     names = [column.name for column in network.encoding.columns if column.kind != "link"]
-    if network.recall:
-        return replace(sample, cells=rows)
+    if network.recall and graph.times is not None:
+        keys = [link.row_keys[nodes[: len(sample)]] for link in graph.links]
+        return replace(sample, cells=remembered_rows(network, rows, keys, graph.times.max()))
     return replace(sample, cells=[{name: row[name] for name in names} for row in rows])
+
+
+def remembered_rows(
+    network: Network, rows: list[dict[str, Any]], keys: list[Array], after: float
+) -> list[dict[str, Any]]:
+    """`rows` for a student with a memory: dated `after` a time, with each link's keys numbered."""
+    assert network.encoding is not None
+    numbers = np.unique(keys, return_inverse=True)[1].reshape(len(keys), -1)
+    rows = [{c.name: row[c.name] for c in network.encoding.columns} for row in rows]
+    for link, own, numbered in zip(network.encoding.links, keys, numbers.tolist(), strict=True):
+        for row, key, number in zip(rows, own, numbered, strict=True):
+            row[link.name] = None if key == NO_NODE else _stand_in(number)
+    return dated(network, rows, after)
+
+
+def latest_time(student: Student) -> float:
+    """That of its table, or of what its memory has heard since."""
+    assert student.memory is not None
+    clock, end = student.memory.clock, student.memory.memory.end
+    return end if clock is None else max(clock, end)
+
+
+def dated(network: Network, rows: list[dict[str, Any]], after: float) -> list[dict[str, Any]]:
+    """Copies at rising times, which are so close together that none is too old for another."""
+    assert network.encoding and network.recall
+    (column, *clock), memory = network.encoding.time_columns, network.recall.memory
+    times = after + np.arange(1, len(rows) + 1) * (memory.lateness * _LATENESS_USED / len(rows))
+    parts = [times // DAY * DAY, times] if clock else [times]
+    for one, part in zip((column, *clock), parts, strict=True):
+        cells = np.datetime_as_string((1e6 * part).astype("M8[us]")) if one.kind == "time" else part
+        rows = [row | {one.name: cell} for row, cell in zip(rows, cells.tolist(), strict=True)]
+    return rows
 
 
 def _anonymous(neighbors: Neighbors, store: NodeStore) -> Neighbors:
@@ -248,6 +285,10 @@ def _stored(tensors: dict[str, Array], network: Network) -> Sample:
 
 def knowing(student: Student, sample: Sample) -> Student:
     """`student`, or if the sample has stand-ins, a copy that knows them."""
+    if student.memory and student.encoding:
+        memory = student.memory.copy()
+        memory.observe(memory.entries(*timed_rows(sample.raw_rows(), student.encoding)), True)
+        return Student(student.network, student.profile, threads=student.threads, memory=memory)
     if (network := sample.known_to(student.network)) is student.network:
         return student
     return Student(network, student.profile, threads=student.threads)

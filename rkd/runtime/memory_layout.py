@@ -53,8 +53,11 @@ and those until `older_ids_end` will be next."""
 COUNTERS = "events", "labels", "late", "repeated", "refused"
 CLOCKS = "last_event", "event_before", "last_label", "label_before", "horizon", "older_ids_end"
 
-FEED = record("count entries recalled observes lenient failed indptr indices values links")
+FEED = record(
+    "count entries recalled observes lenient only_checks failed erased indptr indices values links"
+)
 """`count` entries. `recalled` is float32 `[count, kept]`, or 0. The CSR features and the link keys
-are for making the entries. A `lenient` feed may be late. `failed` is the row that was refused."""
-PREPARE, LOCK, UNLOCK, EVENTS, LABELS, TIDY, RELEASE = range(7)
+are for making the entries. A `lenient` feed may be late, and one that `only_checks` changes
+nothing. `failed` is the row that was refused, and `erased` counts the records forgotten."""
+PREPARE, LOCK, UNLOCK, EVENTS, LABELS, FORGET, TIDY, RELEASE = range(8)
 """What `kernels.memory.operate` is asked to do."""

@@ -155,18 +155,9 @@ class MemoryState:
 
     def forget(self, keys: Array) -> int:
         """Erase the records of these linked values and of their pairs, and say how many."""
-        erased = 0
         with self._locked():
-            for number, subject in enumerate(self.memory.subjects):
-                for records in self._records(number):
-                    words = records.view(np.int64)
-                    own = words[:, 2:4] if subject.roles[0, 1] >= 0 else words[:, :1]
-                    gone = np.flatnonzero(np.isin(own, keys).any(axis=1))
-                    words[gone], erased = 0, erased + len(gone)
-                    records.view(np.float64)[gone, 1] = layout.NEVER
-            links = self._waiting.view(np.int64)[:, layout.FIRST_KEY :][:, : self.memory.links]
-            links[np.isin(links, keys)] = NO_NODE
-        return erased
+            keys = np.ascontiguousarray(keys, np.int64)
+            return int(self._run(layout.FORGET, count=len(keys), links=keys)["erased"])
 
     def described(self) -> tuple[dict[str, Any], dict[str, Array]]:
         """A copy of all that it holds, as JSON and tensors."""
@@ -257,7 +248,8 @@ class MemoryState:
             finally:
                 _operate()(self.address, layout.UNLOCK, 0, 0)
 
-    def _run(self, operation: int, entries: Array | None = None, **fields: Array | bool) -> None:
+    def _run(self, operation: int, entries: Array | None = None, **fields: Array | int) -> Array:
+        """Gives the feed as the kernel left it."""
         feed = np.zeros((), layout.FEED)
         if entries is not None:
             assert entries.flags.c_contiguous and entries.shape[1] == self._waiting.shape[1]
@@ -274,6 +266,7 @@ class MemoryState:
                 layout.KNOWN_AT if operation == layout.LABELS else layout.TIME,
             )
             raise RefusedRow(row, self._refusal(status, float(entries[row, word])))
+        return feed
 
     def written(self, time: float) -> str:
         """A time as messages give it."""

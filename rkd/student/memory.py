@@ -115,8 +115,13 @@ class Memory:
 
     def label_code(self, targets: Array) -> Array:
         """`[rows, outputs]`, from the head's targets."""
-        code = (targets[:, self.outputs] - self.label_center) / self.label_scale
-        return np.asarray(code.clip(-_largest_label(self), _largest_label(self)), np.float32)
+        code = (targets[:, self.outputs].astype(float) - self.label_center) / self.label_scale
+        return np.asarray(code.clip(-self.largest_label, self.largest_label), np.float32)
+
+    @property
+    def largest_label(self) -> float:
+        """A rare class is far from its mean, and is no outlier."""
+        return np.inf if self.logistic or not self.rated else LARGEST_QUANTITY
 
     def event_width(self, subject: Subject) -> int:
         """The quantities in a track, the count being the first."""
@@ -155,8 +160,3 @@ class Memory:
             for what, quantity in [("count", 0), *quantities]:
                 for horizon in range(HORIZONS):
                     yield Reading(number, role, fed_by, track, what, quantity, horizon)
-
-
-def _largest_label(memory: Memory) -> float:
-    """A rare class is far from its mean, and is no outlier."""
-    return np.inf if memory.logistic or not memory.rated else LARGEST_QUANTITY

@@ -11,11 +11,22 @@ from numba import types
 from numba.extending import intrinsic
 
 from rkd.base.jit import helper
-from rkd.runtime.kernels.addresses import WORD, c_function, free, longs_at, malloc, stack_words
+from rkd.runtime.kernels.addresses import (
+    WORD,
+    bytes_at,
+    c_function,
+    copy,
+    free,
+    longs_at,
+    malloc,
+    stack_words,
+)
+from rkd.runtime.kernels.spelling import WHOLE_BYTES, written
 
-from .constants import INTERNAL, INVALID_ARGUMENT, LOG_ERROR
+from .constants import INTERNAL, INVALID_ARGUMENT, LOG_ERROR, OUT_OF_MEMORY
 
-_MONOTONIC_CLOCK = 1
+_MONOTONIC_CLOCK, _FROM_THE_END = 1, 2
+_NUMBER_WORDS = WHOLE_BYTES // 8 + 1
 _LINK_BYTES = 16
 """Before each of a request's allocations: the address of the one before, and alignment."""
 TRITON_FUNCTIONS: dict[str, int] = {}
@@ -32,6 +43,8 @@ def _c(name: str, arguments: int, result: Any = WORD) -> Any:
 aligned_alloc = _c("aligned_alloc", 2)
 strlen, strcmp, memmem = _c("strlen", 1), _c("strcmp", 2, types.int32), _c("memmem", 4)
 fopen, fread, fclose = _c("fopen", 2), _c("fread", 4), _c("fclose", 1, types.int32)
+put, sched_yield = _c("stpcpy", 2), _c("sched_yield", 0, types.int32)
+_fseek, _ftell = _c("fseek", 3, types.int32), _c("ftell", 1)
 _clock_gettime = _c("clock_gettime", 2, types.int32)
 
 error_new = _c("TRITONSERVER_ErrorNew", 2)
@@ -84,6 +97,22 @@ def nanoseconds() -> int:
 
 
 @helper
+def size_of(file: int) -> int:
+    """Of an open file, which is then read from its start; or -1."""
+    size = -1 if _fseek(file, 0, _FROM_THE_END) else _ftell(file)
+    return -1 if _fseek(file, 0, 0) else int(size)
+
+
+@helper
+def put_number(end: int, number: int) -> int:
+    """Like `put`, which adds to a C string at its `end` and gives the new end."""
+    text, size = written(number, stack_words(_NUMBER_WORDS))
+    copy(end, text, size)
+    bytes_at(end)[size] = 0
+    return end + size
+
+
+@helper
 def discard(error: int) -> None:
     if error:
         _error_delete(error)
@@ -99,7 +128,7 @@ def log(error: int) -> None:
 
 @helper
 def out_of_memory() -> int:
-    return int(error_new(INTERNAL, c_string("The rkd backend is out of memory.")))
+    return int(error_new(INTERNAL, c_string(OUT_OF_MEMORY)))
 
 
 @helper

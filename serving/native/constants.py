@@ -7,3 +7,4 @@ LOG_ERROR = 2
 GPU_MEMORY = 2
 FINAL_RESPONSE = RELEASE_ALL = 1
 DATATYPE_CODES = {"BOOL": 1, "INT32": 8, "INT64": 9, "FP32": 11, "FP64": 12, "BYTES": 13}
+OUT_OF_MEMORY = "The rkd backend is out of memory."

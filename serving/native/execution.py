@@ -23,12 +23,14 @@ from .c_api import c_string
 from .constants import FINAL_RESPONSE, GPU_MEMORY, INTERNAL, RELEASE_ALL
 from .loading import model_at
 from .reading import input_of, read_request
+from .recalling import answer_from_memory
 from .records import ANSWER, FIRST_COLUMN, LABEL, LOGITS, TAG
 
 _output_at = record_at(records.OUTPUT)
 _OUTPUT_BYTES, _OUTPUTS = records.OUTPUT.itemsize, TAG + 1
 _REQUEST_WORDS = layout.REQUEST.itemsize // 8
 _LABEL_PLACE_BYTES = 8
+_MESSAGE_WORDS = max(map(len, layout.FAILURES.values())) // 8 + 8
 _UINT32 = 0xFFFFFFFF
 _ORDER_FOR_FEATURES = LOGITS, ANSWER, LABEL, TAG
 _ORDER_FOR_COLUMNS = ANSWER, LABEL, LOGITS, TAG
@@ -66,7 +68,8 @@ def _make_room(model: Any, request: int, work: Any, results: Any, pool: int) -> 
 
 
 @helper
-def _failure(model: Any, work: Any, status: int) -> int:
+def _failure(model: Any, work: Any, status: int, row: int) -> int:
+    """`row` is the one that a memory refused, counted from 1; or 0."""
     if status == layout.NO_MEMORY:
         return c.out_of_memory()
     if status == layout.UNUSUAL_CELL and 0 <= work.column < model.input_count - FIRST_COLUMN:
@@ -75,7 +78,11 @@ def _failure(model: Any, work: Any, status: int) -> int:
     if not 0 < status < model.failure_count:
         return int(c.error_new(INTERNAL, c_string("The kernel gave an unknown status.")))
     texts = part(model, model.failures)
-    return c.refusal(texts + longs_at(texts)[status])
+    message = end = stack_words(_MESSAGE_WORDS)
+    if row:
+        end = c.put(c.put_number(c.put(end, c_string("Row ")), row), c_string(" is refused. "))
+    c.put(end, texts + longs_at(texts)[status])
+    return c.refusal(message)
 
 
 @helper
@@ -121,15 +128,18 @@ def _write(model: Any, response: int, slot: int, rows: int, result: int) -> int:
 
 @separate
 def _respond(model: Any, request: int, response: int, work: Any, pool: int) -> int:
-    results = longs_at(stack_words(_OUTPUTS))
+    results, refused = longs_at(stack_words(_OUTPUTS)), stack_words(1)
     error = read_request(model, request, work, pool) or _make_room(
         model, request, work, results, pool
     )
     if error:
         return error
-    status = answer(part(model, model.plan), part(work, 0))
+    if model.memory:
+        status = answer_from_memory(model, work, refused)
+    else:
+        status = answer(part(model, model.plan), part(work, 0))
     if status:
-        return _failure(model, work, status)
+        return _failure(model, work, status, longs_at(refused)[0])
     for row in range(work.rows if results[TAG] else 0):
         ints_at(results[TAG])[row] = model.tag
     for slot in _ORDER_FOR_COLUMNS if work.cells else _ORDER_FOR_FEATURES:

@@ -4,69 +4,38 @@ from rkd.base.jit import helper
 from rkd.runtime import layout
 from rkd.runtime.block import CACHE_LINE
 from rkd.runtime.kernels.addresses import (
-    bytes_at,
     copy,
     free,
     longs_at,
-    malloc,
     part,
     record_at,
     stack_words,
 )
+from rkd.runtime.kernels.build import separate
 
 from ..request_rules import NO_CACHE
 from . import c_api as c
 from . import records
 from .build import build_number
 from .c_api import c_string
-from .constants import API_MAJOR, API_MINOR, UNSUPPORTED
+from .checksums import crc32
+from .constants import API_MAJOR, API_MINOR, OUT_OF_MEMORY, UNSUPPORTED
+from .image import load_memory, unload_memory
+from .paths import PATH_WORDS, joined, numbered
+from .records import PLAN_FILE
 
 model_at, _table_at = record_at(records.MODEL), record_at(layout.TABLE)
 _BUILD = build_number(layout.CPU_NAME)
 _MODEL_WORDS = records.MODEL.itemsize // 8
-_FILE = f"/{records.PLAN_FILE}"
-_FILE_BYTES, _MOST_DIGITS = len(_FILE) + 1, 20
-_SLASH, _ZERO = b"/0"
-_CRC_POLYNOMIAL, _CRC_ONES = 0xEDB88320, 0xFFFFFFFF
-_DAMAGED = f"{records.PLAN_FILE} was truncated or altered. Publish the student again."
+_DAMAGED = f"{PLAN_FILE} was truncated or altered. Publish the student again."
 _OTHER_BUILD = (
-    f"{records.PLAN_FILE} was not written for this library. Publish the student again, or "
+    f"{PLAN_FILE} was not written for this library. Publish the student again, or "
     "restart a server that has held another version of the same number."
 )
-_UNREADABLE = f"{records.PLAN_FILE} cannot be opened in the version's folder."
+_UNREADABLE = f"{PLAN_FILE} cannot be opened in the version's folder."
 _CONFIG_VERSION, _CACHE_ON = 1, '"response_cache":{"enable":true}'
 """As Triton writes a config in JSON. Users' text cannot match, since its quotes are escaped."""
 _CACHE_ON_BYTES = len(_CACHE_ON)
-
-
-@helper
-def _crc32(data: int, size: int) -> int:
-    table = longs_at(stack_words(256))
-    for byte in range(256):
-        value = byte
-        for _ in range(8):
-            value = value >> 1 ^ _CRC_POLYNOMIAL * (value & 1)
-        table[byte] = value
-    crc = _CRC_ONES
-    for place in range(size):
-        crc = table[(crc ^ bytes_at(data)[place]) & 255] ^ crc >> 8
-    return crc ^ _CRC_ONES
-
-
-@helper
-def _plan_path(folder: int, version: int) -> int:
-    """FOLDER/VERSION/plan.bin, for the caller to free; or 0."""
-    length, digits, rest = c.strlen(folder), 1, version
-    path = malloc(length + 1 + _MOST_DIGITS + _FILE_BYTES)
-    if path:
-        copy(path, folder, length)
-        bytes_at(path)[length] = _SLASH
-        while rest >= 10:
-            digits, rest = digits + 1, rest // 10
-        for place in range(digits):
-            bytes_at(path)[length + digits - place], version = _ZERO + version % 10, version // 10
-        copy(path + length + 1 + digits, c_string(_FILE), _FILE_BYTES)
-    return int(path)
 
 
 @helper
@@ -75,19 +44,19 @@ def _read(file: int, result: int) -> int:
     start, known = stack_words(_MODEL_WORDS), 8 * _MODEL_WORDS
     header = model_at(start)
     if c.fread(start, 1, known, file) != known:
-        return c.refusal(c_string(_DAMAGED))
+        return int(c_string(_DAMAGED))
     if header.build != _BUILD:
-        return c.refusal(c_string(_OTHER_BUILD))
+        return int(c_string(_OTHER_BUILD))
     if header.size < known or header.size % CACHE_LINE:
-        return c.refusal(c_string(_DAMAGED))
+        return int(c_string(_DAMAGED))
     block = c.aligned_alloc(CACHE_LINE, header.size)
     if not block:
-        return c.out_of_memory()
+        return int(c_string(OUT_OF_MEMORY))
     copy(block, start, known)
     whole = c.fread(block + known, 1, header.size - known, file) == header.size - known
-    if not whole or _crc32(block + 8, header.size - 8) != header.checksum:
+    if not whole or crc32(0, block + 8, header.size - 8) != header.checksum:
         free(block)
-        return c.refusal(c_string(_DAMAGED))
+        return int(c_string(_DAMAGED))
     model = model_at(block)
     if model.table:
         table = _table_at(part(model, model.table))
@@ -97,22 +66,35 @@ def _read(file: int, result: int) -> int:
     return 0
 
 
-@helper
+@separate
+def read_plan(folder: int, result: int) -> int:
+    """From a version's folder. Gives the text of a problem, or 0."""
+    file = c.fopen(joined(stack_words(PATH_WORDS), folder, c_string(PLAN_FILE)), c_string("rb"))
+    if not file:
+        return int(c_string(_UNREADABLE))
+    problem = _read(file, result)
+    c.fclose(file)  # nothing was written, so nothing can be lost
+    return problem
+
+
+@separate
 def _load(model: int, result: int) -> int:
     kind, folder, version = stack_words(1), stack_words(1), stack_words(1)
     error = c.model_repository(model, kind, folder) or c.model_version(model, version)
     if error:
         return int(error)
-    path = _plan_path(longs_at(folder)[0], max(longs_at(version)[0], 0))
-    if not path:
-        return c.out_of_memory()
-    file = c.fopen(path, c_string("rb"))
-    free(path)
-    if not file:
-        return c.refusal(c_string(_UNREADABLE))
-    error = _read(file, result)
-    c.fclose(file)  # nothing was written, so nothing can be lost
-    return error
+    own = numbered(stack_words(PATH_WORDS), longs_at(folder)[0], c_string(""), longs_at(version)[0])
+    problem = read_plan(own, result)
+    if not problem and model_at(longs_at(result)[0]).memory:
+        problem = load_memory(model_at(longs_at(result)[0]), own)
+    return c.refusal(problem) if problem else 0
+
+
+@helper
+def unload(block: int) -> None:
+    if block and model_at(block).memory:
+        unload_memory(model_at(block))
+    free(block)
 
 
 @helper
@@ -140,7 +122,7 @@ def initialize(model: int) -> int:
     error = _check_config(model) or _load(model, block)
     error = error or c.model_set_state(model, longs_at(block)[0])
     if error:
-        free(longs_at(block)[0])
+        unload(longs_at(block)[0])
     return int(error)
 
 
@@ -148,5 +130,5 @@ def finalize(model: int) -> int:
     """Triton calls this after a failed `initialize` too, when the state is 0."""
     block = stack_words(1)
     error = c.model_state(model, block)
-    free(longs_at(block)[0])
+    unload(longs_at(block)[0])
     return int(error)

@@ -11,6 +11,7 @@ from rkd.runtime import layout
 from rkd.runtime.block import Block, Record
 from rkd.runtime.plan import packed
 from rkd.runtime.schema import TensorSpec
+from rkd.runtime.student import Student
 from rkd.student.network import Network
 
 from .. import request_rules as rules
@@ -21,9 +22,11 @@ from . import records
 from .build import build_number
 from .constants import DATATYPE_CODES
 from .cpu import lanes
+from .memory_file import add_memory
 
 
-def write_plan(folder: Path, network: Network, cpu: str, new_features: bool) -> None:
+def write_plan(folder: Path, student: Student, cpu: str, new_features: bool) -> None:
+    network = student.network
     block, schemas, interface = Block(), own_schemas(network), Interface.of(network)
     model = block.record(records.MODEL).set(
         build=build_number(cpu),
@@ -45,6 +48,8 @@ def write_plan(folder: Path, network: Network, cpu: str, new_features: bool) -> 
             vectors=nodes.vectors.astype(np.float32, copy=False),
         )
         model.set(table=table)
+    if student.memory:
+        add_memory(model, student, folder)
     model.set(size=block.size)
     data = block.joined()
     data[:8].view(np.int64)[0] = zlib.crc32(data[8:].data)

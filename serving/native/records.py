@@ -5,10 +5,10 @@ Texts are C strings, and like arrays are found by their offset from the record t
 
 from rkd.runtime.layout import record
 
-PLAN_FILE = "plan.bin"
+PLAN_FILE, MEMORY_FILE = "plan.bin", "memory.bin"
 
 MODEL = record(
-    "checksum build size plan table tag id_digits new_features needs_relations"
+    "checksum build size plan table memory tag id_digits new_features needs_relations"
     " inputs input_count outputs output_count class_names class_starts failures failure_count"
 )
 """`checksum` is the CRC-32 of all that follows it, and `build` names the library that reads this.
@@ -36,3 +36,11 @@ LOGITS, ANSWER, LABEL, TAG = range(4)
 
 TENSOR = record("data size width")
 """A request's copy of one input; `data` is 0 if it was not sent."""
+
+MEMORY = record("origin state shelves shelf_count scratch image")
+"""A model's memory, which all its instances share. `origin` names the student together with the
+memory that it was published with. `image` is the address of the file that was loaded."""
+IMAGE = record("checksum size origin")
+"""`memory.bin` starts so, and goes on with a `STATE`, the count of each shelf, the shelves' records
+and the labels that wait. `checksum` sums all later words, each stirred and times its own factor."""
+CHECKSUM_FACTOR = 0x1E3779B97F4A7C15

@@ -37,7 +37,7 @@ def test_every_runtime_matches_the_float64_reference(name, seed):
         providers = pytest.importorskip("onnxruntime").get_available_providers()
         if "CUDAExecutionProvider" not in providers:
             pytest.skip("needs onnxruntime-gpu")
-    assert entry.make(student, sample).error(network, sample) < 1e-3
+    assert entry.make(student, sample).error(student, sample) < 1e-3
 
 
 def test_latency_covers_the_users_call_the_peers_and_the_teacher(

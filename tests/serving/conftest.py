@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from builders import saved
+from memories import fed_student
 from networks import HEADS, random_student, renamed, save_run
 from rkd.serving import config as configs
 from rkd.serving.install import find_triton
@@ -38,7 +39,8 @@ def _server(folder, models):
         pytest.skip("needs the nvidia-pytriton wheel")
     repository, runs = folder / "models", {}
     for name, (student, flags) in models.items():
-        runs[name] = (saved if student.relations else save_run)(folder / name, student)
+        has_rows = not (student.relations or student.memory)
+        runs[name] = (save_run if has_rows else saved)(folder / name, student)
         version = publish(
             runs[name], repository, name, **{"backend": "native", "max_batch": 64} | flags
         )
@@ -71,6 +73,8 @@ def triton(tmp_path_factory):
         "truths": (renamed(random_student([5, 2]), [False, True]), {}),
         "simple": (table_student(columns=SIMPLE), {}),
         "retrained": (table_student(), {}),
+        "frozen": (fed_student(), {"instances": 2}),
+        "frozen-python": (fed_student(), python),
         "soak": (table_student(), {}),
     }
     yield from _server(tmp_path_factory.mktemp("triton"), models)

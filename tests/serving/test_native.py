@@ -46,7 +46,7 @@ def backend(tmp_path_factory):
 def loaded(backend, folder, student):
     """The same student in the Python backend."""
     student.save(folder / "10")
-    write_plan(folder / "10", student.network, cpu.DEFAULT_CPU, new_features=False)
+    write_plan(folder / "10", student, cpu.DEFAULT_CPU, new_features=False)
     assert backend.load(folder / "10") is None
     return PythonBackend(folder / "10", Interface.of(student.network).tag)
 
@@ -229,7 +229,7 @@ def test_each_allocation_and_each_call_to_triton_may_fail(backend, tmp_path):
             if api.calls < api.fail_at:
                 break
         assert api.fail_at > 50
-        for api.fail_at in range(1, 9):
+        for api.fail_at in range(1, 8):
             assert backend.load(tmp_path / "10") and not api.blocks
     finally:
         api.fail_at = None
@@ -244,7 +244,7 @@ def test_a_damaged_or_foreign_plan_is_refused_at_load(backend, tmp_path):
         for damaged in (flipped, whole[:place]):
             file.write_bytes(damaged)
             assert backend.load(file.parent) and not backend.api.blocks
-    write_plan(file.parent, student.network, "x86-64-v4", new_features=False)
+    write_plan(file.parent, student, "x86-64-v4", new_features=False)
     assert "not written for this library" in backend.load(file.parent)
     file.unlink()
     assert "cannot be opened" in backend.load(file.parent)

@@ -1,9 +1,15 @@
 """Random memories and histories for them."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from networks import HEADS, network_on
+from rkd.runtime.student import Student
+from rkd.student.encoding import Column, Encoding
 from rkd.student.keys import NO_NODE
 from rkd.student.memory import Memory, Subject
+from rkd.student.operations import Features, Recall
 from rkd.student.scaling import Scaling
 
 FEATURES = 6
@@ -57,3 +63,63 @@ def random_history(rng, rows, outputs=1):
     times = np.cumsum(rng.choice([0, 1, 3, 90], rows, p=[0.35, 0.4, 0.22, 0.03])).astype(float)
     targets = np.float32(rng.random((rows, outputs)) < 0.3)
     return np.float32(x), links, times, targets, times + rng.choice([0, 2, 30], rows)
+
+
+LINKS = [
+    Column("payer", "link", 0, entity="account"),
+    Column("payee", "link", 0, entity="account"),
+    Column("shop", "link", 0),
+]
+COLUMNS = [
+    Column("amount", "number", 1, fill=[0.0]),
+    Column("fee", "number", 1, fill=[0.0]),
+    Column("time", "number", 1, fill=[0.0], span=1.0),
+    Column("kind", "category", 3, values=["web", "till", "phone"]),
+    *LINKS,
+]
+
+
+def memory_student(head="threshold", seed=0, columns=COLUMNS, **changes):
+    """An untrained student of `payments`, whose memory is empty."""
+    rng, head = np.random.default_rng(seed), HEADS[head]
+    memory = random_memory(rng, min(head.width, 3), head.has_probabilities, **changes)
+    if head.binary:
+        memory = replace(random_memory(rng, **changes), outputs=np.array([1]))
+    kept = np.sort(rng.permutation(len(memory.readings))[:96])
+    recall = Recall(memory, kept, *np.float32([[-3], [3]]).repeat(len(kept), axis=1))
+    encoding = Encoding("id", columns, time_column="time")
+    return Student(network_on([Features(FEATURES), recall], head, encoding=encoding, seed=seed))
+
+
+def payments(count, start=0, seed=0):
+    """Rows numbered from `start`, two to each time."""
+    rng = np.random.default_rng([seed, start])
+    return [
+        {
+            "id": f"p{number}",
+            "amount": float(rng.normal()),
+            "fee": float(rng.random()),
+            "time": float(number // 2),
+            "kind": str(rng.choice(["web", "till", "phone", ""])),
+            "payer": f"account-{rng.integers(6)}",
+            "payee": f"account-{rng.integers(6)}",
+            "shop": str(rng.choice(["shop-a", "shop-b", ""])),
+        }
+        for number in range(start, start + count)
+    ]
+
+
+def labels_for(student, count, seed=0):
+    rng, head = np.random.default_rng(seed), student.head
+    if not head.names:
+        return (head.center + head.scale * rng.normal(size=count)).tolist()
+    chosen = [head.names[n] for n in rng.integers(min(head.width, 3), size=count)]
+    return chosen if head.exclusive else [[name] for name in chosen]
+
+
+def fed_student(head="threshold", seed=0, rows=40, **changes):
+    """One that remembers the first `payments` and their labels."""
+    student = memory_student(head, seed, **changes)
+    student.observe(payments(rows))
+    student.observe_labels(payments(rows), labels_for(student, rows))
+    return student

@@ -31,8 +31,8 @@ from .keys import node_key
 from .memory import feed_at, prepare, state_at, take
 from .records import rules_at
 
-_REQUEST_WORDS, _ENCODED_WORDS = layout.REQUEST.itemsize // 8, layout.ENCODED.itemsize // 8
-_FEED_WORDS = memory_layout.FEED.itemsize // 8
+_REQUEST_WORDS, ENCODED_WORDS = layout.REQUEST.itemsize // 8, layout.ENCODED.itemsize // 8
+FEED_WORDS = memory_layout.FEED.itemsize // 8
 _SPARE_BYTES = 64
 """For vectors that reach past the end."""
 
@@ -65,6 +65,43 @@ def _stamp(plan: Any, request: Any, feed: Any, digits: int) -> int:
     return layout.OK
 
 
+@separate
+def read_entries(plan: Any, request: Any, out: Any, feed: Any) -> int:
+    """Fill a zeroed `ENCODED` and `FEED` from a request's cells. `drop` them in any case."""
+    rules, rows = rules_at(part(plan, plan.rules)), request.rows
+    status = encode(part(plan, plan.encoding), request.cells, rows, part(out, 0))
+    request.column = out.column
+    feed.entries = malloc(rows * (rules.entry_bytes + 4 * rules.kept_count) + _SPARE_BYTES)
+    status = status or (
+        _stamp(plan, request, feed, out.digits) if feed.entries else layout.NO_MEMORY
+    )
+    if not status:
+        answers = (request.logits | request.outputs | request.labels) != 0
+        feed.count, feed.observes, feed.links = rows, request.observes, out.links
+        feed.indptr, feed.indices, feed.values = out.indptr, out.indices, out.values
+        feed.recalled = (feed.entries + rows * rules.entry_bytes) * answers
+        prepare(state_at(request.memory), feed)
+    return int(status)
+
+
+@helper
+def answer_recalled(plan: Any, request: Any, out: Any, feed: Any) -> int:
+    """Once the memory has taken the feed. This needs no lock."""
+    if not feed.recalled:
+        return layout.OK
+    block = request_at(stack_words(_REQUEST_WORDS))
+    copy(part(block, 0), part(request, 0), 8 * _REQUEST_WORDS)
+    block.indptr, block.indices, block.values = out.indptr, out.indices, out.values
+    block.stored, block.recalled = ints_at(out.indptr)[request.rows], feed.recalled
+    return forward(part(plan, 0), part(block, 0), 0, request.rows)
+
+
+@helper
+def drop(out: Any, feed: Any) -> None:
+    free(feed.entries)
+    free(out.links)
+
+
 @helper
 def answer_live(plan_address: int, request_address: int, start: int, stop: int) -> int:
     """Like `answer_rows`. A request of cells is taken whole, since its rows hear one another."""
@@ -75,30 +112,13 @@ def answer_live(plan_address: int, request_address: int, start: int, stop: int) 
             if request.recalled
             else layout.OTHER_ROWS
         )
-    rules, out = rules_at(part(plan, plan.rules)), encoded_at(stack_words(_ENCODED_WORDS))
-    feed, rows = feed_at(stack_words(_FEED_WORDS)), request.rows
-    answers = (request.logits | request.outputs | request.labels) != 0
-    status = encode(part(plan, plan.encoding), request.cells, rows, part(out, 0))
-    request.column = out.column
-    feed.entries = malloc(rows * (rules.entry_bytes + 4 * rules.kept_count) + _SPARE_BYTES)
-    status = status or (
-        _stamp(plan, request, feed, out.digits) if feed.entries else layout.NO_MEMORY
-    )
+    out, feed = encoded_at(stack_words(ENCODED_WORDS)), feed_at(stack_words(FEED_WORDS))
+    status = read_entries(plan, request, out, feed)
     if not status:
-        feed.count, feed.observes, feed.links = rows, request.observes, out.links
-        feed.indptr, feed.indices, feed.values = out.indptr, out.indices, out.values
-        feed.recalled = (feed.entries + rows * rules.entry_bytes) * answers
-        prepare(rules, feed)
         status = layout.BUSY  # a caller that holds the GIL must not wait here
         if try_lock(request.memory):
             status = take(state_at(request.memory), feed, memory_layout.TIME)
             unlock(request.memory)
-    if answers and not status:
-        block = request_at(stack_words(_REQUEST_WORDS))
-        copy(part(block, 0), request_address, 8 * _REQUEST_WORDS)
-        block.indptr, block.indices, block.values = out.indptr, out.indices, out.values
-        block.stored, block.recalled = ints_at(out.indptr)[rows], feed.recalled
-        status = forward(plan_address, part(block, 0), 0, rows)
-    free(feed.entries)
-    free(out.links)
+    status = status or answer_recalled(plan, request, out, feed)
+    drop(out, feed)
     return status

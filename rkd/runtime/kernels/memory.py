@@ -25,6 +25,7 @@ from .addresses import (
     unlock,
 )
 from .build import separate
+from .forgetting import forget
 from .records import (
     add_event,
     add_label,
@@ -50,8 +51,9 @@ _LOOK_AHEAD = 4
 
 
 @separate
-def prepare(rules: Any, feed: Any) -> None:
+def prepare(state: Any, feed: Any) -> None:
     """Fill in the entries' keys, numbers and expected labels, from CSR features and link keys."""
+    rules = rules_at(state.rules)
     slots, weights = (
         ints_at(part(rules, rules.slots)),
         floats_at(part(rules, rules.feature_weights)),
@@ -263,7 +265,7 @@ def take(state: Any, feed: Any, word: int) -> int:
             return statuses.NO_MEMORY
         order_by_time(feed.entries + 8 * word, size, feed.count, order)
     status: int = _refusal(state, feed, order, word)
-    if not status:
+    if not status and not feed.only_checks:
         done = (
             _take_events(state, feed, order)
             if word == layout.TIME
@@ -280,7 +282,9 @@ def operate(state_address: int, operation: int, feed_address: int, unused: int) 
     state, feed = state_at(state_address), feed_at(feed_address)
     rules = rules_at(state.rules)
     if operation == layout.PREPARE:
-        prepare(rules, feed)
+        prepare(state, feed)
+    elif operation == layout.FORGET:
+        return forget(state, feed)
     elif operation == layout.LOCK:
         while not try_lock(state_address):
             pass

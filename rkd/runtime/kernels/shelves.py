@@ -31,7 +31,7 @@ def _tag(key: int) -> int:
 
 
 @helper
-def _record(shelf: Any, place: int) -> int:
+def record_of(shelf: Any, place: int) -> int:
     if place < shelf.mapped_count:
         return int(shelf.mapped + place * shelf.size)
     return int(shelf.extra + (place - shelf.mapped_count) * shelf.size)
@@ -52,7 +52,7 @@ def find(shelf: Any, key: int) -> int:
     position = tag & shelf.mask
     while index[position]:
         if index[position] >> 32 == tag:
-            address = _record(shelf, (index[position] & _LOW_WORD) - 1)
+            address = record_of(shelf, (index[position] & _LOW_WORD) - 1)
             if header_at(address).key == key:
                 return address
         position = position + 1 & shelf.mask
@@ -73,7 +73,7 @@ def add(shelf: Any, key: int) -> int:
     """The address of a new record, which the caller fills. There must be room."""
     _list(shelf, key, shelf.count)
     shelf.count += 1
-    return _record(shelf, shelf.count - 1)
+    return record_of(shelf, shelf.count - 1)
 
 
 @separate
@@ -88,14 +88,14 @@ def tidy(shelf: Any, more: int, dead_before: float) -> bool:
     free(shelf.index)
     shelf.index, shelf.mask, place = index, words - 1, 0
     while place < shelf.count:
-        address = _record(shelf, place)
+        address = record_of(shelf, place)
         if header_at(address).touched >= dead_before:
             _list(shelf, header_at(address).key, place)
             place += 1
         else:
             shelf.count -= 1
             if place < shelf.count:
-                copy(address, _record(shelf, shelf.count), shelf.size)
+                copy(address, record_of(shelf, shelf.count), shelf.size)
     return True
 
 

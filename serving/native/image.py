@@ -1,0 +1,97 @@
+"""A model's memory, read from a `memory.bin`. Functions give the text of a problem, or 0."""
+
+from typing import Any
+
+from rkd.base.jit import helper
+from rkd.runtime import memory_layout as layout
+from rkd.runtime.kernels.addresses import (
+    copy,
+    free,
+    longs_at,
+    malloc,
+    part,
+    plan_at,
+    record_at,
+    stack_words,
+)
+from rkd.runtime.kernels.build import separate
+from rkd.runtime.kernels.memory import state_at
+from rkd.runtime.kernels.records import dead_before, shelf_of
+from rkd.runtime.kernels.shelves import SHELF_BYTES, release, shelf_at, tidy
+
+from . import c_api as c
+from . import records
+from .c_api import c_string
+from .checksums import word_sum
+from .constants import OUT_OF_MEMORY
+from .paths import PATH_WORDS, joined
+from .records import MEMORY_FILE
+
+_memory_at, image_at = record_at(records.MEMORY), record_at(records.IMAGE)
+_IMAGE_BYTES, _STATE_BYTES = records.IMAGE.itemsize, layout.STATE.itemsize
+_SPARE_BYTES = 64
+"""For vectors that reach past the last record."""
+_DAMAGED = f"{MEMORY_FILE} is missing, truncated or altered. Publish the student again."
+
+
+@helper
+def memory_of(model: Any) -> Any:
+    return _memory_at(part(model, model.memory))
+
+
+@helper
+def state_of(model: Any) -> Any:
+    memory = memory_of(model)
+    return state_at(part(memory, memory.state))
+
+
+@helper
+def _contents(path: int, origin: int) -> int:
+    """The checked file, for the caller to free; or 0 if it is not whole, and -1 without memory."""
+    file, image = c.fopen(path, c_string("rb")), 0
+    size = c.size_of(file) if file else 0
+    if size >= _IMAGE_BYTES + _STATE_BYTES:
+        image = malloc(size + _SPARE_BYTES) or -1
+    if image > 0:
+        header = image_at(image)
+        whole = c.fread(image, 1, size, file) == size and header.size == size
+        if not (
+            whole
+            and header.origin == origin
+            and header.checksum == word_sum(image + 8, size - 8, 0)
+        ):
+            free(image)
+            image = 0
+    if file:
+        c.fclose(file)
+    return image
+
+
+@separate
+def load_memory(model: Any, folder: int) -> int:
+    memory, state, plan = memory_of(model), state_of(model), plan_at(part(model, model.plan))
+    image = _contents(joined(stack_words(PATH_WORDS), folder, c_string(MEMORY_FILE)), memory.origin)
+    if image <= 0:
+        return int(c_string(OUT_OF_MEMORY) if image else c_string(_DAMAGED))
+    memory.image, counts = image, image + _IMAGE_BYTES + _STATE_BYTES
+    copy(part(state, 0), image + _IMAGE_BYTES, _STATE_BYTES)
+    state.rules, state.shelves = part(plan, plan.rules), part(memory, memory.shelves)
+    state.scratch, state.lock = part(memory, memory.scratch), 0
+    state.waiting = counts + 8 * memory.shelf_count
+    for number in range(memory.shelf_count):
+        shelf = shelf_of(state, number)
+        shelf.mapped = state.waiting
+        shelf.count = shelf.mapped_count = longs_at(counts)[number]
+        state.waiting += shelf.count * shelf.size
+        if not tidy(shelf, 0, dead_before(state)):
+            return int(c_string(OUT_OF_MEMORY))
+    return 0
+
+
+@separate
+def unload_memory(model: Any) -> None:
+    memory = memory_of(model)
+    for number in range(memory.shelf_count):
+        release(shelf_at(part(memory, memory.shelves) + number * SHELF_BYTES))
+    free(memory.image)
+    memory.image = 0
