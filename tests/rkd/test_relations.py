@@ -213,12 +213,16 @@ def test_payments_have_rare_fraud_that_follows_their_links(tmp_path):
         tmp_path / "p.csv", label_column="fraud", link=("card", "merchant"), time_column="time"
     )
     assert 0.005 < graph.y.mean() < 0.04
+    cards = graph.links[0].values
+    order = np.lexsort([graph.times, cards])
+    soon = (np.diff(cards[order]) == 0) & (np.diff(graph.times[order]) < 900)
+    assert graph.y[order[1:][soon]].mean() > 0.5
+    bursts = np.r_[order[1:][soon], order[:-1][soon]]
+    train, test = (np.setdiff1d(rows, bursts) for rows in (graph.train, graph.test))
     for link in graph.links:
-        frauds = graph.train[graph.y[graph.train] == 1]
-        days = np.unique([link.values[frauds], graph.times[frauds] // 86_400], axis=1)
-        defrauded = np.bincount(days[0].astype(int), minlength=len(link.keys)) > 1  # not one burst
-        suspect = defrauded[link.values[graph.test]]
-        assert graph.y[graph.test][suspect].mean() > 3 * graph.y[graph.test][~suspect].mean()
+        defrauded = np.bincount(link.values[train], graph.y[train], len(link.keys)) > 1
+        suspect = defrauded[link.values[test]]
+        assert graph.y[test][suspect].mean() > 3 * graph.y[test][~suspect].mean()
 
 
 def test_todays_arrays_are_read_as_the_student_was_trained(tmp_path):

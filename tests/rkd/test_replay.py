@@ -221,7 +221,7 @@ def test_data_that_would_ruin_the_memory_is_refused(run, refresh, tmp_path, spoi
 
 
 def test_a_run_holds_no_linked_value(run):
-    held = b"".join(file.read_bytes() for file in (run / "student").iterdir())
+    held = b"".join(file.read_bytes() for file in run.rglob("*.*"))
     assert b"400012340000" not in held and b"card-1" not in held
 
 

@@ -9,8 +9,10 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from rkd.base.arrays import sigmoid
+from rkd.data.options import DataOptions
 from rkd.distill import distill
 from rkd.report import latency
+from rkd.report.new_rows import score_students
 from rkd.report.page import render_page
 from rkd.report.verdict import verdict
 from rkd.student import saved_network
