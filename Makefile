@@ -20,14 +20,13 @@ install: .venv/installed
 	$(if $(HAS_TRITON),$(PIP) --no-deps nvidia-pytriton==0.7.0)
 	touch $@
 
-# A synthetic table of payments: train, ask, time it beside the trees, and query Triton.
+# A synthetic table of payments: train, replay, time it beside the trees, and query Triton.
 demo: install
 	mkdir -p runs
 	$(BIN)/python -m rkd.data.datasets.payments runs/payments.csv --known-at
 	$(BIN)/rkd distill --data runs/payments.csv --out $(RUN) --overwrite \
 		--label-column fraud --link card --link merchant --time-column time --label-time known_at
 	$(BIN)/rkd replay $(RUN) runs/payments.csv --out runs/answers.csv
-	$(BIN)/rkd export $(RUN) --out runs/payments.onnx
 	$(BIN)/rkd bench $(RUN) --batch 1 256
 	$(if $(HAS_TRITON),$(BIN)/rkd bench $(RUN) --serve --seconds 0.5)
 
