@@ -37,16 +37,19 @@ def split_targets(
     hide_all: bool = False,
     copies: Array | None = None,
     tested: bool = True,
+    unfair: Array = _NO_NODES,
 ) -> Targets:
     """Complete the `given` split, and fit `head` to the training and validation labels alone.
 
     With no `fold` nothing is hidden. With `hide_all` or `times`, every test node is.
     `copies` are as in `Graph`. Unless `tested`, every label outside a given test split teaches.
+    The labels of the nodes `unfair` stay in `y`, and are in no split.
     """
     if not tested:
         given = {split: nodes for split, nodes in given.items() if split != "train"}
     known = head.known(y)
-    strata = head.strata(y)
+    strata = head.strata(y).copy()
+    known[unfair], strata[unfair] = False, -1
     labelled = {split: nodes[known[nodes]] for split, nodes in given.items()}
     if copies is None:
         splits = complete_split(strata, labelled, seed, times, tested)
@@ -63,6 +66,10 @@ def split_targets(
     if fold is not None:
         all_hidden = hide_all or times is not None
         hidden = testable if all_hidden else to_hide(y, head, train, testable, fold)
+        if times is not None and len(hidden) and len(teaching):
+            # Unlabelled rows among the test rows would hear a history with holes in it.
+            start = max(times[hidden].min(), np.nextafter(times[teaching].max(), np.inf))
+            hidden = np.union1d(hidden, np.flatnonzero(times >= start))
         hidden = and_copies(hidden, copies)
     notes = []
     if parted := sum(

@@ -58,7 +58,7 @@ def table_designs(graph: Graph, settings: Settings) -> tuple[Design, Design, Des
         dropout=between(0.2, 0.15),
         input_dropout=0.3 if wide else between(0.1, 0.05),
         bin_gain=between(0.3, 0.5),
-        whitens=graph.num_nodes >= _WHITENED_FROM,
+        heard_as="whitened" if graph.num_nodes >= _WHITENED_FROM else "given",
         label_weight=1.0,
     )
     listener = replace(teacher, batch_size=2048, steps_per_epoch=steps(300))
@@ -74,6 +74,15 @@ def table_designs(graph: Graph, settings: Settings) -> tuple[Design, Design, Des
         label_weight=0.0,
     )
     return listener, teacher, student
+
+
+def memory_designs(teacher: Design, student: Design) -> tuple[Design, Design]:
+    """The table's, for rows that recall. Labels drift, so the teacher is held back more."""
+    schedule = replace(teacher.schedule, weight_decay=0.7)
+    teacher = replace(
+        teacher, schedule=schedule, dropout=0.3, heard_as="damped", context_dropout=0.0
+    )
+    return teacher.shortened(1.4), replace(student, heard_as="whitened", context_dropout=0.0)
 
 
 def graph_students(observed: Observed, settings: Settings) -> list[Design]:

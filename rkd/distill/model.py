@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
+from typing import Literal
 
 import numpy as np
 import torch
@@ -21,6 +22,7 @@ _ACTIVITY_WEIGHT = 45.0
 _SURE_PRIOR = 8.0
 _WHITENING_ROWS, _LEAST_SPREAD, _WHITENING_FLOOR = 8192, 0.01, 0.1
 """A direction with less variance than the floor is mostly noise, and is not raised in full."""
+_DAMPED_SPREAD, _DAMPED_DROPOUT = 0.3, 0.1
 PRUNED_BLOCK = 16
 """Weights are pruned in runs of this many outputs, which the batch kernel then skips."""
 
@@ -42,8 +44,9 @@ class Design:
     """The share of rows that hear nothing, as a row with no known neighbour will."""
     bin_gain: float = 1.0
     """Below 1, slows the learning of bends, which few rows cannot support."""
-    whitens: bool = False
-    """What is heard is decorrelated, which speeds learning, and with few rows overfits."""
+    heard_as: Literal["given", "damped", "whitened"] = "given"
+    """Whitening what is heard speeds learning, and overfits labels that are few or that drift.
+    Damping standardises it to a small spread instead, and drops some of it at random."""
     temperature: float = 1.0
     """Below 1, sharpens the teachers' answers."""
     label_weight: float = 0.0
@@ -80,9 +83,11 @@ def activity_penalty(output: Tensor, active: float) -> Tensor:
     return _ACTIVITY_WEIGHT * (excess * (output / softness).sigmoid()).mean()
 
 
-def whitening_of(sample: Array) -> Array:
+def whitening_of(sample: Array, damped: bool) -> Array:
     """`[width, width]`: brings the columns of `sample` to unit spread, and nearly uncorrelated."""
     spread = sample.std(axis=0) + _LEAST_SPREAD
+    if damped:
+        return np.diag(_DAMPED_SPREAD / spread).astype(np.float32)
     scaled = (sample - sample.mean(axis=0)) / spread
     sizes, axes = np.linalg.eigh(scaled.T @ scaled / len(scaled))
     gains = np.sqrt((1 + _WHITENING_FLOOR) / (sizes.clip(0) + _WHITENING_FLOOR))
@@ -129,12 +134,16 @@ class Mlp(nn.Module):
         blocks = count * bool(design.pruned), -(-widths[0] // PRUNED_BLOCK)
         self.register_buffer("kept_blocks", torch.ones(blocks))
         self.whitening: Tensor | None = None
-        if design.whitens and examples.context:
-            sample = examples.batch(
-                np.arange(0, len(examples), 1 + len(examples) // _WHITENING_ROWS)
-            ).heard
+        if design.heard_as != "given" and examples.context:
+            rows = np.arange(0, len(examples), 1 + len(examples) // _WHITENING_ROWS)
+            sample = examples.batch(rows).heard
             if not is_sparse(sample):
-                self.whitening = torch.from_numpy(whitening_of(sample)).to(device)
+                for number in range(1, examples.passes):  # some inputs vary only in later passes
+                    some = slice(number, None, examples.passes)
+                    sample[some] = examples.batch(rows[some], number).heard
+                self.whitening = torch.from_numpy(
+                    whitening_of(sample, design.heard_as == "damped")
+                ).to(device)
                 self.usually_heard = torch.from_numpy(sample.mean(axis=0)).to(device)
         self.active, self.context_gain = 0.5, 1.0
         self.to(device)
@@ -176,7 +185,10 @@ class Mlp(nn.Module):
         if batch.bins and self.basis:
             output = output + batch.bins @ (self.basis @ self.of_bins)
         if batch.heard is not None:
-            heard = batch.heard @ heard_weight
+            given = batch.heard
+            if noisy and design.heard_as == "damped" and isinstance(given, Tensor):
+                given = self.usually_heard + dropout(given - self.usually_heard, _DAMPED_DROPOUT)
+            heard = given @ heard_weight
             if noisy:
                 hears = keep_mask(len(heard), design.context_dropout, self.device).sign()
                 output = output.addcmul(heard, hears[:, None])
@@ -205,8 +217,9 @@ class Mlp(nn.Module):
 
     @torch.no_grad()
     def start_from(self, other: "Mlp") -> None:
-        """Take its weights wherever their shapes agree."""
-        theirs = dict(other.named_parameters())
+        """Take its weights wherever their shapes agree, if the two hear alike."""
+        alike = other.design.heard_as == self.design.heard_as
+        theirs = dict(other.named_parameters()) if alike else {}
         for name, weight in self.named_parameters():
             if name in theirs and theirs[name].shape == weight.shape:
                 weight.copy_(theirs[name])

@@ -23,7 +23,10 @@ class Observed:
 
     @classmethod
     def of(cls, graph: Graph) -> "Observed":
-        whole = replace(graph, y=graph.head.only(graph.y, np.r_[graph.train, graph.val]))
+        heard = np.r_[graph.train, graph.val]
+        if graph.known_at is not None:  # a memory also hears the labels that are in no split
+            heard = np.setdiff1d(np.arange(graph.num_nodes), np.r_[graph.test, graph.hidden])
+        whole = replace(graph, y=graph.head.only(graph.y, heard))
         return cls(*whole.without(whole.hidden), whole)
 
     @cached_property

@@ -8,7 +8,7 @@ from rkd.base.errors import RkdError
 from rkd.data.graph import Graph
 from rkd.training.settings import Settings
 
-from .designs import WIDE, graph_students, paper_student, table_designs, table_size
+from .designs import WIDE, graph_students, memory_designs, paper_student, table_designs, table_size
 from .mixture import Prior
 from .model import Design
 from .observed import Observed
@@ -87,7 +87,7 @@ def plan_for(observed: Observed, settings: Settings, given_teacher: bool = False
         spreads = _few_labels(graph) and graph.adjacency.nnz > 0 and graph.times is None
         plan = _for_table(observed, settings, asks_for_gnn or spreads, given_teacher)
     if graph.known_at is not None:
-        plan = replace(plan, context="memory", listener=None, passes=1, noisy_copies=0)
+        plan = _with_memory(plan)
     if settings.recipe == "paper":
         student = paper_student(observed, settings)
         return Plan(
@@ -99,6 +99,14 @@ def plan_for(observed: Observed, settings: Settings, given_teacher: bool = False
             plain_mlps=[student],
         )
     return replace(plan, further_folds=None) if given_teacher else plan
+
+
+def _with_memory(table: Plan) -> Plan:
+    """Linked rows in time. One replay is the only pass, and it needs no node encoder."""
+    assert table.network is not None
+    network, student = memory_designs(table.network, table.students[0])
+    plan = replace(table, network=network, students=[student], further_folds=2)
+    return replace(plan, context="memory", listener=None, passes=1, noisy_copies=0)
 
 
 def _few_labels(graph: Graph) -> bool:

@@ -140,7 +140,7 @@ def untrained(graph):
 
 
 def random_mlp(examples, pool):
-    mlp = Mlp(Design(hidden=16, layers=3, residual=True, whitens=True), examples, pool, CPU)
+    mlp = Mlp(Design(hidden=16, layers=3, residual=True, heard_as="whitened"), examples, pool, CPU)
     for weight in mlp.parameters():
         weight.data += 0.2 * torch.randn_like(weight)
     return mlp

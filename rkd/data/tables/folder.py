@@ -14,6 +14,7 @@ from rkd.base.errors import RkdError
 from rkd.data.build import assemble
 from rkd.data.copies import with_copies
 from rkd.data.graph import Graph, Link
+from rkd.data.maturity import immature
 from rkd.data.options import DataOptions
 from rkd.data.relations import EdgeKinds, EdgeList
 from rkd.data.summary import listed, summary_of
@@ -36,6 +37,8 @@ from .splits import SPLIT_COLUMNS, given_splits
 from .table import Cells, Conventions, Table, plain_name
 from .time_order import TimeOrder, time_order
 from .tokens import TOKENS_COLUMN, TOKENS_FILE, TokenFile
+
+_NO_NODES = np.empty(0, np.int64)
 
 
 def read_tables(
@@ -82,9 +85,9 @@ def read_tables(
         flag = "--label-time" if options.label_time else "--link A,B"
         raise RkdError(f"{flag} is for one table with --link and --time-column, and no edge table.")
 
-    def read(copies: Array | None) -> Graph:
+    def read(copies: Array | None, unfair: Array = _NO_NODES) -> Graph:
         hide_all = bool(options.link)
-        targets = split_targets(y, head, given, seed, fold, times, hide_all, copies, tested)
+        targets = split_targets(y, head, given, seed, fold, times, hide_all, copies, tested, unfair)
         encoding, left_out = _fit_encoding(table, options, targets.hidden, digits, order, entities)
         if order and known_at is not None:
             encoding = _with_time_columns(encoding, order)
@@ -94,7 +97,14 @@ def read_tables(
         graph = _graph(source.name, table, ids, encoding, edges, targets, options.directed, None)
         return replace(graph, times=times, known_at=known_at)
 
-    return _described(with_copies(read), edge_table, order)
+    graph = with_copies(read)
+    if len(unfair := immature(graph)):
+        notes.append(
+            f"One class is known sooner than another, so {len(unfair):,} recent labels are not a "
+            "fair sample. The memory hears them, but they are neither learned nor tested."
+        )
+        graph = replace(read(graph.copies, unfair), copies=graph.copies)
+    return _described(graph, edge_table, order)
 
 
 def read_tables_like(data: Any, options: DataOptions, network: Network) -> Graph:
