@@ -243,11 +243,13 @@ class Mlp(nn.Module):
         ]
         if inputs.bins and self.basis:
             first.append((inputs.bins, as_array(self.basis @ self.of_bins)))
+        # Rounded first, since the bias takes away what these weights make of the usual inputs.
+        heard_weight = round_to_bfloat16(as_array(self._heard_weight()))
         if self.pool:
-            first.append((self.pool, as_array(self._heard_weight())))
+            first.append((self.pool, heard_weight))
         operations, blocks = zip(*first, strict=True)
         weights = [np.vstack(blocks), *map(as_array, self._later_weights())]
-        biases = list(map(as_array, self._biases(self._heard_weight())))
+        biases = list(map(as_array, self._biases(torch.from_numpy(heard_weight).to(self.device))))
         weights[-1] = weights[-1] * calibration.weights[0]
         biases[-1] = calibration((biases[-1] + as_array(self.prior))[None])
         layers = (
