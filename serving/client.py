@@ -12,16 +12,22 @@ from rkd.base.errors import RkdError
 from rkd.runtime.feature_rows import NOT_FINITE
 from rkd.runtime.predictor import Predictor, is_table
 from rkd.runtime.schema import NamedTensors
+from rkd.student.encoding import Encoding
 
+from . import memory_requests
 from .contract import TAG_OUTPUT, Contract
+from .memory_tensors import OBSERVE, RECEIPT, Receipt
 from .over_grpc import Grpc
 from .over_http import Http
 from .protocol import Endpoint, Refused, Request, Transport, request_of
+from .request_rules import BAD_CELL, REFUSED_ROW
 from .served_student import ServedStudent, check_finite
 
 OUTPUTS = "logits", TAG_OUTPUT
 _ATTEMPTS, _MOST_REFUSALS = 64, 12
 """In a rollout, each attempt may meet either student."""
+_Replies = list[tuple[Array, NamedTensors]]
+"""For each request of a call, its rows' numbers and its outputs."""
 
 
 class _OtherStudent(Exception):
@@ -29,6 +35,15 @@ class _OtherStudent(Exception):
 
     def __init__(self, tag: int) -> None:
         self.tag = tag
+
+
+class CannotRemember(RkdError):
+    """The model has no memory, or its backend keeps it frozen."""
+
+
+def _renumbered(message: str, rows: Array) -> str:
+    """A request's row, as the call numbers it."""
+    return REFUSED_ROW.sub(lambda found: f"Row {rows[int(found[1]) - 1] + 1} is refused", message)
 
 
 def open_transport(endpoint: Endpoint, name: str, timeout: float) -> Transport:
@@ -61,17 +76,46 @@ class RemoteStudent(Predictor):
             raise
         self._adopt(self._first)
 
-    def logits(self, x: Any, neighbors: Any = None) -> Array:
-        return self._answer(x, neighbors)[1]
+    def logits(self, x: Any, neighbors: Any = None, observe: bool = False) -> Array:
+        return self._answer(x, neighbors, observe)[1]
 
-    def predict_proba(self, x: Any, neighbors: Any = None) -> Array:
+    def predict_proba(self, x: Any, neighbors: Any = None, observe: bool = False) -> Array:
         self._check_probabilities()
-        student, logits = self._answer(x, neighbors)
+        student, logits = self._answer(x, neighbors, observe)
         return student.head.transform(logits)
 
-    def predict(self, x: Any, neighbors: Any = None) -> Any:
-        student, logits = self._answer(x, neighbors)
+    def predict(self, x: Any, neighbors: Any = None, observe: bool = False) -> Any:
+        student, logits = self._answer(x, neighbors, observe)
         return student.named(student.head.decide(student.head.transform(logits)))
+
+    def observe(self, rows: Any) -> None:
+        """Remember rows without answering them. One whose id and time it has seen counts once."""
+        self._observed(rows, (RECEIPT,))
+
+    def observe_labels(self, rows: Any, labels: Any, at: Any = None) -> None:
+        """Remember the rows' labels, which became known `at` a time, or else at the clock."""
+        change = memory_requests.labels(rows, labels, at, self.remembering(), self.head)
+        self._changed(change, (RECEIPT,))
+
+    def forget(self, values: Mapping[str, Any]) -> int:
+        """Erase linked values, such as `{"card": "c-1041"}`, and give the number of records."""
+        replies = self._changed(memory_requests.erasures(values, self.remembering()), (RECEIPT,))
+        return sum(Receipt(*reply[RECEIPT][0].tolist()).erased for _, reply in replies)
+
+    def receipt(self) -> Receipt:
+        """The memory's clock, and how far it has followed a stream."""
+        self.remembering()
+        asked = request_of({OBSERVE: np.zeros((1, 1), bool)})
+        return Receipt(*self.transport.infer(asked, (RECEIPT,))[RECEIPT][0].tolist())
+
+    def remembering(self) -> Encoding:
+        """The encoding of a model whose memory can be changed."""
+        if not self.served.remembers or self.encoding is None:
+            raise CannotRemember(
+                f"The model {self.name!r} cannot remember: that needs a student with a memory, on "
+                "the native backend."
+            )
+        return self.encoding
 
     def close(self) -> None:
         self.transport.close()
@@ -103,7 +147,54 @@ class RemoteStudent(Predictor):
         same_answers = (student.head.task, student.classes) == (first.head.task, first.classes)
         return same_answers and (student.layout == first.layout or is_table(x))
 
-    def _answer(self, x: Any, neighbors: Any) -> tuple[ServedStudent, Array]:
+    def _observed(self, rows: Any, outputs: tuple[str, ...]) -> _Replies:
+        encoding = self.remembering()
+        plain = self.served.plain_row(rows, None)
+        if request := plain and memory_requests.plain_event(plain, rows, encoding.id_column):
+            try:
+                return [(np.zeros(1, int), self.transport.infer(request, outputs))]
+            except Refused as error:  # the long way knows more spellings
+                if not BAD_CELL.search(str(error)):
+                    raise
+        return self._changed(memory_requests.events(rows, encoding), outputs)
+
+    def _changed(self, change: memory_requests.Change, outputs: tuple[str, ...]) -> _Replies:
+        replies: _Replies = []
+        for rows, tensors in change.requests(self.served.max_batch):
+            try:
+                replies.append((rows, self.transport.infer(request_of(tensors), outputs)))
+            except RkdError as error:
+                done = sum(len(earlier) for earlier, _ in replies)
+                said = _renumbered(str(error), rows)
+                said += f" But the call's {done:,} earliest rows were taken." * bool(done)
+                raise type(error)(said) from None
+        return replies
+
+    def _answer_and_observe(self, x: Any, neighbors: Any) -> tuple[ServedStudent, Array]:
+        """Raw rows suit every version, so none is sent again, whichever one answers."""
+        if neighbors is not None:
+            raise RkdError("A student with a memory takes no neighbours: a row's links name them.")
+        replies, student = self._observed(x, OUTPUTS), self.served
+        logits = np.empty((sum(len(rows) for rows, _ in replies), student.head.width), np.float32)
+        for rows, reply in replies:
+            logits[rows] = reply["logits"]
+            if (tag := reply[TAG_OUTPUT].item(0)) != student.tag:
+                student = self._known.get(tag) or self._look_up(tag)
+        if student is not self.served:
+            if not self._stands_in(student, x):
+                raise self._replaced()
+            self._adopt(student)
+        return student, logits
+
+    def _replaced(self) -> RkdError:
+        return RkdError(
+            f"The model {self.name!r} is now another student, with other classes or features than "
+            "on connecting. Connect again."
+        )
+
+    def _answer(self, x: Any, neighbors: Any, observe: bool) -> tuple[ServedStudent, Array]:
+        if observe:
+            return self._answer_and_observe(x, neighbors)
         student, refusals, replaced = self.served, 0, False
         if student is not self._first and not self._stands_in(student, x):
             student = self._first
@@ -125,10 +216,7 @@ class RemoteStudent(Predictor):
                 met = self._known.get(tag or -1) or self._look_up(tag)
                 replaced = not self._stands_in(met, x)
                 student = student if replaced else met
-        raise RkdError(
-            f"The model {self.name!r} is now another student, with other classes or features than "
-            "on connecting. Connect again."
-        )
+        raise self._replaced()
 
     def _logits(self, student: ServedStudent, x: Any, neighbors: Any) -> Array:
         if request := student.plain_row(x, neighbors):
@@ -143,7 +231,10 @@ class RemoteStudent(Predictor):
                 requests = rows.requests(student.max_batch, student.pad_to, student.most)
                 for number, (places, tensors) in enumerate(requests):
                     tries = _ATTEMPTS if number else 1  # rather than start a long call again
-                    logits[places] = self._ask(student, request_of(tensors), tries)["logits"]
+                    try:
+                        logits[places] = self._ask(student, request_of(tensors), tries)["logits"]
+                    except Refused as error:
+                        raise Refused(_renumbered(str(error), places)) from None
         except Refused:
             check_finite(rows)
             raise

@@ -47,6 +47,6 @@ class Deployment:
     def schemas(self, network: Network) -> list[Schema]:
         """A schema for each form of input that the model takes. All have the same outputs."""
         if self.own:
-            return own_schemas(network)
+            return own_schemas(network, remembers=self.backend == "native")
         refuse_a_memory(network)
         return [schema_of(network, self.inputs, doubles=self.backend != "tensorrt", tagged=True)]

@@ -9,6 +9,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 import numpy as np
 
+from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
 from rkd.runtime.schema import NamedTensors
 
@@ -48,6 +49,12 @@ def raw_texts(texts: Iterable[str]) -> bytes:
     """As a BYTES tensor holds them: each after its length in 4 bytes."""
     encoded = (text.encode(errors="replace") for text in texts)
     return b"".join([len(text).to_bytes(4, "little") + text for text in encoded])
+
+
+def time_tensor(seconds: Array) -> Array:
+    """Text `[rows, 1]`, as a column of dates is sent."""
+    moments = (1e6 * seconds).round().astype("datetime64[us]")
+    return np.where(np.isnat(moments), "", np.datetime_as_string(moments)).astype(object)[:, None]
 
 
 @dataclass(frozen=True)

@@ -4,19 +4,32 @@ import numpy as np
 
 from rkd.base.arrays import Array
 from rkd.data.tables.cells import distinct_text
-from rkd.data.tables.encode import typed_values
+from rkd.data.tables.encode import times_of, typed_values
 from rkd.data.tables.frames import table_of
 from rkd.data.tables.lists import as_lists, list_lengths
 from rkd.data.tables.table import Table
 from rkd.runtime.schema import GAPS_ABOVE, NamedTensors
 from rkd.student.encoding import Column, Encoding
 
+from .protocol import time_tensor
+
 
 def column_tensors(rows: object, encoding: Encoding) -> NamedTensors:
     """Each cell is read as a local student reads it, and is sent in plain form."""
-    listed = [c.name for c in encoding.columns if c.kind in {"vector", "tokens"}]
-    table = table_of(rows, listed)
+    table = _table(rows, encoding)
     return {column.name: _tensor(table, column) for column in encoding.columns}
+
+
+def timed_tensors(rows: object, encoding: Encoding) -> tuple[NamedTensors, Array]:
+    """The columns and any ids, with the rows' times."""
+    table = _table(rows, encoding)
+    ids = [Column(encoding.id_column, "category", 0)] * (encoding.id_column in table)
+    columns = *encoding.columns, *(ids if encoding.id_column else ())
+    return {column.name: _tensor(table, column) for column in columns}, times_of(table, encoding)
+
+
+def _table(rows: object, encoding: Encoding) -> Table:
+    return table_of(rows, [c.name for c in encoding.columns if c.kind in {"vector", "tokens"}])
 
 
 def _tensor(table: Table, column: Column) -> Array:
@@ -25,9 +38,8 @@ def _tensor(table: Table, column: Column) -> Array:
         numbers = typed_values(table, column).astype(np.float64).reshape(table.rows, width)
         return np.where(numbers > GAPS_ABOVE, np.inf, numbers)  # too large, and not a gap
     if column.kind == "time":
-        moments = (1e6 * typed_values(table, column)).round().astype("datetime64[us]")
-        cells = np.where(np.isnat(moments), "", np.datetime_as_string(moments)).tolist()
-    elif column.kind == "tokens":
+        return time_tensor(typed_values(table, column))
+    if column.kind == "tokens":
         lists = as_lists(table, column.name)
         texts, places = distinct_text(table, column.name, lists.flatten())
         each = np.split(places, np.cumsum(list_lengths(lists)))[:-1]

@@ -1,5 +1,6 @@
 """Why the native and Python backends refuse a request, in the same words."""
 
+import re
 from collections.abc import Sequence
 
 from rkd.student.neighbors import Relation
@@ -22,6 +23,9 @@ NEW_FEATURES = (
     "This version encodes its columns otherwise than the model's first did. Send the columns, or "
     f"encode for this student and name the output {TAG_OUTPUT!r} with only the others you need."
 )
+REFUSED_ROW = re.compile(r"Row (\d+) is refused")
+BAD_CELL = re.compile("The column .* must hold|A cell is not")
+"""How a client knows the refusals that blame a row, and after which a memory is as it was."""
 
 
 def missing_column(name: str) -> str:

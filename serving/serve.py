@@ -5,7 +5,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from rkd.base.errors import RkdError
@@ -16,6 +16,8 @@ from .install import Installation, find_triton
 from .native.build import BACKEND
 from .repository import check_local, default_name, publish
 from .server import Address, Server, running
+from .state.folder import default_folder, kept_state, remembering_models
+from .state.keeper import Retention
 
 
 def _models(repository: Path) -> list[Path]:
@@ -54,16 +56,30 @@ def _model_in(source: Path, name: str | None, triton: Installation) -> Iterator[
         yield named[0]
 
 
-def serve(source: Path, name: str | None, address: Address, binary: Path | None) -> None:
+def serve(
+    source: Path,
+    name: str | None,
+    address: Address,
+    binary: Path | None,
+    state_folder: Path | None = None,
+    retention: Retention | None = None,
+) -> None:
     """Until interrupted or terminated. Triton's warnings and errors go to standard error."""
     for stop in ("SIGINT", "SIGTERM", "SIGHUP"):
         if hasattr(signal, stop):
             signal.signal(getattr(signal, stop), lambda *_: sys.exit(0))
     address.check_free()
     triton = find_triton(binary)
-    with _model_in(source, name, triton) as model:
+    with _model_in(source, name, triton) as model, ExitStack() as stack:
+        state = None
+        if remembering_models(model.parent):
+            folder = state_folder or default_folder(source)
+            state = stack.enter_context(kept_state(folder, model.parent, retention or Retention()))
+            print(f"The memory's state is kept in {state.folder}.", flush=True)
+        elif state_folder:
+            raise RkdError("--state is for a student with a memory, on the native backend.")
         while True:
-            with running(model.parent, address, triton) as server:
+            with running(model.parent, address, triton, state) as server:
                 _announce(model, address)
                 _relay_log(server)
                 if not server.crashed:

@@ -18,10 +18,13 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from rkd.base.errors import RkdError
+from rkd.runtime.secret import secret_environment
 
 from .install import Installation
 from .mended_server import mended
 from .native.build import is_noexec
+from .native.log_layout import STATE_VARIABLE
+from .state.folder import State
 
 _START_SECONDS, _STOP_SECONDS = 180, 10
 _SET_PARENT_DEATH_SIGNAL = 1
@@ -110,8 +113,13 @@ def _folder_for_programs() -> Path:
 
 
 @contextmanager
-def running(repository: Path, address: Address, triton: Installation) -> Iterator[Server]:
-    """Ready on entry. New versions in `repository` are picked up within a second."""
+def running(
+    repository: Path, address: Address, triton: Installation, state: State | None = None
+) -> Iterator[Server]:
+    """Ready on entry. New versions in `repository` are picked up within a second.
+
+    Without a `state`, memories stay as they were published.
+    """
     if sys.platform != "linux":
         raise RkdError("rkd starts Triton only on Linux. Use rkd repo and NVIDIA's container.")
     address.check_free()
@@ -132,13 +140,18 @@ def running(repository: Path, address: Address, triton: Installation) -> Iterato
             }
         log, prctl = Path(scratch) / "triton.log", ctypes.CDLL(None).prctl
         program = mended(triton.binary, Path(scratch))
+        environment = triton.environment() | secret_environment()
+        environment[STATE_VARIABLE] = str(state.folder) if state else ""
+        for kept in state.logs if state else ():
+            kept.recover()
         with log.open("wb") as output:
             process = subprocess.Popen(
                 [program, *(f"--{name}={value}" for name, value in options.items())],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                env=triton.environment(),
+                env=environment,
+                pass_fds=[state.owner] if state else [],
                 start_new_session=True,
                 preexec_fn=lambda: prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGTERM),
             )

@@ -33,7 +33,6 @@ def write_version(
 ) -> None:
     interface = Interface.of(student.network)
     new_features = interface.layout != contract.layout
-    folder.mkdir(parents=True)
     if deployment.backend == "python":
         student.save(folder)
         model = resources.files("rkd.serving").joinpath("python_model.py")
@@ -42,9 +41,11 @@ def write_version(
     elif deployment.backend == "native":
         from .native.plan_file import write_plan
 
+        folder.mkdir(parents=True)
         (folder / LIBRARY).write_bytes(library(deployment.cpu))
         write_plan(folder, student, deployment.cpu, new_features)
     else:
+        folder.mkdir(parents=True)
         _write_graph(folder, run, student, deployment, number)
     if student.memory:
         write_json(folder / NEXT_TIME_FILE, dated(student.network, [{}], latest_time(student))[0])

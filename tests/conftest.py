@@ -8,6 +8,7 @@ from builders import QUICK, write_folder
 from rkd.cli import main
 from rkd.distill import distill
 
+os.environ["RKD_KEY"] = "0123456789abcdef" * 2  # so that no test makes a key in the user's home
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("quick")
 

@@ -39,6 +39,7 @@ app.command(refresh.refresh, sort_key=12)
 app.command(export.export, sort_key=13)
 app.command(serve.repo, sort_key=14)
 app.command(serve.serve, sort_key=15)
+app.command(serve.follow, sort_key=16)
 bench.register(app)
 
 

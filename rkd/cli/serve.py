@@ -1,4 +1,4 @@
-"""`rkd repo` and `rkd serve`."""
+"""`rkd repo`, `rkd serve` and `rkd follow`."""
 
 import shlex
 from pathlib import Path
@@ -74,6 +74,9 @@ def serve(
     grpc_port: int = 8001,
     metrics_port: int = 8002,
     server: Path | None = None,
+    state: Path | None = None,
+    log_days: float = 30,
+    log_gb: float = 4,
 ) -> None:
     """Start NVIDIA's Triton server on a run or a repository, until interrupted.
 
@@ -85,8 +88,26 @@ def serve(
         grpc_port: For gRPC.
         metrics_port: For Prometheus.
         server: The tritonserver binary; by default from PATH, or else the nvidia-pytriton wheel.
+        state: The folder that keeps what a memory is told; by default SOURCE.state, beside it.
+        log_days: How long its log is kept, for a retrained student to catch up from.
+        log_gb: The most of that log that is kept.
     """
     from rkd.serving import serve as serving
     from rkd.serving.server import Address
+    from rkd.serving.state.keeper import Retention
 
-    serving.serve(source, name, Address(host, http_port, grpc_port, metrics_port), server)
+    address = Address(host, http_port, grpc_port, metrics_port)
+    serving.serve(source, name, address, server, state, Retention(log_days, log_gb))
+
+
+def follow(stream: str, /, *, name: str, url: str = "localhost:8000") -> None:
+    """Feed a served student's memory from a Valkey or Redis stream, until interrupted.
+
+    Args:
+        stream: redis://HOST:PORT/STREAM, or rediss:// for TLS.
+        name: The model's name.
+        url: The server: host:port, or grpc://host:port.
+    """
+    from rkd.serving import follow as following
+
+    following.follow(stream, url, name)

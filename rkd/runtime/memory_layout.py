@@ -44,12 +44,13 @@ SHELF = record("size mapped mapped_count extra extra_room count index mask")
 """Records of `size` bytes, found by key. The first `mapped_count` places are at `mapped`, which
 Python owns, and the others at `extra`. `index` is a hash table of `mask + 1` words."""
 STATE = record(
-    "lock rules shelves scratch waiting waiting_count events labels late repeated refused",
+    "lock rules shelves scratch waiting waiting_count events labels late repeated refused"
+    " secret_low secret_high",
     "last_event event_before last_label label_before horizon older_ids_end",
 )
 """There is a shelf for each subject, then one of recent ids and one of older ones. `waiting` are
 entries whose labels are not known yet, the earliest first. Ids before `horizon` are forgotten,
-and those until `older_ids_end` will be next."""
+and those until `older_ids_end` will be next. The secret is never saved."""
 COUNTERS = "events", "labels", "late", "repeated", "refused"
 CLOCKS = "last_event", "event_before", "last_label", "label_before", "horizon", "older_ids_end"
 
@@ -59,5 +60,5 @@ FEED = record(
 """`count` entries. `recalled` is float32 `[count, kept]`, or 0. The CSR features and the link keys
 are for making the entries. A `lenient` feed may be late, and one that `only_checks` changes
 nothing. `failed` is the row that was refused, and `erased` counts the records forgotten."""
-PREPARE, LOCK, UNLOCK, EVENTS, LABELS, FORGET, TIDY, RELEASE = range(8)
+PREPARE, LOCK, UNLOCK, EVENTS, LABELS, HIDE, FORGET, TIDY, RELEASE = range(9)
 """What `kernels.memory.operate` is asked to do."""

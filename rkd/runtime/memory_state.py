@@ -23,6 +23,7 @@ from . import memory_layout as layout
 from . import native
 from .block import Block
 from .memory_plan import entry_words, pack_rules, record_sizes, scratch_bytes
+from .secret import other_secret, secret
 
 MEMORY_FILES = "memory.json", "memory.safetensors"
 
@@ -72,6 +73,8 @@ class MemoryState:
             self._state[name] = getattr(self, f"_{name}").ctypes.data
         for name in layout.CLOCKS:
             self._state[name] = layout.NEVER
+        halves = np.frombuffer(bytes.fromhex(secret()), ">i8")
+        self._state["secret_low"], self._state["secret_high"] = halves
         self._waiting = np.empty((0, entry_words(self.memory)))
         self._mapped: list[Array] = []
         self.known_by_content = 0
@@ -153,10 +156,21 @@ class MemoryState:
             waiting = np.r_[self._still_waiting(), labelled]
             self._wait_for(waiting[np.argsort(waiting[:, layout.KNOWN_AT], kind="stable")])
 
+    def hidden(self, keys: Array) -> Array:
+        """The keys under which it holds these linked values. They depend on the secret."""
+        keys = np.array(keys, np.int64).ravel()
+        self._run(layout.HIDE, count=len(keys), links=keys)
+        return keys
+
+    @property
+    def fingerprint(self) -> int:
+        """Tells one secret from another, and reveals neither."""
+        return int(self.hidden(np.zeros(1))[0])
+
     def forget(self, keys: Array) -> int:
         """Erase the records of these linked values and of their pairs, and say how many."""
         with self._locked():
-            keys = np.ascontiguousarray(keys, np.int64)
+            keys = self.hidden(keys)
             return int(self._run(layout.FORGET, count=len(keys), links=keys)["erased"])
 
     def described(self) -> tuple[dict[str, Any], dict[str, Array]]:
@@ -169,6 +183,7 @@ class MemoryState:
             }
             tensors["waiting"] = self._still_waiting().view(np.int64).copy()
             numbers = {n: self._state[n].item() for n in (*layout.COUNTERS, *layout.CLOCKS)}
+            numbers["fingerprint"] = self.fingerprint
             return numbers | {"known_by_content": self.known_by_content}, tensors
 
     def save(self, folder: Path) -> None:
@@ -203,6 +218,8 @@ class MemoryState:
 
     def _restore(self, description: Mapping[str, Any], tensors: Mapping[str, Array]) -> None:
         """Raises ValueError, with a clause saying why, if they do not fit this memory."""
+        if description["fingerprint"] != self.fingerprint:
+            raise other_secret()
         for name in (*layout.COUNTERS, *layout.CLOCKS):
             self._state[name] = description[name]
         self.known_by_content = int(description.get("known_by_content", 0))

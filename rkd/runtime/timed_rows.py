@@ -8,7 +8,7 @@ import numpy as np
 from rkd.base.arrays import Array, Matrix, as_list
 from rkd.base.errors import RkdError
 from rkd.student import plain_cells
-from rkd.student.encoding import Encoding, time_of
+from rkd.student.encoding import Column, Encoding, time_of
 from rkd.student.keys import NO_NODE, node_key
 
 from .cells import require_table_readers
@@ -68,18 +68,21 @@ def times_given(at: Any, count: int, encoding: Encoding) -> Array:
         raise RkdError(f"at: {error}.") from None
 
 
-def keys_given(values: Mapping[str, Any], encoding: Encoding) -> Array:
+def values_given(values: Mapping[str, Any], encoding: Encoding) -> list[tuple[Column, list[str]]]:
     """From link columns' names, each with a value or a list of them."""
-    links, keys = {link.name: link for link in encoding.links}, list[int]()
+    links, found = {link.name: link for link in encoding.links}, []
     if not isinstance(values, Mapping):
         raise RkdError(f"Name a link and its value, as in {{{next(iter(links))!r}: 'c-1041'}}.")
     for name, given in values.items():
         if name not in links:
             raise RkdError(f"{name!r} is not a link of this student; it has {', '.join(links)}.")
-        listed = (
-            [given]
-            if isinstance(given, str | bytes) or not hasattr(given, "__len__")
-            else as_list(given)
+        alone = isinstance(given, str | bytes) or not hasattr(given, "__len__")
+        found.append(
+            (links[name], list(map(plain_cells.text, [given] if alone else as_list(given))))
         )
-        keys += [links[name].key(plain_cells.text(value)) for value in listed]
+    return found
+
+
+def keys_given(values: Mapping[str, Any], encoding: Encoding) -> Array:
+    keys = [link.key(text) for link, texts in values_given(values, encoding) for text in texts]
     return np.setdiff1d(np.array(keys, np.int64), NO_NODE)

@@ -21,12 +21,13 @@ from rkd.runtime.kernels.addresses import (
     malloc,
     stack_words,
 )
+from rkd.runtime.kernels.build import separate
 from rkd.runtime.kernels.spelling import WHOLE_BYTES, written
 
 from .constants import INTERNAL, INVALID_ARGUMENT, LOG_ERROR, OUT_OF_MEMORY
 
 _MONOTONIC_CLOCK, _FROM_THE_END = 1, 2
-_NUMBER_WORDS = WHOLE_BYTES // 8 + 1
+_NUMBER_WORDS, _MESSAGE_WORDS = WHOLE_BYTES // 8 + 1, 64
 _LINK_BYTES = 16
 """Before each of a request's allocations: the address of the one before, and alignment."""
 TRITON_FUNCTIONS: dict[str, int] = {}
@@ -44,13 +45,28 @@ aligned_alloc = _c("aligned_alloc", 2)
 strlen, strcmp, memmem = _c("strlen", 1), _c("strcmp", 2, types.int32), _c("memmem", 4)
 fopen, fread, fclose = _c("fopen", 2), _c("fread", 4), _c("fclose", 1, types.int32)
 put, sched_yield = _c("stpcpy", 2), _c("sched_yield", 0, types.int32)
-_fseek, _ftell = _c("fseek", 3, types.int32), _c("ftell", 1)
+fseek, _ftell = _c("fseek", 3, types.int32), _c("ftell", 1)
+fwrite, getenv, memcmp = _c("fwrite", 4), _c("getenv", 1), _c("memcmp", 3, types.int32)
+open_file, close = _c("open", 3, types.int32), _c("close", 1, types.int32)
+pread, pwrite, lseek = _c("pread", 4), _c("pwrite", 4), _c("lseek", 3)
+ftruncate, mmap, munmap = (
+    _c("ftruncate", 2, types.int32),
+    _c("mmap", 6),
+    _c("munmap", 2, types.int32),
+)
 _clock_gettime = _c("clock_gettime", 2, types.int32)
 
 error_new = _c("TRITONSERVER_ErrorNew", 2)
 _error_delete = _c("TRITONSERVER_ErrorDelete", 1, types.void)
 _error_message = _c("TRITONSERVER_ErrorMessage", 1)
 _log_message = _c("TRITONSERVER_LogMessage", 4)
+metric_family_new = _c("TRITONSERVER_MetricFamilyNew", 4)
+metric_new = _c("TRITONSERVER_MetricNew", 4)
+_c("TRITONSERVER_MetricSet", 1)
+metric_set = types.ExternalFunction("TRITONSERVER_MetricSet", WORD(WORD, types.float64))
+parameter_new = _c("TRITONSERVER_ParameterNew", 3)
+parameter_delete = _c("TRITONSERVER_ParameterDelete", 1, types.void)
+model_name = _c("TRITONBACKEND_ModelName", 2)
 api_version = _c("TRITONBACKEND_ApiVersion", 2)
 message_json = _c("TRITONSERVER_MessageSerializeToJson", 3)
 message_delete = _c("TRITONSERVER_MessageDelete", 1)
@@ -99,8 +115,8 @@ def nanoseconds() -> int:
 @helper
 def size_of(file: int) -> int:
     """Of an open file, which is then read from its start; or -1."""
-    size = -1 if _fseek(file, 0, _FROM_THE_END) else _ftell(file)
-    return -1 if _fseek(file, 0, 0) else int(size)
+    size = -1 if fseek(file, 0, _FROM_THE_END) else _ftell(file)
+    return -1 if fseek(file, 0, 0) else int(size)
 
 
 @helper
@@ -134,6 +150,14 @@ def out_of_memory() -> int:
 @helper
 def refusal(text: int) -> int:
     return int(error_new(INVALID_ARGUMENT, text))
+
+
+@separate
+def row_refusal(row: int, text: int) -> int:
+    """`text` is one of the backend's own sentences."""
+    message = stack_words(_MESSAGE_WORDS)
+    put(put(put_number(put(message, c_string("Row ")), row), c_string(" is refused. ")), text)
+    return refusal(message)
 
 
 @helper

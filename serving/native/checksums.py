@@ -11,7 +11,7 @@ from rkd.runtime.kernels.build import separate
 from .records import CHECKSUM_FACTOR
 
 _ONES = 0xFFFFFFFF
-_CRC_TABLE = np.array([zlib.crc32(bytes([byte]), _ONES) ^ _ONES for byte in range(256)], np.uint32)
+_CRC_TABLE = np.array([zlib.crc32(bytes([byte]), _ONES) ^ _ONES for byte in range(256)], np.int64)
 
 
 @separate
@@ -19,7 +19,7 @@ def crc32(before: int, data: int, size: int) -> int:
     """As `zlib.crc32`, going on from the checksum of what came `before`."""
     crc = before ^ _ONES
     for place in range(size):
-        crc = np.int64(_CRC_TABLE[(crc ^ bytes_at(data)[place]) & 255]) ^ crc >> 8
+        crc = _CRC_TABLE[(crc ^ bytes_at(data)[place]) & 255] ^ crc >> 8
     return int(crc ^ _ONES)
 
 

@@ -15,12 +15,14 @@ from rkd.runtime.layout import CPU_NAME
 from . import execution, loading
 from .build import EMPTY_OBJECT
 from .c_api import TRITON_FUNCTIONS
+from .log_layout import SNAPSHOT_FUNCTION
 from .startup import startup_in_ir
 
 ENTRY_POINTS: dict[str, Callable[..., int]] = {
     "TRITONBACKEND_ModelInitialize": loading.initialize,
     "TRITONBACKEND_ModelFinalize": loading.finalize,
     "TRITONBACKEND_ModelInstanceExecute": execution.execute,
+    SNAPSHOT_FUNCTION: loading.snapshot,
 }
 
 

@@ -20,20 +20,22 @@ from ..request_rules import NEW_FEATURES
 from . import c_api as c
 from . import records
 from .c_api import c_string
-from .constants import FINAL_RESPONSE, GPU_MEMORY, INTERNAL, RELEASE_ALL
+from .changes import read_change
+from .constants import FINAL_RESPONSE, GPU_MEMORY, INTERNAL, RELEASE_ALL, UNAVAILABLE
 from .loading import model_at
-from .reading import input_of, read_request
-from .recalling import answer_from_memory
-from .records import ANSWER, FIRST_COLUMN, LABEL, LOGITS, TAG
+from .log_layout import EVENTS
+from .reading import input_of, read_rows_and_neighbors, read_tensors
+from .records import ANSWER, FIRST_COLUMN, LABEL, LOGITS, RECEIPT, TAG
+from .remembering import PROBLEM, use_memory
 
 _output_at = record_at(records.OUTPUT)
-_OUTPUT_BYTES, _OUTPUTS = records.OUTPUT.itemsize, TAG + 1
+_OUTPUT_BYTES, _OUTPUTS = records.OUTPUT.itemsize, RECEIPT + 1
 _REQUEST_WORDS = layout.REQUEST.itemsize // 8
 _LABEL_PLACE_BYTES = 8
-_MESSAGE_WORDS = max(map(len, layout.FAILURES.values())) // 8 + 8
+_change_at, _CHANGE_WORDS = record_at(records.CHANGE), records.CHANGE.itemsize // 8
 _UINT32 = 0xFFFFFFFF
-_ORDER_FOR_FEATURES = LOGITS, ANSWER, LABEL, TAG
-_ORDER_FOR_COLUMNS = ANSWER, LABEL, LOGITS, TAG
+_ORDER_FOR_FEATURES = LOGITS, ANSWER, LABEL, TAG, RECEIPT
+_ORDER_FOR_COLUMNS = ANSWER, LABEL, LOGITS, TAG, RECEIPT
 
 
 @helper
@@ -62,27 +64,27 @@ def _make_room(model: Any, request: int, work: Any, results: Any, pool: int) -> 
     work.logits, work.outputs, work.labels = results[LOGITS], results[ANSWER], results[LABEL]
     # A request that names no output is given them all, so only a choice shows a caller's care.
     checks_tag = results[TAG] and longs_at(count)[0] < model.output_count
-    if model.new_features and not work.cells and not checks_tag:
+    if model.new_features and not (work.cells or model.memory) and not checks_tag:
         return c.refusal(c_string(NEW_FEATURES))
     return 0
 
 
 @helper
-def _failure(model: Any, work: Any, status: int, row: int) -> int:
-    """`row` is the one that a memory refused, counted from 1; or 0."""
+def _failure(model: Any, work: Any, change: Any, status: int) -> int:
     if status == layout.NO_MEMORY:
         return c.out_of_memory()
     if status == layout.UNUSUAL_CELL and 0 <= work.column < model.input_count - FIRST_COLUMN:
         spec = input_of(model, FIRST_COLUMN + work.column)
         return c.refusal(part(spec, spec.bad_cell))
+    if status == PROBLEM and change.row:
+        return c.row_refusal(change.row, change.problem)
+    if status == PROBLEM:  # the request is sound, and may be sent again
+        return int(c.error_new(UNAVAILABLE, change.problem))
     if not 0 < status < model.failure_count:
         return int(c.error_new(INTERNAL, c_string("The kernel gave an unknown status.")))
     texts = part(model, model.failures)
-    message = end = stack_words(_MESSAGE_WORDS)
-    if row:
-        end = c.put(c.put_number(c.put(end, c_string("Row ")), row), c_string(" is refused. "))
-    c.put(end, texts + longs_at(texts)[status])
-    return c.refusal(message)
+    text = texts + longs_at(texts)[status]
+    return c.row_refusal(change.row, text) if change.row else c.refusal(text)
 
 
 @helper
@@ -128,18 +130,25 @@ def _write(model: Any, response: int, slot: int, rows: int, result: int) -> int:
 
 @separate
 def _respond(model: Any, request: int, response: int, work: Any, pool: int) -> int:
-    results, refused = longs_at(stack_words(_OUTPUTS)), stack_words(1)
-    error = read_request(model, request, work, pool) or _make_room(
-        model, request, work, results, pool
-    )
+    results, tensors = longs_at(stack_words(_OUTPUTS)), stack_words(1)
+    change = _change_at(stack_words(_CHANGE_WORDS))
+    error = read_tensors(model, request, work, pool, tensors)
+    if not error and model.memory:
+        error = read_change(model, longs_at(tensors)[0], work, change, pool)
+    elif not error:
+        error = read_rows_and_neighbors(model, longs_at(tensors)[0], work, pool)
+    error = error or _make_room(model, request, work, results, pool)
     if error:
         return error
     if model.memory:
-        status = answer_from_memory(model, work, refused)
+        if not work.cells or change.position or change.kind > EVENTS:
+            results[LOGITS] = results[ANSWER] = results[LABEL] = 0  # it asks no question
+            work.logits = work.outputs = work.labels = 0
+        status = use_memory(model, work, change, results[RECEIPT])
     else:
         status = answer(part(model, model.plan), part(work, 0))
     if status:
-        return _failure(model, work, status, longs_at(refused)[0])
+        return _failure(model, work, change, status)
     for row in range(work.rows if results[TAG] else 0):
         ints_at(results[TAG])[row] = model.tag
     for slot in _ORDER_FOR_COLUMNS if work.cells else _ORDER_FOR_FEATURES:

@@ -1,4 +1,4 @@
-"""A model's memory, read from a `memory.bin`. Functions give the text of a problem, or 0."""
+"""A model's memory, as a `memory.bin`. Functions give the text of a problem, or 0."""
 
 from typing import Any
 
@@ -16,21 +16,23 @@ from rkd.runtime.kernels.addresses import (
 )
 from rkd.runtime.kernels.build import separate
 from rkd.runtime.kernels.memory import state_at
-from rkd.runtime.kernels.records import dead_before, shelf_of
+from rkd.runtime.kernels.records import dead_before, rules_at, shelf_of
 from rkd.runtime.kernels.shelves import SHELF_BYTES, release, shelf_at, tidy
 
 from . import c_api as c
 from . import records
 from .c_api import c_string
 from .checksums import word_sum
-from .constants import OUT_OF_MEMORY
-from .paths import PATH_WORDS, joined
+from .constants import OUT_OF_MEMORY, PATH_WORDS
+from .paths import joined
 from .records import MEMORY_FILE
 
 _memory_at, image_at = record_at(records.MEMORY), record_at(records.IMAGE)
 _IMAGE_BYTES, _STATE_BYTES = records.IMAGE.itemsize, layout.STATE.itemsize
+_IMAGE_WORDS, _STATE_WORDS = _IMAGE_BYTES // 8, _STATE_BYTES // 8
 _SPARE_BYTES = 64
 """For vectors that reach past the last record."""
+_NOT_WRITTEN = "A snapshot cannot be written; is the state folder's disk full?"
 _DAMAGED = f"{MEMORY_FILE} is missing, truncated or altered. Publish the student again."
 
 
@@ -74,7 +76,11 @@ def load_memory(model: Any, folder: int) -> int:
     if image <= 0:
         return int(c_string(OUT_OF_MEMORY) if image else c_string(_DAMAGED))
     memory.image, counts = image, image + _IMAGE_BYTES + _STATE_BYTES
+    header, secret = image_at(image), (state.secret_low, state.secret_high)
+    memory.position, memory.stream_time = header.position, header.stream_time
+    memory.stream_part, memory.stream_number = header.stream_part, header.stream_number
     copy(part(state, 0), image + _IMAGE_BYTES, _STATE_BYTES)
+    state.secret_low, state.secret_high = secret
     state.rules, state.shelves = part(plan, plan.rules), part(memory, memory.shelves)
     state.scratch, state.lock = part(memory, memory.scratch), 0
     state.waiting = counts + 8 * memory.shelf_count
@@ -95,3 +101,46 @@ def unload_memory(model: Any) -> None:
         release(shelf_at(part(memory, memory.shelves) + number * SHELF_BYTES))
     free(memory.image)
     memory.image = 0
+
+
+@separate
+def _add(file: int, header: Any, data: int, size: int) -> bool:
+    header.checksum += word_sum(data, size, header.size // 8 - 1)
+    header.size += size
+    return bool(c.fwrite(data, 1, size, file) == size)
+
+
+@helper
+def _write_contents(model: Any, file: int, header: Any) -> bool:
+    state, saved = state_of(model), state_at(stack_words(_STATE_WORDS))
+    copy(part(saved, 0), part(state, 0), _STATE_BYTES)
+    saved.secret_low = saved.secret_high = 0
+    whole, count = _add(file, header, part(saved, 0), _STATE_BYTES), stack_words(1)
+    for number in range(memory_of(model).shelf_count):
+        whole &= tidy(shelf_of(state, number), 0, dead_before(state))
+        longs_at(count)[0] = shelf_of(state, number).count
+        whole &= _add(file, header, count, 8)
+    for number in range(memory_of(model).shelf_count):
+        shelf = shelf_of(state, number)
+        mapped = min(shelf.count, shelf.mapped_count)
+        whole &= _add(file, header, shelf.mapped, mapped * shelf.size)
+        whole &= _add(file, header, shelf.extra, (shelf.count - mapped) * shelf.size)
+    waiting = state.waiting_count * rules_at(state.rules).entry_bytes
+    return whole and _add(file, header, state.waiting, waiting)
+
+
+@separate
+def write_memory(model: Any, path: int) -> int:
+    memory, header = memory_of(model), image_at(stack_words(_IMAGE_WORDS))
+    file, header.size = c.fopen(path, c_string("wb")), _IMAGE_BYTES
+    if not file:
+        return int(c_string(_NOT_WRITTEN))
+    header.origin, header.position = memory.origin, memory.position
+    header.stream_time, header.stream_part = memory.stream_time, memory.stream_part
+    header.stream_number = memory.stream_number
+    whole = not c.fseek(file, _IMAGE_BYTES, 0) and _write_contents(model, file, header)
+    header.checksum += word_sum(part(header, 8), _IMAGE_BYTES - 8, 0)
+    whole = (
+        whole and not c.fseek(file, 0, 0) and c.fwrite(part(header, 0), _IMAGE_BYTES, 1, file) == 1
+    )
+    return 0 if not c.fclose(file) and whole else int(c_string(_NOT_WRITTEN))

@@ -1,5 +1,7 @@
 """Loading and unloading a model: `plan.bin`, checked, becomes the model's state."""
 
+from typing import Any
+
 from rkd.base.jit import helper
 from rkd.runtime import layout
 from rkd.runtime.block import CACHE_LINE
@@ -19,9 +21,13 @@ from . import records
 from .build import build_number
 from .c_api import c_string
 from .checksums import crc32
-from .constants import API_MAJOR, API_MINOR, OUT_OF_MEMORY, UNSUPPORTED
-from .image import load_memory, unload_memory
-from .paths import PATH_WORDS, joined, numbered
+from .constants import API_MAJOR, API_MINOR, OUT_OF_MEMORY, PATH_WORDS, UNSUPPORTED
+from .image import memory_of, write_memory
+from .log import head_at
+from .log_layout import STATE_VARIABLE
+from .metrics import add_metrics
+from .opening import close_memory, open_memory
+from .paths import joined, numbered
 from .records import PLAN_FILE
 
 model_at, _table_at = record_at(records.MODEL), record_at(layout.TABLE)
@@ -77,6 +83,27 @@ def read_plan(folder: int, result: int) -> int:
     return problem
 
 
+@helper
+def _open(handle: int, model: Any, version: int) -> int:
+    name, folder, states = (
+        stack_words(1),
+        stack_words(PATH_WORDS),
+        c.getenv(c_string(STATE_VARIABLE)),
+    )
+    error = c.model_name(handle, name)
+    if error:
+        return int(error)
+    if states:
+        joined(folder, states, longs_at(name)[0])
+    problem, memory = open_memory(model, version, folder, 0), memory_of(model)
+    if problem:
+        return c.refusal(problem)
+    if memory.head:
+        head_at(memory.head).serving = memory.origin
+    add_metrics(model, longs_at(name)[0])
+    return 0
+
+
 @separate
 def _load(model: int, result: int) -> int:
     kind, folder, version = stack_words(1), stack_words(1), stack_words(1)
@@ -85,16 +112,29 @@ def _load(model: int, result: int) -> int:
         return int(error)
     own = numbered(stack_words(PATH_WORDS), longs_at(folder)[0], c_string(""), longs_at(version)[0])
     problem = read_plan(own, result)
-    if not problem and model_at(longs_at(result)[0]).memory:
-        problem = load_memory(model_at(longs_at(result)[0]), own)
-    return c.refusal(problem) if problem else 0
+    if problem or not model_at(longs_at(result)[0]).memory:
+        return c.refusal(problem) if problem else 0
+    return _open(model, model_at(longs_at(result)[0]), own)
 
 
 @helper
 def unload(block: int) -> None:
     if block and model_at(block).memory:
-        unload_memory(model_at(block))
+        close_memory(model_at(block))
     free(block)
+
+
+def snapshot(version: int, state_folder: int, until: int, target: int) -> int:
+    """For `rkd.serving.state`, without Triton: write a version's memory as of a position.
+
+    Gives the text of a problem, or 0.
+    """
+    block = stack_words(1)
+    problem = read_plan(version, block)
+    problem = problem or open_memory(model_at(longs_at(block)[0]), version, state_folder, until)
+    problem = problem or write_memory(model_at(longs_at(block)[0]), target)
+    unload(longs_at(block)[0])
+    return int(problem)
 
 
 @helper

@@ -12,6 +12,8 @@ from rkd.runtime.memory_plan import pack_rules, record_sizes, scratch_bytes
 from rkd.runtime.student import Student
 
 from . import records
+from .constants import PATH_WORDS
+from .log_layout import ENTRY
 
 _WORDS_AT_ONCE = 1 << 20
 
@@ -35,7 +37,7 @@ def _words(record: Array) -> Array:
     return record.reshape(1).view(np.int64)
 
 
-def add_memory(model: Record, student: Student, folder: Path) -> None:
+def add_memory(model: Record, student: Student, folder: Path, label_words: int) -> None:
     assert student.memory and student.encoding
     recall, memory = student.memory.recall, student.memory.memory
     described, tensors = student.memory.described()
@@ -47,7 +49,9 @@ def add_memory(model: Record, student: Student, folder: Path) -> None:
     body = [_words(state), np.array(list(map(len, held)), np.int64), *held, tensors["waiting"]]
     pack_rules(rules := Block(), recall)
     meaning = rules.joined().tobytes(), layout.STATE, records.IMAGE, student.encoding
-    origin = _digest(*meaning, student.head.center, student.head.scale, word_sum(body))
+    origin = _digest(
+        *meaning, student.head.center, student.head.scale, described["fingerprint"], word_sum(body)
+    )
     header = np.zeros((), records.IMAGE)
     header["size"], header["origin"] = header.nbytes + sum(part.nbytes for part in body), origin
     header["checksum"] = word_sum([_words(header)[1:], *body])
@@ -61,4 +65,31 @@ def add_memory(model: Record, student: Student, folder: Path) -> None:
         shelf_count=len(shelves),
         scratch=np.zeros(scratch_bytes(memory), np.uint8),
     )
+    clock = max(described["last_event"], described["last_label"])
+    record.set(events_end=described["last_event"], labels_end=clock)
+    has_ids = len(held[-1]) + len(held[-2]) > 0 and not student.memory.known_by_content
+    record.set(has_ids=has_ids, gauges=np.zeros(records.GAUGES, np.int64))
+    record.set(folder=np.zeros(PATH_WORDS, np.int64), fingerprint=described["fingerprint"])
+    _describe_log(record, student, label_words)
     model.set(memory=record)
+
+
+def _describe_log(record: Record, student: Student, label_words: int) -> None:
+    assert student.memory and student.encoding
+    columns, memory = student.encoding.columns, student.memory.memory
+    order = sorted(range(len(columns)), key=lambda place: columns[place].name)
+    hashings = [_digest(c.entity or c.name, c.folding) * (c.kind == "link") for c in columns]
+    names = [columns[place].name for place in order]
+    record.set(
+        format=_digest(
+            ENTRY.names, names, student.head.task, student.classes, record["fingerprint"]
+        ),
+        column_count=len(columns),
+        order=np.array(order, np.int64),
+        hashings=np.array(hashings, np.int64),
+        class_count=len(student.classes),
+        label_words=label_words,
+        outputs=memory.outputs.astype(np.int64),
+        centers=memory.label_center.astype(np.float64),
+        largest=memory.largest_label,
+    )

@@ -4,17 +4,14 @@ from rkd.base.jit import helper
 
 from . import c_api as c
 from .c_api import c_string
-
-_LONGEST_PATH = 4096
-PATH_WORDS = (_LONGEST_PATH + 64) // 8
-"""With room for a number."""
+from .constants import LONGEST_PATH
 
 
 @helper
 def joined(buffer: int, folder: int, name: int) -> int:
     """FOLDER/NAME; or if that is too long for Linux, an empty path, which nothing opens."""
     c.put(buffer, c_string(""))
-    if 0 < c.strlen(folder) < _LONGEST_PATH - c.strlen(name):
+    if 0 < c.strlen(folder) < LONGEST_PATH - c.strlen(name):
         c.put(c.put(c.put(buffer, folder), c_string("/")), name)
     return buffer
 

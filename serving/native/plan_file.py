@@ -16,6 +16,7 @@ from rkd.student.network import Network
 
 from .. import request_rules as rules
 from ..contract import TAG_OUTPUT, Interface
+from ..memory_tensors import LABEL, RECEIPT
 from ..own_schemas import inputs_of, own_schemas
 from ..protocol import raw_texts
 from . import records
@@ -27,7 +28,7 @@ from .memory_file import add_memory
 
 def write_plan(folder: Path, student: Student, cpu: str, new_features: bool) -> None:
     network = student.network
-    block, schemas, interface = Block(), own_schemas(network), Interface.of(network)
+    block, schemas, interface = Block(), own_schemas(network, remembers=True), Interface.of(network)
     model = block.record(records.MODEL).set(
         build=build_number(cpu),
         plan=packed(network, lanes(cpu)),
@@ -49,7 +50,7 @@ def write_plan(folder: Path, student: Student, cpu: str, new_features: bool) -> 
         )
         model.set(table=table)
     if student.memory:
-        add_memory(model, student, folder)
+        add_memory(model, student, folder, int(inputs_of(schemas)[LABEL].width))
     model.set(size=block.size)
     data = block.joined()
     data[:8].view(np.int64)[0] = zlib.crc32(data[8:].data)
@@ -74,7 +75,11 @@ def _add_inputs(
 ) -> None:
     columns = network.encoding.columns if network.encoding and takes_columns else []
     names = [column.name for column in columns]
-    slots = [None if name in names else specs.get(name) for name in records.FIXED_INPUTS]
+    taken = {*names, network.encoding.id_column} if network.recall and network.encoding else names
+    slots = [None if name in taken else specs.get(name) for name in records.FIXED_INPUTS]
+    slots += [
+        specs.get(network.encoding.id_column) if network.recall and network.encoding else None
+    ]
     slots += [specs[name] for name in names]
     inputs = model.block.records(records.INPUT, len(slots))
     for record, spec in zip(inputs, slots, strict=True):
@@ -92,8 +97,10 @@ def _add_inputs(
 
 
 def _add_outputs(model: Record, network: Network, specs: Mapping[str, TensorSpec]) -> None:
-    head, outputs = network.head, model.block.records(records.OUTPUT, records.TAG + 1)
-    for record, name in zip(outputs, ("logits", head.output, "label", TAG_OUTPUT), strict=True):
+    head, outputs = network.head, model.block.records(records.OUTPUT, records.RECEIPT + 1)
+    for record, name in zip(
+        outputs, ("logits", head.output, "label", TAG_OUTPUT, RECEIPT), strict=True
+    ):
         if name in specs:
             _describe(record, specs[name])
     model.set(outputs=outputs[0], output_count=len(specs))

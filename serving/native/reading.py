@@ -44,7 +44,7 @@ def input_of(model: Any, slot: int) -> Any:
 
 
 @helper
-def _tensor(tensors: int, slot: int) -> Any:
+def tensor_of(tensors: int, slot: int) -> Any:
     return _tensor_at(tensors + slot * _TENSOR_BYTES)
 
 
@@ -109,7 +109,7 @@ def _read_tensors(model: Any, request: int, tensors: int, work: Any, pool: int) 
         if absent:
             c.discard(absent)
             continue
-        error = _read_tensor(longs_at(given)[0], spec, _tensor(tensors, slot), work, pool)
+        error = _read_tensor(longs_at(given)[0], spec, tensor_of(tensors, slot), work, pool)
         if error:
             return int(error)
         unread -= 1
@@ -117,7 +117,7 @@ def _read_tensors(model: Any, request: int, tensors: int, work: Any, pool: int) 
 
 
 @helper
-def _split_texts(tensor: Any, count: int, cells: int, stride: int) -> bool:
+def split_texts(tensor: Any, count: int, cells: int, stride: int) -> bool:
     """Point `count` cells, `stride` bytes apart, at the texts; false unless they fill it."""
     done = 0
     for number in range(count):
@@ -140,12 +140,13 @@ def _gaps_to_nan(tensor: Any, count: int) -> None:
             numbers[place] = np.nan
 
 
-@helper
-def _read_columns(model: Any, tensors: int, work: Any, pool: int) -> int:
+@separate
+def read_columns(model: Any, tensors: int, work: Any, pool: int, optional: bool) -> int:
+    """If they are `optional`, one that was not sent is all gaps."""
     count = model.input_count - FIRST_COLUMN
     for slot in range(FIRST_COLUMN, model.input_count):
         spec = input_of(model, slot)
-        if not _tensor(tensors, slot).data:
+        if not tensor_of(tensors, slot).data and not optional:
             return c.refusal(part(spec, spec.missing))
     stride = count * _CELL_BYTES
     work.cells = c.allocate(pool, work.rows * stride)
@@ -154,12 +155,17 @@ def _read_columns(model: Any, tensors: int, work: Any, pool: int) -> int:
     for column in range(count):
         spec, tensor = (
             input_of(model, FIRST_COLUMN + column),
-            _tensor(tensors, FIRST_COLUMN + column),
+            tensor_of(tensors, FIRST_COLUMN + column),
         )
         cells = work.cells + column * _CELL_BYTES
+        if not tensor.data:
+            for row in range(work.rows):
+                cell = cell_at(cells + row * stride)
+                cell.size, cell.number = layout.NUMBER, np.nan
+            continue
         if spec.item_size:
             _gaps_to_nan(tensor, work.rows * tensor.width)
-        elif not _split_texts(tensor, work.rows, cells, stride):
+        elif not split_texts(tensor, work.rows, cells, stride):
             return c.refusal(part(spec, spec.misshapen))
         for row in range(work.rows if spec.item_size else 0):
             cell, numbers = cell_at(cells + row * stride), tensor.data + 8 * row * tensor.width
@@ -172,21 +178,21 @@ def _read_columns(model: Any, tensors: int, work: Any, pool: int) -> int:
 
 @separate
 def _read_rows(model: Any, tensors: int, work: Any, pool: int) -> int:
-    indices, values = _tensor(tensors, INDICES), _tensor(tensors, VALUES)
-    work.features, work.indices = _tensor(tensors, FEATURES).data, indices.data
+    indices, values = tensor_of(tensors, INDICES), tensor_of(tensors, VALUES)
+    work.features, work.indices = tensor_of(tensors, FEATURES).data, indices.data
     work.values, work.sparse_width, columns = values.data, values.width, False
     for slot in range(FIRST_COLUMN, model.input_count):
-        columns |= _tensor(tensors, slot).data != 0
+        columns |= tensor_of(tensors, slot).data != 0
     forms = int(columns) + int(work.features != 0) + int(indices.data != 0)
     if forms != 1 or (indices.data != 0) != (values.data != 0) or indices.width != values.width:
         return c.refusal(c_string(ONE_FORM))
-    return _read_columns(model, tensors, work, pool) if columns else 0
+    return read_columns(model, tensors, work, pool, False) if columns else 0
 
 
 @separate
 def _read_neighbors(model: Any, tensors: int, work: Any, pool: int) -> int:
-    keys, ids = _tensor(tensors, KEYS), _tensor(tensors, IDS)
-    relations, weights = _tensor(tensors, RELATIONS), _tensor(tensors, WEIGHTS)
+    keys, ids = tensor_of(tensors, KEYS), tensor_of(tensors, IDS)
+    relations, weights = tensor_of(tensors, RELATIONS), tensor_of(tensors, WEIGHTS)
     width, listed = keys.width + ids.width, keys.data | ids.data
     if (
         (keys.data and ids.data)
@@ -202,7 +208,7 @@ def _read_neighbors(model: Any, tensors: int, work: Any, pool: int) -> int:
         cells, work.keys = c.allocate(pool, count * _CELL_BYTES), c.allocate(pool, 8 * count)
         if not cells or not work.keys:
             return c.out_of_memory()
-        if not _split_texts(ids, count, cells, _CELL_BYTES):
+        if not split_texts(ids, count, cells, _CELL_BYTES):
             return c.refusal(part(spec, spec.misshapen))
         queue = stack_words(QUEUE_WORDS)
         for number in range(count):
@@ -215,13 +221,15 @@ def _read_neighbors(model: Any, tensors: int, work: Any, pool: int) -> int:
 
 
 @helper
-def read_request(model: Any, request: int, work: Any, pool: int) -> int:
-    tensors = c.allocate(pool, model.input_count * _TENSOR_BYTES)
+def read_tensors(model: Any, request: int, work: Any, pool: int, result: int) -> int:
+    """Put the address of a `TENSOR` for each of the model's inputs in `result`."""
+    tensors = longs_at(result)[0] = c.allocate(pool, model.input_count * _TENSOR_BYTES)
     if not tensors:
         return c.out_of_memory()
     clear(tensors, model.input_count * _TENSOR_BYTES)
-    return (
-        _read_tensors(model, request, tensors, work, pool)
-        or _read_rows(model, tensors, work, pool)
-        or _read_neighbors(model, tensors, work, pool)
-    )
+    return _read_tensors(model, request, tensors, work, pool)
+
+
+@helper
+def read_rows_and_neighbors(model: Any, tensors: int, work: Any, pool: int) -> int:
+    return _read_rows(model, tensors, work, pool) or _read_neighbors(model, tensors, work, pool)

@@ -5,6 +5,8 @@ Texts are C strings, and like arrays are found by their offset from the record t
 
 from rkd.runtime.layout import record
 
+from .. import memory_tensors as names
+
 PLAN_FILE, MEMORY_FILE = "plan.bin", "memory.bin"
 
 MODEL = record(
@@ -26,21 +28,38 @@ FIXED_INPUTS = (
     "neighbor_ids",
     "neighbor_relations",
     "neighbor_weights",
+    *(names.OBSERVE, names.LABEL, names.LABEL_TIME, names.FORGET, names.ONCE, names.POSITION),
 )
-"""The first of a model's inputs, with no `name` if it does not take them. The columns follow."""
-FEATURES, INDICES, VALUES, KEYS, IDS, RELATIONS, WEIGHTS, FIRST_COLUMN = range(8)
+"""The first of a model's inputs, with no `name` if it does not take them. The id column of a model
+with a memory follows, and then the other columns."""
+FEATURES, INDICES, VALUES, KEYS, IDS, RELATIONS, WEIGHTS = range(7)
+OBSERVE, GIVEN_LABEL, LABEL_TIME, FORGET, ONCE, POSITION, ROW_ID, FIRST_COLUMN = range(7, 15)
 
 OUTPUT = record("name datatype item_size width")
-LOGITS, ANSWER, LABEL, TAG = range(4)
+LOGITS, ANSWER, LABEL, TAG, RECEIPT = range(5)
 """The places of a model's outputs. A regression's `LABEL` has no name."""
 
 TENSOR = record("data size width")
 """A request's copy of one input; `data` is 0 if it was not sent."""
 
-MEMORY = record("origin state shelves shelf_count scratch image")
-"""A model's memory, which all its instances share. `origin` names the student together with the
-memory that it was published with. `image` is the address of the file that was loaded."""
-IMAGE = record("checksum size origin")
+CHANGE = record("kind once position labels label_times row problem")
+"""What a request asks of the memory, with the addresses of its inputs; `labels` are float64
+`[rows, label_words]`. If it is refused, `problem` is a text and `row` counts from 1, or is 0."""
+
+MEMORY = record(
+    "origin format fingerprint state shelves shelf_count scratch image gauges"
+    " column_count order hashings class_count label_words outputs centers has_ids"
+    " folder head file open_segment position stream_time stream_part stream_number",
+    "events_end labels_end largest",
+)
+"""A version's memory, which all its instances share. `log_layout` has the terms.
+
+`origin` names the student together with the memory that it was published with, which ended at
+`events_end` and `labels_end`. `format` is equal for students that can read one another's log.
+`order` lists the columns by name, and `hashings` has a digest for each link, or 0.
+`image` and `head` are addresses: of the file that was loaded, and of the state folder's head."""
+GAUGES = 7
+IMAGE = record("checksum size origin position stream_time stream_part stream_number")
 """`memory.bin` starts so, and goes on with a `STATE`, the count of each shelf, the shelves' records
 and the labels that wait. `checksum` sums all later words, each stirred and times its own factor."""
 CHECKSUM_FACTOR = 0x1E3779B97F4A7C15

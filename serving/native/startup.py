@@ -49,8 +49,11 @@ def startup_in_ir(functions: Mapping[str, int], cpu: str) -> str:
 
 
 def _jump(name: str, arguments: int) -> str:
-    """The function as the rest of the library sees it: one jump, as the loader would have made."""
-    words = ", ".join(f"i64 %a{number}" for number in range(arguments))
+    """The function as the rest of the library sees it: one jump, as the loader would have made.
+
+    One function takes a float as well, in a register that the others ignore.
+    """
+    words = ", ".join([*(f"i64 %a{number}" for number in range(arguments)), "double %real"])
     return f"""
         @{name}.name = internal constant [{len(name) + 1} x i8] c"{name}\\00"
         @{name}.address = internal global ptr null

@@ -12,14 +12,18 @@ import pytest
 import rkd
 from builders import random_rows
 from guarded_backend import Call, GuardedBackend, inputs_of, shared_library
+from memories import fed_student, payments
 from networks import HEADS, random_student
 from rkd import RkdError
 from rkd.base.arrays import pad_cells
+from rkd.serving import memory_requests
 from rkd.serving.contract import Interface
 from rkd.serving.native import build, cpu
+from rkd.serving.native.log_layout import STATE_VARIABLE
 from rkd.serving.native.plan_file import write_plan
 from rkd.serving.native.startup import startup_in_ir
 from rkd.serving.python_backend import PythonBackend
+from rkd.serving.state.log import Log
 from rkd.student.keys import NO_NODE, node_keys
 from table_students import as_bytes, column_tensors, table_rows, table_student, typed_neighbors
 
@@ -286,3 +290,44 @@ def test_a_damaged_or_unwritable_cache_costs_only_a_build(tmp_path, monkeypatch)
     assert build.library("x86-64-v2") == b"library"
     monkeypatch.setenv("XDG_CACHE_HOME", str(cached))
     assert (build.library("x86-64-v2"), len(builds)) == (b"library", 3)
+
+
+def test_changes_to_a_memory_stay_in_bounds_and_replay_alike(backend, tmp_path, monkeypatch):
+    """Whatever is accepted, in whatever shape, a second load must reach the same memory."""
+    student, version, rng = fed_student(), tmp_path / "m" / "1", np.random.default_rng(0)
+    version.mkdir(parents=True)
+    write_plan(version, student, cpu.DEFAULT_CPU, new_features=False)
+    (tmp_path / "state").mkdir()
+    (log := Log(tmp_path / "state" / "m")).recover()
+    monkeypatch.setenv(STATE_VARIABLE, str(tmp_path / "state"))
+    assert backend.load(version) is None
+    taken = 0
+    for turn in range(150):
+        rows = payments(rng.choice([1, 2, 9]), 40 + turn)
+        change = [
+            memory_requests.events(rows, student.encoding),
+            memory_requests.labels(rows, ["no"] * len(rows), 999, student.encoding, student.head),
+            memory_requests.labels(rows, ["yes"] * len(rows), None, student.encoding, student.head),
+            memory_requests.erasures({"shop": "shop-a", "payer": [1, 2]}, student.encoding),
+        ][rng.choice(4, p=[0.7, 0.05 * (turn > 140), 0.25 - 0.05 * (turn > 140), 0.05])]
+        tensors = dict(change.tensors)
+        name = rng.choice(list(tensors))
+        if rng.random() < 0.1:
+            del tensors[name]
+        elif rng.random() < 0.5 and name != "time":
+            odd = ODD_TEXTS if tensors[name].dtype == object else ODD_FLOATS[:2]
+            odd = ODD_FLOATS if tensors[name].dtype == np.float64 else odd
+            tensors[name] = tensors[name].copy()
+            tensors[name][0] = odd[rng.integers(len(odd))]
+        backend.api.guard_before = bool(turn % 2)
+        call = Call(inputs_of(tensors), ["logits", "memory.receipt"])
+        changes = not tensors.keys().isdisjoint({"memory.observe", "memory.label", "memory.forget"})
+        taken += backend.execute(call, grows=True).error is None and changes
+    asked = memory_requests.events(payments(20, 2000), student.encoding).tensors
+    asked = inputs_of(asked | {"memory.observe": np.zeros((20, 1), bool)})
+    live = backend.execute(Call(asked, ["logits"])).outputs["logits"]
+    assert 60 < taken == len(list(log.entries(log.synced, int(log.head["end"])))) < 150
+    assert backend.load(version) is None
+    np.testing.assert_array_equal(backend.execute(Call(asked, ["logits"])).outputs["logits"], live)
+    backend.unload()
+    log.close()

@@ -22,6 +22,8 @@ ALLOCATORS = {
     "malloc": "Malloc",
     "aligned_alloc": "AlignedXalloc",
     "free": "Free",
+    "calloc": "Calloc",
+    "realloc": "Realloc",
 }
 DATATYPE_NAMES = {code: name for name, code in DATATYPE_CODES.items()}
 libc = ctypes.CDLL(None)
@@ -105,6 +107,17 @@ class Api:
         self.blocks[address] = memory, size
         return address
 
+    def Calloc(self, count, size):
+        if address := self.Malloc(count * size):
+            ctypes.memset(address, 0, count * size)
+        return address
+
+    def Realloc(self, old, size):
+        if (address := self.Malloc(size)) and old:
+            ctypes.memmove(address, old, min(size, self.blocks[old][1]))
+            self.Free(old)
+        return address
+
     def AlignedXalloc(self, alignment, size):
         return self.Malloc(size)
 
@@ -143,6 +156,12 @@ class Api:
 
     def TRITONBACKEND_ModelVersion(self, model, version):
         put(version, int(self.objects[model].name))
+
+    def TRITONBACKEND_ModelName(self, model, name):
+        put(name, self._lend(self.objects[model].parent.name.encode() + b"\0"))
+
+    def TRITONSERVER_ParameterNew(self):
+        """It gives none, so there are no metrics."""
 
     def TRITONBACKEND_ModelSetState(self, model, state):
         self.state = state
@@ -287,11 +306,12 @@ class GuardedBackend:
         assert not self.api.blocks
         self.api.state, self.api.calls, self.api.fail_at = 0, 0, fail_at
 
-    def execute(self, *calls):
-        """Each call must be released once, and leave no memory behind."""
+    def execute(self, *calls, grows=False):
+        """Each call must be released once, and leave no memory behind unless a memory `grows`."""
+        held = len(self.api.blocks)
         handles = np.int64([self.api._handle(call) for call in calls])
         junk_above = 0x7EAD << 32
         error = self.enter("ModelInstanceExecute", 1, handles.ctypes.data, junk_above | len(calls))
         assert [call.releases for call in calls] == [error is None] * len(calls)
-        assert list(self.api.blocks) == [self.api.state]
+        assert len(self.api.blocks) == held or grows
         return calls[0]

@@ -42,6 +42,7 @@ from .records import (
     take_back_label,
 )
 from .shelves import SHELF_BYTES, add, find, header_at, mixed, release, tidy
+from .siphash import hidden
 from .sorting import order_by_time
 
 state_at, feed_at = record_at(layout.STATE), record_at(layout.FEED)
@@ -65,7 +66,7 @@ def prepare(state: Any, feed: Any) -> None:
         words, numbers = longs_at(entry), doubles_at(entry + 8 * first_number)
         for key in range(rules.keys):
             given = longs_at(feed.links)[row * rules.links + key] if key < rules.links else NO_NODE
-            words[layout.FIRST_KEY + key] = given
+            words[layout.FIRST_KEY + key] = hidden(state, given)
         for number in range(rules.numbers):
             numbers[number] = 0
         for place in range(ints_at(feed.indptr)[row], ints_at(feed.indptr)[row + 1]):
@@ -278,11 +279,14 @@ def take(state: Any, feed: Any, word: int) -> int:
 
 @helper
 def operate(state_address: int, operation: int, feed_address: int, unused: int) -> int:
-    """For Python. It holds the lock, unless the operation is `PREPARE` or `LOCK`."""
+    """For Python. It holds the lock, unless the operation is `PREPARE`, `HIDE` or `LOCK`."""
     state, feed = state_at(state_address), feed_at(feed_address)
     rules = rules_at(state.rules)
     if operation == layout.PREPARE:
         prepare(state, feed)
+    elif operation == layout.HIDE:
+        for place in range(feed.count):
+            longs_at(feed.links)[place] = hidden(state, longs_at(feed.links)[place])
     elif operation == layout.FORGET:
         return forget(state, feed)
     elif operation == layout.LOCK:

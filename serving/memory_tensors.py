@@ -1,0 +1,50 @@
+"""The tensors by which a request changes the memory of a model on the native backend."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from rkd.base.errors import RkdError
+from rkd.runtime.schema import Schema, TensorSpec
+from rkd.student.network import Network
+
+OBSERVE, LABEL, LABEL_TIME = "memory.observe", "memory.label", "memory.label_time"
+FORGET, ONCE, POSITION, RECEIPT = (
+    "memory.forget",
+    "memory.once",
+    "memory.position",
+    "memory.receipt",
+)
+
+
+class Receipt(NamedTuple):
+    """Each row of the output `RECEIPT`. The last three say how far a stream has been followed."""
+
+    erased: int
+    clock: int
+    """Rounded down."""
+    stream_time: int
+    stream_part: int
+    stream_number: int
+
+
+POSITION_WIDTH = 4
+"""The `stream_number` that the memory must be at, and then the three that the request leads to."""
+
+
+def with_memory_tensors(schema: Schema, network: Network) -> Schema:
+    assert network.encoding is not None
+    columns, outputs = {s.name: s for s in schema.inputs}, {s.name: s for s in schema.outputs}
+    added = [
+        TensorSpec(OBSERVE, "BOOL"),
+        replace(outputs.get("label") or outputs[network.head.output], name=LABEL),
+        replace(columns[network.encoding.time_columns[0].name], name=LABEL_TIME),
+        TensorSpec(FORGET, "BOOL"),
+        TensorSpec(ONCE, "INT64"),
+        TensorSpec(POSITION, "INT64", POSITION_WIDTH),
+    ]
+    if network.encoding.id_column:
+        added.append(TensorSpec(network.encoding.id_column, "BYTES"))
+    if clash := columns.keys() & {spec.name for spec in added}:
+        raise RkdError(f"The column {min(clash)!r} has the name of a memory's tensor; rename it.")
+    receipt = TensorSpec(RECEIPT, "INT64", len(Receipt._fields))
+    return replace(schema, inputs=(*schema.inputs, *added), outputs=(*schema.outputs, receipt))
