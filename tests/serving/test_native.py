@@ -321,7 +321,8 @@ def test_changes_to_a_memory_stay_in_bounds_and_replay_alike(backend, tmp_path, 
             tensors[name][0] = odd[rng.integers(len(odd))]
         backend.api.guard_before = bool(turn % 2)
         call = Call(inputs_of(tensors), ["logits", "memory.receipt"])
-        changes = not tensors.keys().isdisjoint({"memory.observe", "memory.label", "memory.forget"})
+        observes = np.any(tensors.get("memory.observe"))
+        changes = observes or not tensors.keys().isdisjoint({"memory.label", "memory.forget"})
         taken += backend.execute(call, grows=True).error is None and changes
     asked = memory_requests.events(payments(20, 2000), student.encoding).tensors
     asked = inputs_of(asked | {"memory.observe": np.zeros((20, 1), bool)})
