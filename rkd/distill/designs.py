@@ -76,13 +76,16 @@ def table_designs(graph: Graph, settings: Settings) -> tuple[Design, Design, Des
     return listener, teacher, student
 
 
-def memory_designs(teacher: Design, student: Design) -> tuple[Design, Design]:
-    """The table's, for rows that recall. Labels drift, so the teacher is held back more."""
-    schedule = replace(teacher.schedule, weight_decay=0.7)
+def memory_designs(teacher: Design, student: Design) -> tuple[Design, list[Design]]:
+    """The table's, for rows that recall. Labels drift, so they are held back more."""
+    schedule, student = (
+        replace(teacher.schedule, weight_decay=1.0),
+        replace(student, context_dropout=0.0),
+    )
     teacher = replace(
         teacher, schedule=schedule, dropout=0.3, heard_as="damped", context_dropout=0.0
     )
-    return teacher.shortened(1.4), replace(student, heard_as="whitened", context_dropout=0.0)
+    return teacher, [replace(student, heard_as="damped"), replace(student, heard_as="whitened")]
 
 
 def graph_students(observed: Observed, settings: Settings) -> list[Design]:

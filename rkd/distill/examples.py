@@ -2,7 +2,8 @@
 
 A row comes in several *versions*. In each *pass* it hears other things, since other rows are
 missing from the graph. A *noisy copy* of a pass takes some of its columns from another row, and
-has no label but a teacher's answer. A batch of any version is made when it is asked for.
+has no label but a teacher's answer. A *stale* version hears a memory that has not been kept fed,
+and is taught the answer to the first pass. A batch of any version is made when it is asked for.
 """
 
 from collections.abc import Iterator
@@ -44,14 +45,19 @@ class Batch:
     @property
     def heard(self) -> Matrix:
         """What the student's last input operation gives."""
-        assert self.examples.context is not None
-        return self.examples.context.heard.of(self.rows, self.version)
+        context, stale = self.examples.context, self.version - self.examples.taught_versions
+        assert context is not None
+        if context.stale and stale >= 0:
+            return context.stale.of(self.rows, stale)
+        return self.examples.version_of(context.heard, self.rows, self.version)
 
     @property
     def statistics(self) -> Array:
         """What trees read of the rows' neighbours."""
         assert self.examples.statistics is not None
-        return np.asarray(self.examples.statistics.of(self.rows, self.version))
+        return np.asarray(
+            self.examples.version_of(self.examples.statistics, self.rows, self.version)
+        )
 
 
 @dataclass(frozen=True)
@@ -132,16 +138,33 @@ class Examples:
         return self.context.heard.count if self.context else 1
 
     @property
-    def versions(self) -> int:
-        """The passes come first."""
+    def taught_versions(self) -> int:
+        """The passes, then the noisy copies: those that teachers answer."""
         return self.passes + self.noisy_copies
+
+    @property
+    def versions(self) -> int:
+        """The stale ones come last."""
+        stale = self.context.stale if self.context else None
+        return self.taught_versions + (stale.count if stale else 0)
+
+    def version_of(self, passes: Passes, rows: Array, version: int) -> Matrix:
+        own = passes.of(rows, version)
+        if version < self.passes or passes.groups is None:
+            return own
+        others, swapped = self._swaps(rows, version)
+        groups = -1 - passes.groups % _MOST_SWAP_GROUPS  # from the end, apart from the features'
+        return _mixed(own, passes.of(others, version), swapped, groups)
+
+    def _swaps(self, rows: Array, version: int) -> tuple[Array, Array]:
+        """For each row: the row that it takes from, and whether it takes each group."""
+        turn = rows + version * _STRIDE
+        return self._shuffled[turn % len(self)], self._patterns[turn % _PATTERNS]
 
     def batch(self, rows: Array, version: int = 0) -> Batch:
         features, places = self.features[rows], self.places[rows]
-        if version >= self.passes:
-            turn = rows + version * _STRIDE
-            others = self._shuffled[turn % len(self)]
-            swapped, groups = self._patterns[turn % _PATTERNS], self._swap_groups
+        if self.passes <= version < self.taught_versions:
+            (others, swapped), groups = self._swaps(rows, version), self._swap_groups
             features = _mixed(features, self.features[others], swapped, groups)
             if bins := self.inputs.bins:
                 places = _mixed(places, self.places[others], swapped, groups[bins.features])
@@ -165,7 +188,8 @@ class Examples:
     @cached_property
     def _patterns(self) -> Array:
         """`[patterns, groups]`: whether each group is swapped."""
-        shape = _PATTERNS, self._swap_groups.max() + 1
+        heard = self.statistics is not None and self.statistics.groups is not None
+        shape = _PATTERNS, self._swap_groups.max() + 1 + _MOST_SWAP_GROUPS * heard
         return np.random.default_rng(0).random(shape) < _SWAPPED_SHARE
 
     @cached_property

@@ -23,9 +23,11 @@ def lessons_from(
         # Asking every fold about every version would take longer than training them.
         in_turn = slice(fold := version % len(ensemble.folds), fold + 1)
         for batch in examples.batches(version=version):
-            each = (
-                ensemble.logits(batch, in_turn)[:, 0] if version else ensemble.honest_logits(batch)
-            )
+            if version or examples.times is not None:
+                # Held-out answers jump from period to period, and a student would learn the jumps.
+                each = ensemble.logits(batch, in_turn if version else slice(None)).mean(axis=1)
+            else:
+                each = ensemble.honest_logits(batch)
             for source, one in zip(sources, (ensemble.mixture(each), *each), strict=False):
                 source[batch.rows] = head.activate(one)
         session.bar.reach((version + 1) / len(answers))

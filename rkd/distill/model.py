@@ -22,6 +22,7 @@ _ACTIVITY_WEIGHT = 45.0
 _SURE_PRIOR = 8.0
 _WHITENING_ROWS, _LEAST_SPREAD, _WHITENING_FLOOR = 8192, 0.01, 0.1
 """A direction with less variance than the floor is mostly noise, and is not raised in full."""
+_RARELY = 0.005
 _DAMPED_SPREAD, _DAMPED_DROPOUT = 0.3, 0.1
 PRUNED_BLOCK = 16
 """Weights are pruned in runs of this many outputs, which the batch kernel then skips."""
@@ -85,7 +86,11 @@ def activity_penalty(output: Tensor, active: float) -> Tensor:
 
 def whitening_of(sample: Array, damped: bool) -> Array:
     """`[width, width]`: brings the columns of `sample` to unit spread, and nearly uncorrelated."""
-    spread = sample.std(axis=0) + _LEAST_SPREAD
+    spread = sample.std(axis=0)
+    # What is nearly always 0, as a live memory's staleness is, may be large in another version.
+    spread = np.where(
+        np.mean(sample != 0, axis=0) < _RARELY, np.maximum(spread, 1), spread + _LEAST_SPREAD
+    )
     if damped:
         return np.diag(_DAMPED_SPREAD / spread).astype(np.float32)
     scaled = (sample - sample.mean(axis=0)) / spread
@@ -138,9 +143,6 @@ class Mlp(nn.Module):
             rows = np.arange(0, len(examples), 1 + len(examples) // _WHITENING_ROWS)
             sample = examples.batch(rows).heard
             if not is_sparse(sample):
-                for number in range(1, examples.passes):  # some inputs vary only in later passes
-                    some = slice(number, None, examples.passes)
-                    sample[some] = examples.batch(rows[some], number).heard
                 self.whitening = torch.from_numpy(
                     whitening_of(sample, design.heard_as == "damped")
                 ).to(device)

@@ -16,6 +16,8 @@ from .examples import Examples
 from .methods import METHODS, Lessons, Method, distillation_loss
 from .model import Design, Mlp, Tensors
 
+_STALE_WEIGHT = 0.2
+"""Much of a stale row's target cannot be known, and that noise would drown the live rows."""
 _RAMP_ENDS = 0.4
 """The share of training over which pruning and the activity penalty reach their targets."""
 
@@ -70,9 +72,10 @@ class Distillation(Objective):
     def forward(self, step: int, rng: np.random.Generator) -> Tensor:
         version = int(rng.integers(self.examples.versions))
         rows, batch = self._batch(version, rng)
-        logits, targets = self.model(batch)[0], self._targets(rows, version)
+        stale = version >= self.examples.taught_versions
+        logits, targets = self.model(batch)[0], self._targets(rows, 0 if stale else version)
         loss = distillation_loss(self.examples.head, logits, targets, self.weights[rows])
-        return loss + self.model.penalty
+        return loss * (_STALE_WEIGHT if stale else 1) + self.model.penalty
 
     def outputs(self, rows: Array) -> tuple[Tensor, Tensor]:
         return self.model.outputs(self.examples.batch(rows))

@@ -19,6 +19,7 @@ _FEW_LABELLED = 0.2
 """Below this share of labelled nodes, GNNs that spread labels over many hops do better."""
 _FEWEST_LABELS, _FEWEST_LABELS_FOR_WORDS = 200, 5000
 _MOST_CLASSES_WHEN_LARGE = 8
+_COPIES_OF_EVENTS = 3
 _FEWEST_TO_SWAP = 4
 """With fewer features, a large table has rows enough of every kind."""
 _LOOSE, _FIRM = Prior(bias_spread=0.25), Prior(spread=0.05, bias_spread=0.05)
@@ -87,7 +88,7 @@ def plan_for(observed: Observed, settings: Settings, given_teacher: bool = False
         spreads = _few_labels(graph) and graph.adjacency.nnz > 0 and graph.times is None
         plan = _for_table(observed, settings, asks_for_gnn or spreads, given_teacher)
     if graph.known_at is not None:
-        plan = _with_memory(plan)
+        plan = _with_memory(plan, settings, given_teacher)
     if settings.recipe == "paper":
         student = paper_student(observed, settings)
         return Plan(
@@ -101,12 +102,13 @@ def plan_for(observed: Observed, settings: Settings, given_teacher: bool = False
     return replace(plan, further_folds=None) if given_teacher else plan
 
 
-def _with_memory(table: Plan) -> Plan:
+def _with_memory(table: Plan, settings: Settings, given_teacher: bool) -> Plan:
     """Linked rows in time. One replay is the only pass, and it needs no node encoder."""
     assert table.network is not None
-    network, student = memory_designs(table.network, table.students[0])
-    plan = replace(table, network=network, students=[student], further_folds=2)
-    return replace(plan, context="memory", listener=None, passes=1, noisy_copies=0)
+    network, students = memory_designs(table.network, table.students[0])
+    copies = 0 if given_teacher else min(settings.epochs(_COPIES_OF_EVENTS), _COPIES_OF_EVENTS)
+    plan = replace(table, network=network, students=students, search_share=0.4, further_folds=2)
+    return replace(plan, context="memory", listener=None, passes=1, noisy_copies=copies)
 
 
 def _few_labels(graph: Graph) -> bool:

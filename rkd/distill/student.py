@@ -118,6 +118,8 @@ def _best(trials: list[Trial]) -> Trial:
 def _judge(examples: Examples, observed: Observed, soft: Array | None, session: Session) -> Judge:
     """Few validation nodes are joined by unlabelled ones, with the `soft` answer for a label."""
     head, rows, y = examples.head, examples.val, examples.y[examples.val]
+    if examples.times is not None:  # a ranking would not show that its answers drift
+        return Judge.by_loss(examples, rows)
     if soft is not None and observed.measure == "accuracy" and not observed.size.large:
         unlabelled = np.random.default_rng(session.seed_of("scored")).permutation(
             examples.unlabelled

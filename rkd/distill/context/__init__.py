@@ -20,6 +20,8 @@ class Passes:
 
     count: int
     make: Callable[[int], Matrix | Pooled]
+    groups: Array | None = None
+    """A number for each column, if a noisy copy may take each group from another row."""
     _made: dict[int, Matrix | Pooled] = field(default_factory=dict)
 
     def of(self, rows: Array, version: int) -> Matrix:
@@ -37,3 +39,5 @@ class Context:
 
     operation: Pool | Recall
     heard: Passes
+    stale: Passes | None = None
+    """The same from memories that have not been kept fed, which only the student learns."""

@@ -14,8 +14,6 @@ from rkd.student.operations import Recall
 from ..examples import Examples
 from . import Context, Passes
 
-_LIVE_PASSES = 5
-"""For each pass with a memory that is not kept fed."""
 _MOST_NIGHTS, _FEW_FEEDS = 300, 8
 _EXTREME_SHARE = 0.0005
 
@@ -33,28 +31,27 @@ class Replay:
         readings = History.of(graph, everything).recalled(rows)
         heard = readings[:, self.recall.kept].clip(self.recall.low, self.recall.high)
         statistics = readings[:, self.read_by_trees]
-        context = Context(self.recall, Passes(1, lambda _: heard))
-        return replace(examples, context=context, statistics=Passes(1, lambda _: statistics))
+        context = Context(self.recall, Passes(1, lambda _: heard, self.recall.kept))
+        return replace(
+            examples,
+            context=context,
+            statistics=Passes(1, lambda _: statistics, self.read_by_trees),
+        )
 
     def of_several_ages(self, examples: Examples, graph: Graph, rows: Array) -> Context:
-        """Most passes are live. In others the memory is fed nightly, seldom, or seldom with labels.
+        """With stale versions: the memory is fed nightly, or seldom, or only seldom with labels.
 
         A student thus learns how much to trust a memory that has not been fed.
         """
         assert examples.context is not None and graph.times is not None
-        live, history = examples.context.heard, cache(lambda: History.of(graph, self.recall))
+        history = cache(lambda: History.of(graph, self.recall))
         first, span = graph.times.min(), float(np.ptp(graph.times))
         night = max(span / _MOST_NIGHTS, DAY * self.recall.memory.dated, 1e-9)
         nightly = np.arange(first // night + 1, (first + span) // night + 1) * night
-        seldom = first + span * (np.arange(1, _FEW_FEEDS) / _FEW_FEEDS) ** 0.7
+        seldom = first + span * np.arange(1, _FEW_FEEDS) / _FEW_FEEDS
         ages = [(nightly, False), (seldom, False), (seldom, True)]
-
-        def one_pass(number: int) -> Array:
-            if number < _LIVE_PASSES:
-                return np.asarray(live.whole(0))
-            return history().recalled(rows, *ages[number - _LIVE_PASSES])
-
-        return Context(self.recall, Passes(_LIVE_PASSES + len(ages), one_pass))
+        stale = Passes(len(ages), lambda number: history().recalled(rows, *ages[number]))
+        return replace(examples.context, stale=stale)
 
 
 def held_in_range(recall: Recall, kept: Array, readings: Array) -> Recall:
