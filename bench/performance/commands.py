@@ -78,7 +78,6 @@ def whole_commands(bench: Workbench) -> str:
         "--help": ("--help",),
         "export, Cora": ("export", cora, *onnx),
         "export, Cora, int8": ("export", cora, *onnx, "--precision", "int8"),
-        "export, payments": ("export", run, *onnx),
         "predict, 1,000 payments": ("predict", run, few, *scored),
         "predict, 1,000 payments, explained": ("predict", run, few, *scored, "--explain"),
         "predict, 200,000 payments": ("predict", run, many, *scored),

@@ -170,6 +170,11 @@ class Candidate(GivenTeacher):
     sure = False
 
 
+class Misleading(Candidate):
+    def __init__(self, given):
+        super().__init__(-given)
+
+
 class Collapsing(Candidate):
     """The best on the first fold, and on any other it gives one answer."""
 
@@ -193,7 +198,7 @@ def chosen_among(*kinds_and_noise):
 
 
 def test_held_out_loss_decides_who_teaches():
-    assert chosen_among((Candidate, 1000), (Candidate, 0.7), (Candidate, 0.5)) == [2, 1]
+    assert chosen_among((Misleading, 0.5), (Candidate, 0.7), (Candidate, 0.5)) == [2, 1]
 
 
 def test_a_teacher_that_collapses_on_the_other_folds_is_replaced():
