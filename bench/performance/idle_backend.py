@@ -3,10 +3,12 @@
 import tempfile
 from pathlib import Path
 
+from llvmlite import binding
+
 from rkd.runtime.kernels.addresses import clear, longs_at, stack_words
 from rkd.runtime.kernels.build import object_code
 from rkd.serving.native import c_api as c
-from rkd.serving.native.build import link
+from rkd.serving.native.build import EMPTY_OBJECT, link
 from rkd.serving.native.c_api import c_string
 from rkd.serving.native.constants import DATATYPE_CODES, FINAL_RESPONSE, RELEASE_ALL
 
@@ -33,4 +35,6 @@ def do_nothing_library(classes: int) -> bytes:
     with tempfile.TemporaryDirectory() as scratch:
         code = object_code({"TRITONBACKEND_ModelInstanceExecute": execute}, pic=True)
         Path(scratch, "nothing.o").write_bytes(code)
+        machine = binding.Target.from_default_triple().create_target_machine(reloc="pic")
+        Path(scratch, EMPTY_OBJECT).write_bytes(machine.emit_object(binding.parse_assembly("")))
         return link(Path(scratch))

@@ -50,7 +50,7 @@ def memory_mb(server: Server) -> float:
     return float(sum(one.memory_info().rss for one in (process, *process.children())) / 1e6)
 
 
-def _bare(connection: socket.socket) -> Callable[[bytes], None]:
+def bare(connection: socket.socket) -> Callable[[bytes], None]:
     def exchange(request: bytes) -> None:
         connection.sendall(request)
         if not connection.recv(1 << 16).startswith(b"HTTP/1.1 200"):
@@ -59,9 +59,13 @@ def _bare(connection: socket.socket) -> Callable[[bytes], None]:
     return exchange
 
 
-def _wrk(server: Server, request: bytes, scratch: Path) -> float:
-    escaped = "".join(f"\\{byte}" for byte in request)
-    (scratch / "request.lua").write_text(f'function request() return "{escaped}" end')
+def wrk(server: Server, requests: list[bytes], scratch: Path) -> float:
+    """Requests a second, going round these."""
+    if not shutil.which("wrk"):
+        raise RkdError("This part needs the load generator wrk on PATH.")
+    texts = ", ".join('"' + "".join(f"\\{byte}" for byte in one) + '"' for one in requests)
+    script = f"all, n = {{{texts}}}, 0\nfunction request() n = n % #all + 1 return all[n] end"
+    (scratch / "request.lua").write_text(script)
     command = ["wrk", "-t1", f"-c{_CONNECTIONS}", "-d2s", "-s", str(scratch / "request.lua")]
     report = subprocess.check_output([*command, f"http://{server.address.url()}"], text=True)
     if "Non-2xx" in report or "errors" in report:
@@ -69,7 +73,7 @@ def _wrk(server: Server, request: bytes, scratch: Path) -> float:
     return float(re.findall(r"Requests/sec:\s*(\S+)", report)[0])
 
 
-def _interleaved(cases: dict[Any, TimedCall]) -> dict[Any, float]:
+def interleaved(cases: dict[Any, TimedCall]) -> dict[Any, float]:
     windows = [
         [np.median(time_calls(*case, _WINDOW_SECONDS)) for case in cases.values()]
         for _ in range(_ROUNDS)
@@ -79,8 +83,6 @@ def _interleaved(cases: dict[Any, TimedCall]) -> dict[Any, float]:
 
 def _one_row(run: Path) -> dict[str, Any]:
     """Each backend has its own server, and they take turns. A bare request asks for logits."""
-    if not shutil.which("wrk"):
-        raise RkdError("This part needs the load generator wrk on PATH.")
     student = Student.load(run)
     sample = sample_for(run, student)
     calls = [sample.take(n, 1).user_call() for n in range(_ROWS)]
@@ -97,15 +99,15 @@ def _one_row(run: Path) -> dict[str, Any]:
             requests = (request_for(remote.served, *call) for call in calls)
             written = [http.written(request, ("logits",)) for request in requests if request]
             connection = stack.enter_context(http.connect())
-            cases["bare", label] = _bare(connection), [(request,) for request in written]
-            loads[label] = server, written[0], on_sockets(http, written, _answered)
+            cases["bare", label] = bare(connection), [(request,) for request in written]
+            loads[label] = server, written[:1], on_sockets(http, written, answered)
             if label != _NOTHING:
                 over_grpc = RemoteStudent(server.address.url("grpc"), _NAME, protocol="grpc")
                 cases["connect", label] = remote.logits, calls
                 cases["grpc", label] = stack.enter_context(over_grpc).logits, calls
-        found, rates = _interleaved(cases), dict[tuple[str, str], list[float]]()
+        found, rates = interleaved(cases), dict[tuple[str, str], list[float]]()
         for label, (server, request, senders) in [*loads.items()] * _LOAD_ROUNDS:
-            rates.setdefault(("wrk", label), []).append(_wrk(server, request, scratch))
+            rates.setdefault(("wrk", label), []).append(wrk(server, request, scratch))
             ours = closed_loop(senders, _CONNECTIONS, 1)["requests_per_second"]
             rates.setdefault(("bench", label), []).append(ours)
             found["memory", label] = memory_mb(server)
@@ -113,7 +115,7 @@ def _one_row(run: Path) -> dict[str, Any]:
     return {m: {b: found[m, b] for b in _BACKENDS if (m, b) in found} for m in _MEASURES}
 
 
-def _answered(place: int, reply: object) -> bool:
+def answered(place: int, reply: object) -> bool:
     return not isinstance(reply, Exception)
 
 
@@ -122,13 +124,13 @@ def _formatted(title: str, found: dict[str, Any]) -> str:
         [text, *(f"{found[key][b]:,.0f}" if b in found[key] else "" for b in _BACKENDS)]
         for key, text in _MEASURES.items()
     ]
-    bare, wrk = found["bare"], found["wrk"]
+    p50, rate = found["bare"], found["wrk"]
     return (
         f"{format_table([title, *_BACKENDS], rows)}\n\n"
-        f"The native backend answers {bare['Python'] / bare['native']:.2f} times as soon as the "
-        f"Python one, takes {bare['native'] / bare[_NOTHING]:.2f} times as long as one that does "
-        f"nothing, and serves {wrk['native'] / wrk['Python']:.2f} times the requests. "
-        f"`rkd.connect` adds {found['connect']['native'] - bare['native']:.0f} µs."
+        f"The native backend answers {p50['Python'] / p50['native']:.2f} times as soon as the "
+        f"Python one, takes {p50['native'] / p50[_NOTHING]:.2f} times as long as one that does "
+        f"nothing, and serves {rate['native'] / rate['Python']:.2f} times the requests. "
+        f"`rkd.connect` adds {found['connect']['native'] - p50['native']:.0f} µs."
     )
 
 

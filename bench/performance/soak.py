@@ -104,7 +104,7 @@ def soak(server: Server, run: Path, model: Path, count: int) -> dict[str, Any]:
         tempfile.TemporaryDirectory(dir=model.parent.parent) as aside,
         ThreadPoolExecutor(1) as pool,
     ):
-        Student(shifted, student.profile).save(Path(aside, "next"))
+        Student(shifted, student.profile, memory=student.memory).save(Path(aside, "next"))
         for step in range(_STEPS):
             if step == _PUBLISH_AT:
                 published = pool.submit(publish, Path(aside, "next"), model.parent, model.name)

@@ -1,15 +1,17 @@
-"""A Valkey or Redis server on loopback, which keeps nothing."""
+"""A Valkey or Redis server on loopback, which keeps nothing; and its use as a feature store."""
 
+import itertools
 import shutil
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from rkd.base.errors import RkdError, require
 from rkd.serving.server import Address
+from rkd.training.saved_trees import SavedTrees
 
 _START_SECONDS = 20
 
@@ -36,3 +38,21 @@ def valkey_server() -> Iterator[tuple[Any, str]]:
             yield client, url
         finally:
             process.kill()
+
+
+def with_look_ups(client: Any, trees: SavedTrees) -> Callable[[Any, Any, float], Any]:
+    """A feature store at its best: one round trip reads and updates a card and a merchant.
+
+    The trees then get ready features, so computing windows from what was read costs nothing.
+    """
+    predict, ready = trees.calls()
+    rows = itertools.cycle(ready)
+
+    def answer(card: Any, merchant: Any, amount: float) -> Any:
+        together = client.pipeline(transaction=False)
+        for key in card, merchant:
+            together.hgetall(key).hincrbyfloat(key, "amount", amount)
+        together.execute()
+        return predict(*next(rows))
+
+    return answer
