@@ -84,8 +84,9 @@ def one_request(run: Path) -> dict[str, Any]:
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=run.parent)))
         url, cases, loads = stack.enter_context(valkey_server())[1], {}, {}
-        for label in _RKD, _NOTHING, _RIVAL:
-            version = publish(run, scratch / label / "models", NAME, backend="native")
+        for number, label in enumerate((_RKD, _NOTHING, _RIVAL)):
+            folder = scratch / str(number)  # the Python backend cannot take a path with spaces
+            version = publish(run, folder / "models", NAME, backend="native")
             if label == _NOTHING:
                 (version / LIBRARY).write_bytes(do_nothing_library(2))
             elif label == _RIVAL:
@@ -94,7 +95,7 @@ def one_request(run: Path) -> dict[str, Any]:
                 configs.write(config, version.parent)
                 model = _RIVAL_MODEL.format(url=url, run=str(run.resolve()))
                 (version / "model.py").write_text(model)
-            server = stack.enter_context(durable(scratch / label, Address.unused()))
+            server = stack.enter_context(durable(folder, Address.unused()))
             http, written = _written(server)
             cases[label] = bare(stack.enter_context(http.connect())), [(one,) for one in written]
             loads[label] = server, written

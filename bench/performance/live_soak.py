@@ -29,7 +29,7 @@ from .valkey import valkey_server
 from .workbench import PAYMENTS_DAYS, Workbench, timed_command
 
 _EVENTS, _DAYS, _STEPS, _PUBLISH_AT, _ROLL_BACK_AT = 1_000_000, 100, 10, 3, 7
-_STREAM, _STEP_SECONDS = "payments", 600
+_STREAM, _STEP_SECONDS, _NIGHTLY_SECONDS = "payments", 600, 3 * 3600
 
 
 class _Replica:
@@ -66,13 +66,15 @@ def _wait(condition: Callable[[], bool]) -> None:
 
 
 def _table(events: int) -> tuple[pa.Table, int]:
-    """The training rows and then the stream's, and where those start. Labels come at midnight."""
+    """The training rows and then the stream's, and where those start. Labels come nightly."""
     past, later = (
         payments(known_at=True),
         payments(PAYMENTS_DAYS, _DAYS, events // _DAYS, known_at=True),
     )
     table = pa.concat_tables([past, later])
-    nights = (table["known_at"].to_numpy().astype("M8[D]") + 1).astype("M8[s]")
+    nights = (table["known_at"].to_numpy().astype("M8[D]") + 1) + np.timedelta64(
+        _NIGHTLY_SECONDS, "s"
+    )
     return table.drop_columns("known_at").append_column("known_at", pa.array(nights)), len(past)
 
 

@@ -32,6 +32,10 @@ _IMAGE_BYTES, _STATE_BYTES = records.IMAGE.itemsize, layout.STATE.itemsize
 _IMAGE_WORDS, _STATE_WORDS = _IMAGE_BYTES // 8, _STATE_BYTES // 8
 _SPARE_BYTES = 64
 """For vectors that reach past the last record."""
+_BYTES_AT_ONCE = 16 << 20
+"""More unwritten data would make the kernel hold up the log's writes and flushes."""
+_PAGE_BYTES, _HUGE_PAGES = 4096, 14
+"""The advice to `madvise` that spares a large memory a fault for each small page."""
 _NOT_WRITTEN = "A snapshot cannot be written; is the state folder's disk full?"
 _DAMAGED = f"{MEMORY_FILE} is missing, truncated or altered. Publish the student again."
 
@@ -55,7 +59,9 @@ def _contents(path: int, origin: int) -> int:
     if size >= _IMAGE_BYTES + _STATE_BYTES:
         image = malloc(size + _SPARE_BYTES) or -1
     if image > 0:
-        header = image_at(image)
+        header, skipped = image_at(image), -image % _PAGE_BYTES
+        if size > _BYTES_AT_ONCE:
+            c.madvise(image + skipped, size - skipped, _HUGE_PAGES)
         whole = c.fread(image, 1, size, file) == size and header.size == size
         if not (
             whole
@@ -107,7 +113,13 @@ def unload_memory(model: Any) -> None:
 def _add(file: int, header: Any, data: int, size: int) -> bool:
     header.checksum += word_sum(data, size, header.size // 8 - 1)
     header.size += size
-    return bool(c.fwrite(data, 1, size, file) == size)
+    for start in range(0, size, _BYTES_AT_ONCE):
+        length = min(size - start, _BYTES_AT_ONCE)
+        if c.fwrite(data + start, 1, length, file) != length:
+            return False
+        if length == _BYTES_AT_ONCE and (c.fflush(file) or c.fdatasync(c.fileno(file))):
+            return False
+    return True
 
 
 @helper

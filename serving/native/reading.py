@@ -29,7 +29,7 @@ from . import c_api as c
 from . import records
 from .c_api import c_string
 from .constants import GPU_MEMORY
-from .records import FEATURES, FIRST_COLUMN, IDS, INDICES, KEYS, RELATIONS, VALUES, WEIGHTS
+from .records import FEATURES, FIRST_COLUMN, IDS, INDICES, KEYS, RELATIONS, ROW_ID, VALUES, WEIGHTS
 
 _input_at, _tensor_at = record_at(records.INPUT), record_at(records.TENSOR)
 _INPUT_BYTES, _TENSOR_BYTES = records.INPUT.itemsize, records.TENSOR.itemsize
@@ -101,7 +101,9 @@ def _read_tensors(model: Any, request: int, tensors: int, work: Any, pool: int) 
     if error:
         return int(error)
     unread = longs_at(count)[0]
-    for slot in range(model.input_count):
+    first = ROW_ID if model.memory else 0  # asking for an absent input costs an error
+    for turn in range(model.input_count):
+        slot = (first + turn) % model.input_count
         spec = input_of(model, slot)
         if not unread or not spec.name:
             continue

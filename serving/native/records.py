@@ -28,12 +28,12 @@ FIXED_INPUTS = (
     "neighbor_ids",
     "neighbor_relations",
     "neighbor_weights",
-    *(names.OBSERVE, names.LABEL, names.LABEL_TIME, names.FORGET, names.ONCE, names.POSITION),
+    *(names.OBSERVE, names.ONCE, names.POSITION, names.LABEL, names.LABEL_TIME, names.FORGET),
 )
 """The first of a model's inputs, with no `name` if it does not take them. The id column of a model
 with a memory follows, and then the other columns."""
 FEATURES, INDICES, VALUES, KEYS, IDS, RELATIONS, WEIGHTS = range(7)
-OBSERVE, GIVEN_LABEL, LABEL_TIME, FORGET, ONCE, POSITION, ROW_ID, FIRST_COLUMN = range(7, 15)
+OBSERVE, ONCE, POSITION, GIVEN_LABEL, LABEL_TIME, FORGET, ROW_ID, FIRST_COLUMN = range(7, 15)
 
 OUTPUT = record("name datatype item_size width")
 LOGITS, ANSWER, LABEL, TAG, RECEIPT = range(5)

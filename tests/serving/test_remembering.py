@@ -1,9 +1,13 @@
 """Events, labels and erasures as requests to a real Triton."""
 
 import json
+import os
+import re
+import subprocess
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -17,7 +21,7 @@ from rkd import RkdError
 from rkd.serving import memory_requests
 from rkd.serving.protocol import request_of
 
-_OTHERS = "plain", "retried", "threads", "refusals"
+_OTHERS = "plain", "payments", "retried", "threads", "refusals"
 
 
 @pytest.fixture(scope="module")
@@ -89,6 +93,29 @@ def test_plain_json_does_it_all(server):
     receipt = post(server, "plain", shop="shop-b", memory_forget=True)["memory.receipt"]
     assert receipt[:2] == [local.forget({"shop": "shop-b"}), 22]
     assert_alike(rkd.connect(server.address.url(), "plain"), local, 50)
+
+
+def test_the_pages_curl_commands(server):
+    page, row = (Path(__file__).parents[2] / "docs/live.md").read_text(), payments(1, 42)[0]
+    script = re.search(r"    URL=.*?\n\n(?=\S)", page, re.DOTALL)[0]
+    for theirs, ours in ("localhost:8000", server.address.url()), ('"1\\', '"yes\\'):
+        script = script.replace(theirs, ours)
+    script = script.replace("card-0042", "shop-a").replace('"card', '"shop')
+    kinds = {float: "FP64", str: "BYTES"}
+    inputs = [
+        {"name": name, "datatype": kinds[type(cell)], "shape": [1, 1], "data": [cell]}
+        for name, cell in row.items()
+    ]
+    environment = {"ROW": json.dumps(inputs)[1:-1], "PATH": os.environ["PATH"]}
+    done = subprocess.run(
+        ["sh", "-e"], input=script, env=environment, capture_output=True, text=True
+    )
+    assert done.stdout.count("memory.receipt") == 4 and done.stdout.count("probabilities") == 1
+    local = fed_student()
+    local.observe(row)
+    local.observe_labels(row, ["yes"])
+    local.forget({"shop": "shop-a"})
+    assert_alike(rkd.connect(server.address.url(), "payments"), local, 50)
 
 
 def test_a_bad_request_changes_nothing(server):

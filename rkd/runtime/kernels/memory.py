@@ -20,6 +20,7 @@ from .addresses import (
     longs_at,
     malloc,
     part,
+    prefetch,
     record_at,
     try_lock,
     unlock,
@@ -41,7 +42,7 @@ from .records import (
     shelf_of,
     take_back_label,
 )
-from .shelves import SHELF_BYTES, add, find, header_at, mixed, release, tidy
+from .shelves import SHELF_BYTES, add, find, first_word, header_at, mixed, release, tidy
 from .siphash import hidden
 from .sorting import order_by_time
 
@@ -220,7 +221,11 @@ def _take_events(state: Any, feed: Any, order: int) -> bool:
         time = doubles_at(entry)[layout.TIME]
         if feed.observes and not (_take_waiting(state, time, False) and _make_room(state)):
             return False
-        expect(state, _entry(state, feed, order, min(turn + _LOOK_AHEAD, feed.count - 1)))
+        soon = _entry(state, feed, order, min(turn + _LOOK_AHEAD, feed.count - 1))
+        expect(state, soon)
+        if feed.observes:  # the ids' index is large, and every new id misses the cache
+            for shelf in range(rules.subject_count, rules.subject_count + 2):
+                prefetch(first_word(shelf_of(state, shelf), _id_key(soon, False)))
         locate(state, entry)
         if feed.recalled:
             row = longs_at(order)[turn] if order else turn
