@@ -22,9 +22,10 @@ def look_ups(student: Student, sample: Sample) -> Callable[..., Array]:
     network = student.network
     inputs: list[Input] = [Features(network.num_features)]
     inputs += [one for one in (network.pool, network.recall) if one]
-    weight = np.ones((sum(operation.width for operation in inputs), 1), np.float32)
-    layer = Linear(weight, np.zeros(1, np.float32))
-    reader = replace(network, operations=(*inputs, layer), head=Regression())
+    head = network.head if network.recall else Regression()  # a memory follows its head's outputs
+    weight = np.ones((sum(operation.width for operation in inputs), head.width), np.float32)
+    layer = Linear(weight, np.zeros(head.width, np.float32))
+    reader = replace(network, operations=(*inputs, layer), head=head)
     return user_method(Student(reader, student.profile, threads=1, memory=student.memory), sample)
 
 

@@ -26,7 +26,8 @@ from rkd.serving.server import Address, Server, running
 from rkd.serving.state.folder import kept_state
 from rkd.serving.state.keeper import Retention
 
-from ..senders import on_sockets
+from ..beside_rival import TimedCall
+from ..senders import Exchange, on_sockets
 from ..tables import format_table
 from .idle_backend import do_nothing_library
 from .serving import answered, bare, interleaved, wrk
@@ -83,7 +84,7 @@ def one_request(run: Path) -> dict[str, Any]:
     """Each backend has its own server, and they take turns."""
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=run.parent)))
-        url, cases, loads = stack.enter_context(valkey_server())[1], {}, {}
+        url, cases, loads = stack.enter_context(valkey_server())[1], dict[str, TimedCall](), {}
         for number, label in enumerate((_RKD, _NOTHING, _RIVAL)):
             folder = scratch / str(number)  # the Python backend cannot take a path with spaces
             version = publish(run, folder / "models", NAME, backend="native")
@@ -107,7 +108,7 @@ def one_request(run: Path) -> dict[str, Any]:
 def large_memory(run: Path, cards: int) -> dict[str, float]:
     """A version's first snapshot starts as soon as it serves. The load lasts until that is done."""
     with tempfile.TemporaryDirectory(dir=run.parent) as scratch:
-        folder, records = Path(scratch), []
+        folder, records = Path(scratch), list[Exchange]()
         with_cards(rkd.load(run), cards).save(folder / "student")
         size = (publish(folder, folder / "models", NAME) / MEMORY_FILE).stat().st_size
         os.sync()  # so that the disk is busy with the snapshot alone

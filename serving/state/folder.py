@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rkd.base.errors import RkdError
+from rkd.runtime.example_rows import run_folder
 
 from ..native.build import is_noexec
 from ..native.log_layout import HEAD_FILE
@@ -33,7 +34,7 @@ class State:
 
 def default_folder(source: Path) -> Path:
     """Beside a run or a repository, since Triton takes every folder inside one for a model."""
-    return Path(f"{source.resolve()}.state")
+    return Path(f"{run_folder(source).resolve()}.state")
 
 
 def remembering_models(repository: Path) -> list[Path]:

@@ -78,6 +78,7 @@ def test_a_sample_has_no_real_value_and_its_rows_are_remembered(tmp_path):
     known = knowing(student, sample)
     assert known.memory.counts["values"] >= student.memory.counts["values"] + 15
     report = measure_latency(run, [1, 10], 1, 0.01, gpu=False, teacher=False)
-    assert {"rkd-user", "rkd-user-observe"} <= {row["runtime"] for row in report["results"]}
+    timed = {row["runtime"] for row in report["results"]}
+    assert {"rkd-user", "rkd-user-observe", "trees-lightgbm+look-ups"} <= timed
     model = publish(run, tmp_path / "models", "m").parent
     assert '"2024-01-17T15:' in example_lines(model, "localhost:8000")[1]
