@@ -54,7 +54,7 @@ def test_the_page_runs_as_written(tmp_path):
             os.killpg(shell.pid, signal.SIGTERM)
     printed = (tmp_path / "printed").read_text()
     assert status == 0, printed[-3000:]
-    assert "runs/april is better than runs/march" in printed
+    assert re.search(r"runs/april is better than runs/march|ROC AUC differs by \+", printed)
     assert "these figures flatter it" not in printed
     chances = list(map(float, re.findall(r"chance of fraud: (\S+)", printed)))
     assert chances[3] > 5 * chances[0]

@@ -121,27 +121,30 @@ class Pool:
         return groups[new], weights, vectors[order[new]]
 
     def block(self, x: Matrix, neighbors: Heard) -> Matrix:
-        import scipy.sparse as sp
-
-        if not isinstance(neighbors, Neighbors):
-            return np.zeros((x.shape[0], self.width))
-        groups, weights, vectors = self.heard(neighbors)
-        shape = x.shape[0] * len(self.relations), len(weights)
-        matrix = sp.csr_array((weights, (groups, np.arange(len(weights)))), shape)
-        return self.summaries(matrix, vectors).reshape(x.shape[0], self.width)
+        """Without SciPy, which a service that explains its answers need not have."""
+        block = np.zeros((x.shape[0] * len(self.relations), self.relation_width))
+        if isinstance(neighbors, Neighbors):
+            groups, weights, vectors = self.heard(neighbors)
+            present, starts, sizes = np.unique(groups, return_index=True, return_counts=True)
+            sums = np.add.reduceat(weights[:, None] * vectors, starts)
+            largest = np.maximum.reduceat(vectors[:, : self.maxed], starts)
+            block[present] = self._inputs(sums, np.add.reduceat(weights, starts), sizes, largest)
+        return block.reshape(x.shape[0], self.width)
 
     def summaries(self, groups: Csr, vectors: Array) -> Array:
         """`[groups, relation_width]`. A row of `groups` has its neighbours' weights."""
-        sums, sizes = groups @ vectors, np.diff(groups.indptr)
-        total = groups.sum(axis=1)[:, None]
+        largest = maxima(groups, vectors[:, : self.maxed])
+        return self._inputs(groups @ vectors, groups.sum(axis=1), np.diff(groups.indptr), largest)
+
+    def _inputs(self, sums: Array, weights: Array, sizes: Array, largest: Array) -> Array:
+        total = weights[:, None]
         plain = self.store.width - self.labels - bool(self.labels)
         parts = [sums[:, :plain] / np.where(total > 0, total, 1)]
         if self.labels:
             labelled = sums[:, -1:]
             parts += [sums[:, plain:-1] / (labelled + self.shrinkage), np.log1p(labelled)]
-        parts.append(maxima(groups, vectors[:, : self.maxed]))
         counts = np.log1p(sizes[:, None], dtype=sums.dtype), np.log1p(total)
-        return np.hstack(parts + [*counts] * self.counts)
+        return np.hstack([*parts, largest] + [*counts] * self.counts)
 
 
 def maxima(groups: Csr, vectors: Array) -> Array:

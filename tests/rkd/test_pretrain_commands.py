@@ -98,13 +98,14 @@ def test_an_encoder_of_text_fits_the_same_table_in_a_run(tmp_path):
     assert (saved.scaling.scale[graph.encoding.features_of("text")] == 1).all()
 
 
-def test_times_and_links_alone_are_refused_by_name(tmp_path, cli):
+def test_links_alone_are_a_graph_and_times_are_refused_by_name(tmp_path, cli):
     folder = table(tmp_path / "t", lambda y, x: f"c{y}")
     command = "pretrain", "--method", "graphmae", "--out", tmp_path / "e"
     with pytest.raises(SystemExit, match="--time-column"):
         cli(*command, "--data", folder, "--time-column", "day")
-    with pytest.raises(SystemExit, match="not --link columns"):
-        cli(*command, "--data", folder / "nodes.csv", "--link", "shop")
+    cli(*command, "--data", folder / "nodes.csv", "--link", "shop", "--effort", 0.01)
+    rows = len((folder / "nodes.csv").read_text().splitlines()) - 1
+    assert len(np.load(tmp_path / "e/embeddings.npy")) == rows  # and none for a shop
 
 
 def test_the_paper_recipe_takes_the_authors_encoder(tmp_path, cli):
