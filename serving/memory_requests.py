@@ -11,8 +11,8 @@ import numpy as np
 from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
 from rkd.runtime.predictor import is_table
-from rkd.runtime.schema import GAPS_ABOVE, NamedTensors
-from rkd.runtime.timed_rows import times_given, values_given
+from rkd.runtime.schema import NamedTensors
+from rkd.runtime.timed_rows import label_times_given, values_given
 from rkd.student import plain_cells
 from rkd.student.encoding import Column, Encoding, time_of
 from rkd.student.head import Head
@@ -20,7 +20,7 @@ from rkd.student.plain_cells import UnusualCell
 
 from . import memory_tensors as names
 from .batches import RowsToSend
-from .protocol import Request, raw_texts, time_tensor
+from .protocol import Request, number_tensor, raw_texts, time_tensor
 
 _PLAIN_INPUTS = (names.OBSERVE, "BOOL", (1, 1)), (names.ONCE, "INT64", (1, 1))
 
@@ -71,8 +71,7 @@ def _tensor(column: Column, typed: list[Any]) -> Array:
     if column.kind == "time":
         return time_tensor(np.array(typed))
     if column.kind in {"number", "vector"}:
-        numbers = np.array(typed, np.float64).reshape(len(typed), -1)
-        return np.where(numbers > GAPS_ABOVE, np.inf, numbers)  # too large, and not a gap
+        return number_tensor(np.array(typed, np.float64).reshape(len(typed), -1))
     return np.array(list(map("|".join, typed)) if column.kind == "tokens" else typed, object)[
         :, None
     ]
@@ -123,9 +122,7 @@ def labels(rows: Any, given: Any, at: Any, encoding: Encoding, head: Head) -> Ch
     if at is None:  # all are known at the clock, in the order given
         change = replace(change, times=np.zeros(len(y)))
     else:
-        times = times_given(at, len(y), encoding)
-        if (early := times < change.times).any():
-            raise RkdError(f"The label of row {early.argmax() + 1} is dated before the row.")
+        times = label_times_given(at, change.times, encoding)
         cells = _tensor(encoding.time_columns[0], times.tolist())
         change = Change(change.tensors | {names.LABEL_TIME: cells}, times)
     if head.exclusive:

@@ -11,7 +11,7 @@ import numpy as np
 
 from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
-from rkd.runtime.schema import NamedTensors
+from rkd.runtime.schema import GAPS_ABOVE, NamedTensors
 
 _OBJECT = np.dtype(object)
 DATATYPES = {
@@ -49,6 +49,11 @@ def raw_texts(texts: Iterable[str]) -> bytes:
     """As a BYTES tensor holds them: each after its length in 4 bytes."""
     encoded = (text.encode(errors="replace") for text in texts)
     return b"".join([len(text).to_bytes(4, "little") + text for text in encoded])
+
+
+def number_tensor(numbers: Array) -> Array:
+    """One that is too large is sent as infinite, so that it is not taken for a gap."""
+    return np.where(numbers > GAPS_ABOVE, np.inf, numbers)
 
 
 def time_tensor(seconds: Array) -> Array:

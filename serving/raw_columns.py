@@ -8,10 +8,10 @@ from rkd.data.tables.encode import times_of, typed_values
 from rkd.data.tables.frames import table_of
 from rkd.data.tables.lists import as_lists, list_lengths
 from rkd.data.tables.table import Table
-from rkd.runtime.schema import GAPS_ABOVE, NamedTensors
+from rkd.runtime.schema import NamedTensors
 from rkd.student.encoding import Column, Encoding
 
-from .protocol import time_tensor
+from .protocol import number_tensor, time_tensor
 
 
 def column_tensors(rows: object, encoding: Encoding) -> NamedTensors:
@@ -36,7 +36,7 @@ def _tensor(table: Table, column: Column) -> Array:
     if column.kind in {"number", "vector"}:
         width = column.width if column.kind == "vector" else 1
         numbers = typed_values(table, column).astype(np.float64).reshape(table.rows, width)
-        return np.where(numbers > GAPS_ABOVE, np.inf, numbers)  # too large, and not a gap
+        return number_tensor(numbers)
     if column.kind == "time":
         return time_tensor(typed_values(table, column))
     if column.kind == "tokens":

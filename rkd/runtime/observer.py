@@ -15,7 +15,7 @@ from .history import ids_of_content
 from .layout import NO_MEMORY, NOT_FINITE, NOTHING, OBSERVE, OTHER_ROWS, OVERFLOW
 from .memory_state import MemoryState, numbered
 from .predictor import Predictor
-from .timed_rows import TimedRows, keys_given, timed_rows, times_given
+from .timed_rows import TimedRows, keys_given, label_times_given, timed_rows
 
 _MAY_HAVE_OBSERVED = NOT_FINITE, OVERFLOW, NO_MEMORY
 """After these, to try again could count a row twice."""
@@ -47,10 +47,8 @@ class Observer(Predictor):
             raise RkdError(f"Got {len(y)} labels for {len(rows.times)} rows.")
         if at is None:
             known_at = np.maximum(rows.times, -np.inf if memory.clock is None else memory.clock)
-        elif ((known_at := times_given(at, len(y), self._remembering()[1])) < rows.times).any():
-            raise RkdError(
-                f"The label of row {(known_at < rows.times).argmax() + 1} is dated before the row."
-            )
+        else:
+            known_at = label_times_given(at, rows.times, self._remembering()[1])
         known = self.head.known(y)
         entries, targets = memory.entries(*rows)[known], self.head.targets(y[known])
         with numbered(np.flatnonzero(known)):

@@ -68,6 +68,14 @@ def times_given(at: Any, count: int, encoding: Encoding) -> Array:
         raise RkdError(f"at: {error}.") from None
 
 
+def label_times_given(at: Any, times: Array, encoding: Encoding) -> Array:
+    """When the labels of rows of these `times` became known."""
+    known_at = times_given(at, len(times), encoding)
+    if (early := known_at < times).any():
+        raise RkdError(f"The label of row {early.argmax() + 1} is dated before the row.")
+    return known_at
+
+
 def values_given(values: Mapping[str, Any], encoding: Encoding) -> list[tuple[Column, list[str]]]:
     """From link columns' names, each with a value or a list of them."""
     links, found = {link.name: link for link in encoding.links}, []
