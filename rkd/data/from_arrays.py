@@ -24,6 +24,7 @@ from .relations import EdgeKinds, EdgeList
 from .splits import SPLITS
 from .summary import summary_of
 from .targets import known_targets, split_targets
+from .weights import checked_weights, weightless
 
 _NO_OPTIONS = DataOptions()
 
@@ -53,9 +54,10 @@ def from_arrays(
     published: bool = False,
     tested: bool = True,
 ) -> Graph:
-    """`options` name the arrays of edge types, edge weights and times. `like` is a student's.
+    """`options` name the arrays of edge types, edge weights, times and weights.
 
-    A `published` graph keeps its split even if that parts copies, so that its figures compare.
+    `like` is a student's. A `published` graph keeps its split even if that parts copies, so that
+    its figures compare.
     """
     require_keys(name, arrays, "edge_index")
     if options.link or options.text:
@@ -68,9 +70,13 @@ def from_arrays(
     edges = _edges(name, arrays, options, count)
     if like is None:
         y, head = fit_array_labels(name, arrays.get("y"), count, options)
+        weights = _weights(name, arrays, options.weight_column, head.known(y))
 
         def read(copies: Array | None) -> Graph:
-            targets = split_targets(y, head, given, seed, fold, times, copies=copies, tested=tested)
+            unused = weightless(weights)
+            targets = split_targets(
+                y, head, given, seed, fold, times, False, copies, tested, unused
+            )
             return replace(assemble(name, x, edges, targets, options.directed), times=times)
 
         graph = read(None) if published else with_copies(read)
@@ -79,10 +85,11 @@ def from_arrays(
         kinds = EdgeKinds.of(relations)
         _check_like(name, like, x, edges, kinds)
         y = read_array_labels(name, arrays.get("y"), count, like.head)
-        targets = known_targets(y, like.head, given)
+        weights = _weights(name, arrays, options.weight_column, like.head.known(y))
+        targets = known_targets(y, like.head, given, weightless(weights))
         graph = assemble(name, x, edges, targets, kinds.directed, relations)
     notes = () if graph.adjacency.nnz else (f"{name} has no edges, so a teacher adds little.",)
-    graph = replace(graph, times=times, notes=graph.notes + notes)
+    graph = replace(graph, times=times, weights=weights, notes=graph.notes + notes)
     return replace(graph, summary=summary_of(graph))
 
 
@@ -153,6 +160,16 @@ def _numbers(name: str, arrays: Mapping[str, Any], key: str | None, count: int) 
     if values.dtype.kind not in "biufM" or not np.isfinite(values).all():
         raise RkdError(f"{name}: {key} must hold finite numbers.")
     return values.astype(np.float64)
+
+
+def _weights(
+    name: str, arrays: Mapping[str, Any], key: str | None, labelled: Array
+) -> Array | None:
+    if key is None:
+        return None
+    if (values := _each(name, arrays, key, len(labelled))).dtype.kind not in "biuf":
+        raise RkdError(f"{name}: {key} must hold numbers.")
+    return checked_weights(values.astype(float), labelled, lambda node: f"{name}: node {node}")
 
 
 def _edges(name: str, arrays: Mapping[str, Any], options: DataOptions, count: int) -> EdgeList:

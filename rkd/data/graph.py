@@ -105,6 +105,9 @@ class Graph:
     copies: Array | None = None
     known_at: Array | None = None
     """When each label became known, for a table whose student will have a memory."""
+    weights: Array | None = None
+    """float64 `[N]`, finite and in the user's units: how much each row counts. A row of weight 0 is
+    in no split, and an unlabelled row that was given no weight has the mean one."""
     strange_labels: Array = field(default_factory=lambda: np.empty(0, np.int64))
     """The nodes that count as unlabelled because a trained student lacks their class."""
 
@@ -191,6 +194,7 @@ class Graph:
             raw=self.raw.of(kept) if self.raw else None,
             times=None if self.times is None else self.times[kept],
             known_at=None if self.known_at is None else self.known_at[kept],
+            weights=None if self.weights is None else self.weights[kept],
             copies=None if self.copies is None else self.copies[kept],
         ), kept
 

@@ -96,7 +96,8 @@ def _hiding(graph: Graph, fold: int | None) -> Graph:
 
 
 def _check_no_options(name: object, options: DataOptions) -> None:
-    meaningless = "link", "text", "time_column", "directed", "edge_type", "edge_weight"
+    of_columns = "link", "text", "time_column", "weight_column"
+    meaningless = *of_columns, "directed", "edge_type", "edge_weight"
     told = [option for option in meaningless if getattr(options, option)]
     told += ["task"] * (options.task not in (None, "classification"))
     if told:

@@ -12,6 +12,8 @@ class DataOptions:
     """The node table's ids."""
     label_column: str = "label"
     """The node table's labels, empty where unknown."""
+    weight_column: str | None = None
+    """How much each row counts, in training and in the report. It is not a feature."""
     categorical: tuple[str, ...] = ()
     """Columns to treat as categories, even if they look like numbers."""
     ignore: tuple[str, ...] = ()

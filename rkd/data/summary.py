@@ -28,6 +28,10 @@ def summary_of(
         f"and {len(graph.test):,} to test{by_time}.",
         *_labels(graph),
     ]
+    if graph.weights is not None:
+        zeros = (graph.weights == 0).sum()
+        lines.append(f"Rows weigh from {graph.weights.min():g} to {graph.weights.max():g}.")
+        lines += [f"{zeros:,} rows weigh nothing, so are neither learned nor tested."] * bool(zeros)
     if graph.num_copies:
         lines.append(f"{graph.num_copies:,} rows are copies of others, and no split parts them.")
     if graph.adjacency.nnz:

@@ -37,19 +37,19 @@ def split_targets(
     hide_all: bool = False,
     copies: Array | None = None,
     tested: bool = True,
-    unfair: Array = _NO_NODES,
+    unused: Array = _NO_NODES,
 ) -> Targets:
     """Complete the `given` split, and fit `head` to the training and validation labels alone.
 
     With no `fold` nothing is hidden. With `hide_all` or `times`, every test node is.
     `copies` are as in `Graph`. Unless `tested`, every label outside a given test split teaches.
-    The labels of the nodes `unfair` stay in `y`, and are in no split.
+    The labels of the nodes `unused` stay in `y`, and are in no split.
     """
     if not tested:
         given = {split: nodes for split, nodes in given.items() if split != "train"}
     known = head.known(y)
     strata = head.strata(y).copy()
-    known[unfair], strata[unfair] = False, -1
+    known[unused], strata[unused] = False, -1
     labelled = {split: nodes[known[nodes]] for split, nodes in given.items()}
     if copies is None:
         splits = complete_split(strata, labelled, seed, times, tested)
@@ -91,15 +91,18 @@ def to_hide(y: Array, head: Head, train: Array, test: Array, fold: int) -> Array
     return hidden_nodes(test, fold, head.class_shares(y[train]), len(y))
 
 
-def known_targets(y: Array, head: Head, given: Mapping[str, Array]) -> Targets:
-    """For a trained head: labels outside a `given` test split are known, and nothing is hidden."""
+def known_targets(y: Array, head: Head, given: Mapping[str, Array], unused: Array) -> Targets:
+    """For a trained head: labels outside a `given` test split are known, and nothing is hidden.
+
+    The labels of the nodes `unused` stay in `y`, and are in no split.
+    """
     notes, strange = [], _NO_NODES
     if (new := head.strange(y)).any():
         notes.append(
             f"{new.sum():,} nodes have a class that the student lacks, so count as unlabelled."
         )
         y, strange = np.where(new, -1, y), np.flatnonzero(new)
-    known = np.flatnonzero(head.known(y))
+    known = np.setdiff1d(np.flatnonzero(head.known(y)), unused)
     val, test = (np.intersect1d(given.get(split, _NO_NODES), known) for split in ("val", "test"))
     train = np.setdiff1d(known, np.r_[val, test])
     return Targets(y, head, train, val, test, _NO_NODES, (*notes,), strange)

@@ -19,6 +19,7 @@ from rkd.data.options import DataOptions
 from rkd.data.relations import EdgeKinds, EdgeList
 from rkd.data.summary import listed, summary_of
 from rkd.data.targets import Targets, known_targets, split_targets
+from rkd.data.weights import checked_weights, weightless
 from rkd.student.encoding import Column, Encoding
 from rkd.student.head import Classes
 from rkd.student.neighbors import Relation
@@ -31,12 +32,14 @@ from .fit import fit_columns
 from .label_times import assumed_delay, label_times
 from .labels import fit_labels, read_labels
 from .links import fit_link
+from .numbers import number_column
 from .rows import RawRows, check_no_totals, unique_ids
 from .sources import GraphSource, read_table
 from .splits import SPLIT_COLUMNS, given_splits
 from .table import Cells, Conventions, Table, plain_name
 from .time_order import TimeOrder, time_order
 from .tokens import TOKENS_COLUMN, TOKENS_FILE, TokenFile
+from .values import unbounded_values
 
 _NO_NODES = np.empty(0, np.int64)
 
@@ -67,7 +70,7 @@ def read_tables(
         )
     else:
         y, head = Classes([]).no_labels(table.rows), Classes([])
-    given = given_splits(table, ids)
+    given, weights = given_splits(table, ids), _weights(table, options, head.known(y))
     edge_table, edges, notes = _edges(source, options, ids, digits)
     if not options.link and edge_table and (edges.ends[0] == edges.ends[1]).all():
         alone = f"--data {table.source}" if isinstance(source.nodes, Path) else "only the nodes"
@@ -86,8 +89,8 @@ def read_tables(
         raise RkdError(f"{flag} is for one table with --link and --time-column, and no edge table.")
 
     def read(copies: Array | None, unfair: Array = _NO_NODES) -> Graph:
-        hide_all = bool(options.link)
-        targets = split_targets(y, head, given, seed, fold, times, hide_all, copies, tested, unfair)
+        hide_all, unused = bool(options.link), np.union1d(unfair, weightless(weights))
+        targets = split_targets(y, head, given, seed, fold, times, hide_all, copies, tested, unused)
         encoding, left_out = _fit_encoding(table, options, targets.hidden, digits, order, entities)
         if order and known_at is not None:
             encoding = _with_time_columns(encoding, order)
@@ -95,7 +98,7 @@ def read_tables(
             encoding = replace(encoding, id_column="")
         targets = replace(targets, notes=(*targets.notes, *notes, *token_notes, *left_out))
         graph = _graph(source.name, table, ids, encoding, edges, targets, options.directed, None)
-        return replace(graph, times=times, known_at=known_at)
+        return replace(graph, times=times, known_at=known_at, weights=weights)
 
     graph = with_copies(read)
     if len(unfair := immature(graph)):
@@ -119,7 +122,8 @@ def read_tables_like(data: Any, options: DataOptions, network: Network) -> Graph
     y = head.no_labels(table.rows)
     if options.label_column in table:
         y = read_labels(table, options.label_column, head, options.unlabelled)
-    targets = known_targets(y, head, given_splits(table, ids))
+    weights = _weights(table, options, head.known(y))
+    targets = known_targets(y, head, given_splits(table, ids), weightless(weights))
     edge_table, edges, notes = _edges(source, options, ids, encoding.id_digits)
     has_edges = any(not relation.link for relation in relations)
     if network.pool and has_edges != bool(edge_table and edge_table.table.rows):
@@ -134,7 +138,8 @@ def read_tables_like(data: Any, options: DataOptions, network: Network) -> Graph
         told, delay = options.label_time, network.recall.memory.delay
         known_at = _known_at(table, told, order, head.known(y)) if told else order.times + delay
         graph = replace(graph, known_at=known_at)
-    return _described(replace(graph, times=order.times if order else None), edge_table, order)
+    graph = replace(graph, times=order.times if order else None, weights=weights)
+    return _described(graph, edge_table, order)
 
 
 def _entities(table: Table, links: tuple[str, ...]) -> dict[str, str | None]:
@@ -164,6 +169,17 @@ def _known_at(table: Table, told: str | None, order: TimeOrder, labelled: Array)
     if told is None:
         return order.times + assumed_delay(order.times, order.columns[0].kind == "time")
     return label_times(table, told, order.columns[0], order.times, labelled)
+
+
+def _weights(table: Table, options: DataOptions, labelled: Array) -> Array | None:
+    if options.weight_column is None:
+        return None
+    name = table.written(options.weight_column)
+    values = unbounded_values(table, replace(number_column(table, name), unit=None))
+    column = f"{table.source}, column {name!r}"
+    return checked_weights(
+        values, labelled, lambda row: f"{column}: row {row + 1} below the header"
+    )
 
 
 def _graph(
@@ -232,6 +248,7 @@ def _is_spare(options: DataOptions, encoding: Encoding | None, name: str) -> boo
     used = [
         options.time_column,
         options.label_time,
+        options.weight_column,
         *(options.time_column or "").split(","),
         *SPLIT_COLUMNS,
     ]
@@ -243,8 +260,10 @@ def _is_spare(options: DataOptions, encoding: Encoding | None, name: str) -> boo
 def _check_roles(table: Table, options: DataOptions) -> None:
     """Each column that a flag names exists, and has one role."""
     roles = {plain_name(options.label_column): "label-column"}
-    for flag in ("categorical", "text", "link", "ignore"):
-        for name in getattr(options, flag):
+    named = {"weight-column": [options.weight_column] if options.weight_column else []}
+    named |= {flag: getattr(options, flag) for flag in ("categorical", "text", "link", "ignore")}
+    for flag, names in named.items():
+        for name in names:
             other = roles.setdefault(plain_name(table.written(name)), flag)
             if other != flag and flag != "ignore" and (other, flag) != ("categorical", "link"):
                 raise table.error(name, f"cannot be named in both --{other} and --{flag}")
@@ -314,6 +333,7 @@ def _fit_encoding(
     entities: dict[str, str | None],
 ) -> tuple[Encoding, list[str]]:
     told = options.id_column, options.label_column, *options.ignore, *options.link
+    told += (options.weight_column,) if options.weight_column else ()
     if options.label_time and not (
         order and plain_name(options.label_time) == plain_name(order.name)
     ):

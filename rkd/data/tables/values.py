@@ -32,6 +32,16 @@ _MOST_ASKED = 1_000
 
 def values_of(table: Table, column: Column, cells: Carried | None = None) -> Array:
     """float64 numbers or seconds since 1970, with NaN for a gap."""
+    values = unbounded_values(table, column, cells)
+    infinite = np.isinf(values) if column.span else np.abs(values) > _LARGEST
+    if infinite.any():
+        problem = f"holds {values[infinite][0]}, which is infinite as a 32-bit float"
+        raise table.error(column.name, problem)
+    return values
+
+
+def unbounded_values(table: Table, column: Column, cells: Carried | None = None) -> Array:
+    """As `values_of`, with any infinities left in."""
     cells = table.carried(column.name) if cells is None else cells
     if isinstance(cells, list):
         values = np.array(read_each(table, column.name, column.typed, cells), np.float64)
@@ -42,10 +52,6 @@ def values_of(table: Table, column: Column, cells: Carried | None = None) -> Arr
         if (left := np.isinf(values)).any():
             distinct, places = distinct_values(cells.filter(left))
             values[left] = np.array(read_each(table, column.name, column.typed, distinct))[places]
-    infinite = np.isinf(values) if column.span else np.abs(values) > _LARGEST
-    if infinite.any():
-        problem = f"holds {values[infinite][0]}, which is infinite as a 32-bit float"
-        raise table.error(column.name, problem)
     return values
 
 
