@@ -48,14 +48,14 @@ class Sampled(Objective):
         )
         rows = np.flatnonzero(self.labelled[nodes[: len(logits)]])
         weights = np.full(len(rows), 1 / max(1, len(rows))) if weights is None else weights[rows]
-        losses = self.task.loss(logits[torch.from_numpy(rows).to(device)], self.task.y[nodes[rows]])
+        losses = self.task.losses(logits[torch.from_numpy(rows).to(device)], nodes[rows])
         return losses @ torch.from_numpy(weights).to(device, torch.float32)
 
     def score(self) -> float | None:
         task = self.task
         if len(task.y) > _MOST_NODES_TO_SCORE or not len(task.val):
             return None
-        return task.measure(infer(self.model, task.x, task.adjacency)[task.val], task.y[task.val])
+        return task.score(infer(self.model, task.x, task.adjacency)[task.val])
 
 
 def fanouts_for(num_hops: int) -> list[int | None]:

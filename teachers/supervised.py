@@ -27,7 +27,7 @@ class Task:
     """A graph and the labels that may be used: `y` is read at `train` and `val` alone.
 
     `measure` and `loss` take logits `[rows, num_classes]` and those rows of `y`. The first gives a
-    score, higher being better, and the second each row's loss.
+    score, higher being better, and the second each row's loss. `weights` `[nodes]` average 1.
     """
 
     x: Matrix
@@ -38,6 +38,20 @@ class Task:
     val: Array
     measure: Callable[[Array, Array], float]
     loss: Callable[[Tensor, Array], Tensor] = cross_entropy
+    weights: Array | None = None
+
+    def losses(self, logits: Tensor, nodes: Array) -> Tensor:
+        """`[nodes]`, each times its node's weight."""
+        losses = self.loss(logits, self.y[nodes])
+        if self.weights is None:
+            return losses
+        return losses * torch.from_numpy(self.weights[nodes]).to(losses)
+
+    def score(self, logits: Array) -> float:
+        """Of `val`'s logits. With weights, which `measure` lacks, it is minus the loss."""
+        if self.weights is None:
+            return self.measure(logits, self.y[self.val])
+        return -float(self.losses(torch.from_numpy(logits), self.val).mean())
 
 
 @dataclass(frozen=True)
@@ -73,7 +87,6 @@ class FullBatch(Objective):
         self.x = as_features(model.prepared(task.x), model.device)
         self.hops = model.hops(task.adjacency)
         self.nodes = torch.from_numpy(task.train).to(model.device)
-        self.labels = task.y[task.train]
         rows = task.x.shape[0] if teacher.consistency else 0
         self.register_buffer("targets", torch.zeros(rows, task.num_classes))
         self.weight = 0.0
@@ -85,7 +98,7 @@ class FullBatch(Objective):
 
     def forward(self, step: int, rng: np.random.Generator) -> Tensor:
         logits = self.model(self.x, self.hops)
-        loss = self.task.loss(logits[self.nodes], self.labels).mean()
+        loss = self.task.losses(logits[self.nodes], self.task.train).mean()
         if self.weight:
             # Softmax along the long axis vectorises; along a few classes it does not.
             gap = logits.T.contiguous().softmax(0) - self.targets.T
@@ -99,4 +112,4 @@ class FullBatch(Objective):
         logits = self.model(self.x, self.hops)
         if self.teacher.consistency:
             self.targets.copy_((logits.T.contiguous() / _SHARPEN).softmax(0).T)
-        return self.task.measure(logits.cpu().numpy()[val], self.task.y[val]) if len(val) else None
+        return self.task.score(logits.cpu().numpy()[val]) if len(val) else None

@@ -18,7 +18,7 @@ from .supervised import FullBatch, GnnDesign, Task
 _MOST_PROBE_ROWS, _PROBE_STEPS = 20_000, 100
 
 
-def _fit_head(head: nn.Module, rows: Array, y: Array, task: Task) -> None:
+def _fit_head(head: nn.Module, rows: Array, nodes: Array, task: Task) -> None:
     """Regression by the task's loss with a unit L2 penalty, for `rows` of any scale."""
     center = rows.mean(axis=0)
     scale = max(float(np.linalg.norm(rows - center, axis=1).mean()), 1e-12)
@@ -31,9 +31,9 @@ def _fit_head(head: nn.Module, rows: Array, y: Array, task: Task) -> None:
 
     def loss() -> Tensor:
         optimizer.zero_grad()
-        total = task.loss(inputs @ weight.T + bias, y).sum() + weight.square().sum() / 2
-        (total / len(y)).backward()
-        return total.detach() / len(y)
+        total = task.losses(inputs @ weight.T + bias, nodes).sum() + weight.square().sum() / 2
+        (total / len(nodes)).backward()
+        return total.detach() / len(nodes)
 
     optimizer.step(loss)
     unscaled = weight.detach() / scale
@@ -52,7 +52,7 @@ def initial_model(teacher: GnnDesign, task: Task, device: torch.device) -> Encod
     nodes = task.train[:: -(-len(task.train) // _MOST_PROBE_ROWS)]
     rows = infer(model, task.x, task.adjacency)[nodes]
     model.add_head(task.num_classes)
-    _fit_head(model.head, rows, task.y[nodes], task)
+    _fit_head(model.head, rows, nodes, task)
     return model
 
 

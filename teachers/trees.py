@@ -78,24 +78,32 @@ def _side_by_side(train: Callable[..., Any], jobs: Iterable[tuple[Any, ...]]) ->
             abandoned.set()
 
 
-def boost_again(trees: Trees, x: Matrix, targets: Array) -> Trees:
+def boost_again(trees: Trees, x: Matrix, targets: Array, weights: Array | None = None) -> Trees:
     """With the same settings and as many rounds, on other rows."""
 
     def train(old: Any, labels: Array, callback: Any) -> Any:
         settings = old.params | {"num_iterations": old.best_iteration or old.current_iteration()}
-        return lightgbm.train(settings, lightgbm.Dataset(x, labels), callbacks=[callback])
+        return lightgbm.train(
+            settings, lightgbm.Dataset(x, labels, weight=weights), callbacks=[callback]
+        )
 
     jobs = zip(trees.boosters, _labels(targets, trees.task), strict=True)
     return replace(trees, boosters=_side_by_side(train, jobs))
 
 
 def boost(
-    x: Matrix, targets: Array, task: str, folds: list[tuple[Array, Array]], rounds: int, seed: int
+    x: Matrix,
+    targets: Array,
+    task: str,
+    folds: list[tuple[Array, Array]],
+    rounds: int,
+    seed: int,
+    weights: Array | None = None,
 ) -> list[Trees]:
     """A model for each fold's (learned, held out) rows, stopped when the held-out loss rises.
 
     `targets` is `[rows, outputs]`, one-hot for the task "classification". Fewer `rounds` take
-    longer steps.
+    longer steps. The rows' `weights` should average 1, which the penalties assume.
     """
     count, width = targets.shape
     settings: dict[str, Any] = _SETTINGS | {
@@ -115,6 +123,9 @@ def boost(
         learned_rows, held_rows = fold
         learned = lightgbm.Dataset(x[learned_rows], params=settings).construct()
         held, boosters = learned.create_valid(x[held_rows], params=settings).construct(), []
+        if weights is not None:
+            learned.set_weight(weights[learned_rows])
+            held.set_weight(weights[held_rows])
         for column in some_columns:
             learned.set_label(column[learned_rows])
             held.set_label(column[held_rows])

@@ -19,7 +19,7 @@ def checked_weights(values: Array, labelled: Array, where: Callable[[int], str])
         )
     if labelled.any() and not values[labelled].any():
         raise RkdError(
-            f"{where(labelled.argmax())} has a weight of zero, as has every labelled row, so "
+            f"{where(int(labelled.argmax()))} has a weight of zero, as has every labelled row, so "
             "nothing would count."
         )
     return np.where(usable, values, values[usable].mean() if usable.any() else 1.0)

@@ -1,7 +1,5 @@
 """Making a student's answers mean what they say, on rows that it did not learn."""
 
-import numpy as np
-
 from rkd.base.arrays import Array
 
 from .class_shares import class_weights
@@ -24,11 +22,12 @@ def calibration_of(trial: Trial, judged: Array, plan: Plan, flattered: bool = Fa
     teachers' held-out answer for that row, which errs on the modest side.
     """
     examples, lessons = trial.model.examples, trial.objective.method.lessons
-    targets, weights = examples.targets[judged], None
+    targets, weights = examples.targets[judged], examples.weights[judged]
     if flattered:
         soft = min(_TEACHERS_WORTH / (_TEACHERS_WORTH + len(lessons.train)), _MOST_SOFT)
         targets = targets + soft * (lessons.mixed[judged] - targets)
-    if plan.refines and len(lessons.held_out):  # for nodes in the class shares of unlabelled ones
+    if plan.refines and len(lessons.held_out) and not examples.weighted:
+        # For nodes in the class shares of the unlabelled ones.
         weights = targets @ class_weights(lessons.mixed[examples.unlabelled], examples.y[judged])
     return Mixture.fitted(
         examples.head, trial.logits(judged)[None], targets, plan.calibration, weights
@@ -44,7 +43,6 @@ def context_gain(trial: Trial, judged: Array) -> float:
 
     def loss(gain: float) -> float:
         trial.model.context_gain = gain
-        logits = trial.logits(judged)[np.newaxis]
-        return Mixture.fitted(examples.head, logits, examples.targets[judged], Prior()).loss
+        return Mixture.of_held_out(examples, judged, trial.logits(judged)[None], Prior()).loss
 
     return min(_CONTEXT_GAINS, key=loss)

@@ -109,6 +109,16 @@ class Examples:
         targets[known] = self.head.targets(self.y[known])
         return targets
 
+    @property
+    def weighted(self) -> bool:
+        return self.graph.weights is not None
+
+    @cached_property
+    def weights(self) -> Array:
+        """How much each example counts, in all of its versions."""
+        given = self.graph.weights
+        return np.ones(len(self), np.float32) if given is None else given[self.nodes]
+
     @cached_property
     def train(self) -> Array:
         return np.flatnonzero(np.isin(self.nodes, self.graph.train))

@@ -9,6 +9,8 @@ from scipy.optimize import minimize
 from rkd.base.arrays import Array
 from rkd.student.head import Head
 
+from .examples import Examples
+
 MOST_FIT_ROWS = 30_000
 _LARGEST_WEIGHT, _STEPS = 8.0, 30
 
@@ -37,6 +39,13 @@ class Mixture:
     @classmethod
     def even(cls, terms: int, head: Head) -> "Mixture":
         return cls(np.full(terms, 1 / terms, np.float32), np.zeros(head.width, np.float32))
+
+    @classmethod
+    def of_held_out(cls, examples: Examples, rows: Array, terms: Array, prior: Prior) -> "Mixture":
+        """Fitted to the labels and weights of these examples."""
+        return cls.fitted(
+            examples.head, terms, examples.targets[rows], prior, examples.weights[rows]
+        )
 
     @classmethod
     def fitted(

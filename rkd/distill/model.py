@@ -133,7 +133,8 @@ class Mlp(nn.Module):
         self.of_relations = nn.Parameter(torch.zeros(relations, heard, widths[0]))
         self.later = nn.ParameterList(random_weight(i, o, fan_in=i) for i, o in pairwise(widths))
         self.biases = nn.ParameterList(torch.zeros(width) for width in widths)
-        mean = examples.targets[examples.train].mean(axis=0, keepdims=True)
+        train = examples.train
+        mean = np.average(examples.targets[train], 0, examples.weights[train], keepdims=True)
         prior = head.logits_of(mean)[0].clip(-_SURE_PRIOR, _SURE_PRIOR)
         self.register_buffer("prior", torch.from_numpy(prior), persistent=False)
         blocks = count * bool(design.pruned), -(-widths[0] // PRUNED_BLOCK)

@@ -24,20 +24,22 @@ _RAMP_ENDS = 0.4
 
 @dataclass(frozen=True)
 class Judge:
-    """Scores a model by its logits for `rows`, against `y`. Higher is better."""
+    """Scores a model by its logits for `rows`, against their `truth`. Higher is better."""
 
     rows: Array
-    y: Array
+    truth: Array
+    """Whatever `measure` needs of each row."""
     measure: Callable[[Array, Array], float]
 
     @classmethod
     def by_loss(cls, examples: Examples, rows: Array) -> "Judge":
         head = examples.head
 
-        def measure(logits: Array, y: Array) -> float:
-            return -float(head.errors(head.activate(logits), y).mean())
+        def measure(logits: Array, own: Array) -> float:
+            errors = head.errors(head.activate(logits), examples.y[own])
+            return -float(np.average(errors, weights=examples.weights[own]))
 
-        return cls(rows, examples.y[rows], measure)
+        return cls(rows, rows, measure)
 
 
 class Distillation(Objective):
@@ -99,6 +101,7 @@ class Distillation(Objective):
         self.learns_label, self.weights = method.learns_label.cpu().numpy(), method.weights
         if self.design.keeps_labelled:
             self.weights = self.weights.maximum(method.learns_label)
+        self.weights = self.weights * torch.from_numpy(self.examples.weights).to(self.weights)
         if self.design.active:  # at full strength from the start, the penalty stops all learning
             self.model.active = 0.5 + (self.design.active - 0.5) * self._ramp(epoch)
         if self.design.pruned:
@@ -116,7 +119,7 @@ class Distillation(Objective):
         )
         if judge is None or (early and not last):
             return None
-        return judge.measure(self.logits(judge.rows), judge.y)
+        return judge.measure(self.logits(judge.rows), judge.truth)
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,16 @@ from rkd.base.arrays import Array
 from rkd.data.graph import Graph
 from rkd.teachers.catalog import Size
 
+_LEAST_WEIGHT = 1e-12
+"""Of the mean. A smaller one might round to 0, and leave a fold with no weight."""
+
 
 @dataclass(frozen=True)
 class Observed:
     """`graph` is that part, and `nodes` are its nodes' numbers in `whole`.
 
-    `whole` has the hidden nodes too, for answering them afterwards. Neither has a test label.
+    `whole` has the hidden nodes too, for answering them afterwards. Neither has a test label,
+    and their weights average 1.
     """
 
     graph: Graph
@@ -26,7 +30,7 @@ class Observed:
         heard = np.r_[graph.train, graph.val]
         if graph.known_at is not None:  # a memory also hears the labels that are in no split
             heard = np.setdiff1d(np.arange(graph.num_nodes), np.r_[graph.test, graph.hidden])
-        whole = replace(graph, y=graph.head.only(graph.y, heard))
+        whole = replace(graph, y=graph.head.only(graph.y, heard), weights=_relative_weights(graph))
         return cls(*whole.without(whole.hidden), whole)
 
     @cached_property
@@ -55,3 +59,12 @@ class Observed:
         """The numbers in `graph` of these nodes of `whole`, or -1 for a hidden one."""
         places = np.searchsorted(self.nodes, nodes).clip(max=len(self.nodes) - 1)
         return np.where(self.nodes[places] == nodes, places, -1)
+
+
+def _relative_weights(graph: Graph) -> Array | None:
+    """A weight may give a label away, so a row whose label is not learned has the mean one."""
+    if graph.weights is None:
+        return None
+    weights, learned = np.ones(graph.num_nodes, np.float32), np.r_[graph.train, graph.val]
+    weights[learned] = graph.weights[learned] / graph.weights[learned].mean()
+    return weights.clip(_LEAST_WEIGHT)

@@ -38,9 +38,10 @@ def refine(ensemble: Ensemble, adjacency: Csr, train: Array) -> Array:
         evidence = _evidence(teacher, known, examples.features, mean, smooth)
         for total, term in zip(terms, evidence, strict=True):
             total += shares[:, None] * term
-    mixture = Mixture.fitted(head, terms[:, held], examples.targets[held], _TRUST_THE_TEACHER)
+    mixture = Mixture.of_held_out(examples, held, terms[:, held], _TRUST_THE_TEACHER)
     refined = softmax(mixture(terms))
-    refined[unlabelled] = with_own_class_shares(refined[unlabelled], examples.y[train])
+    if not examples.weighted:  # weights set the class shares themselves
+        refined[unlabelled] = with_own_class_shares(refined[unlabelled], examples.y[train])
     return refined
 
 

@@ -142,6 +142,7 @@ def _checked_logits(given: Any, graph: Graph) -> Array:
 def _inputs(graph: Graph, settings: Settings, logits: Array | None) -> list[Matrix]:
     """Every array that the result depends on."""
     inputs = [graph.x, graph.y, graph.train, graph.val, graph.test, graph.times, logits]
+    inputs += [graph.weights]
     inputs += [edges.matrix for edges in graph.edges] + [link.values for link in graph.links]
     if (saved := encoder_folder(settings)) and Path(saved).is_dir():
         inputs += saved_format.read(Path(saved), "encoder")[1].values()

@@ -118,7 +118,8 @@ def _best(trials: list[Trial]) -> Trial:
 def _judge(examples: Examples, observed: Observed, soft: Array | None, session: Session) -> Judge:
     """Few validation nodes are joined by unlabelled ones, with the `soft` answer for a label."""
     head, rows, y = examples.head, examples.val, examples.y[examples.val]
-    if examples.times is not None:  # a ranking would not show that its answers drift
+    # A ranking would not show that answers drift in time, or that weights have moved them.
+    if examples.times is not None or examples.weighted:
         return Judge.by_loss(examples, rows)
     if soft is not None and observed.measure == "accuracy" and not observed.size.large:
         unlabelled = np.random.default_rng(session.seed_of("scored")).permutation(
@@ -131,7 +132,7 @@ def _judge(examples: Examples, observed: Observed, soft: Array | None, session: 
 
 def _lead(judge: Judge, first: Trial, second: Trial) -> tuple[float, float]:
     return lead_and_error(
-        judge.measure, first.logits(judge.rows), second.logits(judge.rows), judge.y
+        judge.measure, first.logits(judge.rows), second.logits(judge.rows), judge.truth
     )
 
 

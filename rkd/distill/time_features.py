@@ -47,10 +47,11 @@ def misleading(examples: Examples) -> Array:
     def loss(without: list[Array]) -> float:
         kept = x.copy()
         kept[:, np.flatnonzero(np.isin(columns, np.concatenate([[], *without])))] = 0
-        models, total = boost(kept, examples.targets[rows], head.task, splits, _ROUNDS, 0), 0.0
+        weights, total = examples.weights[rows], 0.0
+        models = boost(kept, examples.targets[rows], head.task, splits, _ROUNDS, 0, weights)
         for trees, held in zip(models, periods, strict=True):
             answers = head.activate(trees.logits(kept[held]))
-            total += float(head.errors(answers, examples.y[rows[held]]).sum())
+            total += float(head.errors(answers, examples.y[rows[held]]) @ weights[held])
         return total
 
     bare = loss(groups)

@@ -1,5 +1,7 @@
 """`--weight-column`, on synthetic rows whose labels are coin tosses unless they are weighed."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,8 +9,15 @@ import pytest
 from rkd.base.errors import RkdError
 from rkd.data.load import load_graph
 from rkd.data.options import DataOptions
+from rkd.distill import fit
+from rkd.distill.comparison import compared
+from rkd.distill.pipeline import fit_graph
+from rkd.runtime.student import Student
+from rkd.teachers.loop import Session
+from rkd.training.settings import Settings
 
 WEIGHED = DataOptions(weight_column="worth")
+QUICK = {"weight_column": "worth", "effort": 0.2, "device": "cpu"}
 
 
 def tossed(rows=600, seed=0):
@@ -72,3 +81,53 @@ def test_a_bad_weight_is_refused_by_its_row_unless_that_has_no_label(tmp_path, c
 def test_weights_that_cannot_be_meant_are_refused(data, options, problem):
     with pytest.raises(RkdError, match=problem):
         load_graph(data, options)
+
+
+def leaning(logits, a):
+    """The mean chance of the answer that weighs more: 0.9 at best, and 0.5 without the weights."""
+    clear = np.abs(a) > 0.5
+    margins = (logits[:, 1] - logits[:, 0]) * np.sign(a)
+    return np.mean(1 / (1 + np.exp(-margins[clear])))
+
+
+@pytest.mark.parametrize(
+    ("form", "told", "teachers"),
+    [
+        (lambda frame: frame, {}, {"table network", "boosted trees"}),
+        (as_arrays, {"teacher": "sgc"}, {"sgc"}),
+        (as_arrays, {"teacher": "sampled-sage"}, {"sage on neighbors"}),
+    ],
+)
+def test_every_teacher_the_student_and_the_baselines_follow_the_weights(form, told, teachers):
+    frame, settings = tossed(), Settings(**QUICK | told)
+    graph, a, session = load_graph(form(frame), settings, fold=0), frame.a.to_numpy(), Session()
+    fitted = fit_graph(graph, settings, session)
+    trained, first = compared(fitted, graph, settings, session), fitted.taught.teachers.first
+    assert {member.teacher.name for member in first.members} == teachers
+    batch = first.examples.batch(first.examples.val)
+    for member in first.members:  # before any calibration
+        assert leaning(member.models[0].logits(batch), a[batch.nodes]) > 0.6
+    answers = [one.nodes for one in (trained.teacher, *trained.baselines.values())]
+    for logits in (*answers, Student(trained.network).logits_with(graph.x, None)):
+        assert 0.75 < leaning(logits[graph.test], a[graph.test]) < 0.97
+
+
+@pytest.mark.parametrize("told", [{}, {"link": ["card"]}, {"link": ["card"], "time_column": "at"}])
+def test_a_regression_gives_the_weighted_mean_and_needs_no_weights_to_predict(told):
+    frame = tossed().assign(card=np.arange(600) % 30, at=np.arange(600))
+    frame = frame.assign(worth=1 + 3 * frame.label, label=10.0 * frame.label)
+    student = fit(frame, task="regression", **QUICK | told)
+    later = frame.drop(columns=["worth", "label"]).assign(at=600)
+    assert np.mean(student.predict(later)) == pytest.approx(8, abs=0.5)
+
+
+def test_neither_the_weights_unit_nor_a_test_rows_weight_changes_the_student():
+    settings = Settings(**QUICK | {"effort": 0.03})
+    graph = load_graph(tossed(200), settings)
+    changed = graph.weights * 1024
+    changed[graph.test] = changed[graph.test[::-1]] * 7
+    one, other = (
+        Student(fit_graph(one, settings, Session()).student.network).logits_with(graph.x, None)
+        for one in (graph, replace(graph, weights=changed))
+    )
+    np.testing.assert_array_equal(one, other)

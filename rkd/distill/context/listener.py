@@ -42,6 +42,7 @@ class Hops:
 
     queries: Tensors
     targets: Tensor
+    weights: Tensor
     senders: Features
     sender_labels: Tensor
     """`[senders, ...]`: their labels and surroundings."""
@@ -182,6 +183,7 @@ class Listening(Objective):
         return Hops(
             queries=self.mlp.tensors(self.examples.batch(queries), hears=False),
             targets=tensor(self.examples.targets[queries]),
+            weights=tensor(self.examples.weights[queries]),
             senders=as_features(entities.scaled[senders], device),
             sender_labels=tensor(np.c_[entities.own[senders, :-1], around]),
             gather=Sparse.of(_means(gather), device),
@@ -195,7 +197,7 @@ class Listening(Objective):
     def _losses(self, hops: Hops) -> Tensor:
         heard = self.encoder(hops) if hops.pool.shape[1] else None
         logits = self.mlp(replace(hops.queries, heard=heard))[0]
-        return self.examples.head.loss(logits, hops.targets)
+        return self.examples.head.loss(logits, hops.targets) * hops.weights
 
     def begin_epoch(self, epoch: int, rng: np.random.Generator) -> None:
         number, self.epoch_of_pass = divmod(epoch, _EPOCHS_A_PASS)

@@ -29,6 +29,8 @@ class Lessons:
     train: Array
     held_out: Array
     answers: Array
+    weights: Array | None = None
+    """`[nodes]`: how much each counts."""
 
     @classmethod
     def without_teacher(cls, head: Head, y: Array, train: Array) -> Self:

@@ -100,7 +100,10 @@ class Rkd(Method):
         if not epoch:
             self.learns_label[self.meta] = False
         if turns := self.turns.count(epoch):
-            rewards = _with_switching_costs(self.rewards()).to(self.weights)
+            worth = 1 if self.lessons.weights is None else self.lessons.weights[self.meta]
+            rewards = _with_switching_costs(self.rewards() * torch.as_tensor(worth)).to(
+                self.weights
+            )
             self.policy.improve(*self.state(self.meta, student), rewards, turns * _STEPS_A_TURN)
             self.actions.copy_(self.decide(student))
             self.weights.copy_(self.actions < len(self.answers))

@@ -44,8 +44,7 @@ class Member:
         )
         calibration = Mixture.even(1, examples.head)
         if calibrated:
-            targets = examples.targets[_held(folds)]
-            calibration = Mixture.fitted(examples.head, held_out[None], targets, Prior())
+            calibration = Mixture.of_held_out(examples, _held(folds), held_out[None], Prior())
         return cls(teacher, models, calibration(held_out[None]), calibration)
 
 
@@ -72,9 +71,11 @@ class Ensemble:
                 members,
                 Mixture(np.ones(1, np.float32), mixture.bias, mixture.loss),
             )
-        terms, targets = np.stack([one.held_out for one in members]), examples.targets[_held(folds)]
+        terms = np.stack([one.held_out for one in members])
         prior = Prior((1 / count,) * count, _WEIGHT_SPREAD, least_weight=0.0)
-        return cls(examples, folds, members, Mixture.fitted(examples.head, terms, targets, prior))
+        return cls(
+            examples, folds, members, Mixture.of_held_out(examples, _held(folds), terms, prior)
+        )
 
     @property
     def name(self) -> str:

@@ -46,7 +46,9 @@ class GnnData:
         values = head.no_labels(x.shape[0] - graph.num_nodes)
         measure, loss = partial(head.score, observed.measure), partial(_label_loss, head)
         y = np.r_[graph.y, values]
-        task = Task(x, adjacency, y, head.width, graph.train, graph.val, measure, loss)
+        task = Task(
+            x, adjacency, y, head.width, graph.train, graph.val, measure, loss, graph.weights
+        )
         return cls(observed, scaling, task, observed.places(examples.nodes))
 
     @cached_property

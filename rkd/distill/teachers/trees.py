@@ -69,10 +69,12 @@ class TreesTeacher:
         examples, rows = self.examples, self._labelled
         places = [(rows.searchsorted(fold.learned), rows.searchsorted(fold.held)) for fold in folds]
         x, task = self.read(examples.batch(rows)), examples.head.task
-        fitted = boost(x, examples.targets[rows], task, places, self.rounds, session.seed)
+        targets, weights = examples.targets[rows], examples.weights[rows]
+        fitted = boost(x, targets, task, places, self.rounds, session.seed, weights)
         return [TreesModel(self, trees) for trees in fitted]
 
     def on_all_labels(self, model: TreesModel) -> TreesModel:
         """For as many rounds as `model` needed."""
-        x, targets = self.read(self.examples.batch(self._labelled)), self.examples.targets
-        return TreesModel(self, boost_again(model.trees, x, targets[self._labelled]))
+        examples, rows = self.examples, self._labelled
+        x, weights = self.read(examples.batch(rows)), examples.weights[rows]
+        return TreesModel(self, boost_again(model.trees, x, examples.targets[rows], weights))
