@@ -23,6 +23,7 @@ from .cpu import Native
 from .layout import LABELS, LOGITS, OUTPUTS
 from .memory_state import MEMORY_FILES, MemoryState
 from .neighbor_lists import plain_lists
+from .notebook import Verdict, html_of, verdict_in
 from .observer import Observer
 from .timed_rows import timed_rows
 
@@ -57,6 +58,8 @@ class Student(Observer):
         self.threads = threads
         self.report: dict[str, Any] | None = None
         """The run's report, on a student that `distill` has just returned."""
+        self.run_verdict: Verdict | None = None
+        """That of the run folder that it was loaded from, for a notebook to show."""
         self.memory = memory or (MemoryState(network.recall) if network.recall else None)
         like = weights_of.runtime if weights_of else None
         self.runtime: Native = Native(network, threads, like, self.memory)
@@ -203,13 +206,19 @@ class Student(Observer):
                 check_network(network)
                 own = saved_format.folder_of(folder, "student")
                 memory = MemoryState.load(own, network.recall) if network.recall else None
-            return cls(network, profile, threads=threads, memory=memory)
+            student = cls(network, profile, threads=threads, memory=memory)
+            student.run_verdict = verdict_in(folder)
+            return student
 
         return read_despite_replacing(read, folder, folder / "student")
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Copies and worker processes repack the weights; addresses mean nothing to them."""
-        return _rebuilt, (self.network, self.profile, self.threads, self.memory)
+        parts = self.network, self.profile, self.threads, self.memory
+        return _rebuilt, parts, {"report": self.report, "run_verdict": self.run_verdict}
+
+    def _repr_html_(self) -> str:
+        return html_of(self)
 
     def __repr__(self) -> str:
         kind = "context student" if self.network.pool else "student"
