@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -45,6 +46,14 @@ def fit(
 
 
 def _settings(given: dict[str, Any]) -> Settings:
-    return Settings.of(
-        {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in given.items()}
-    )
+    kinds = {field.name: field.type for field in fields(Settings)}
+    return Settings.of({name: _as_flag(value, kinds.get(name)) for name, value in given.items()})
+
+
+def _as_flag(value: Any, kind: Any) -> Any:
+    """In Python a number may name a column or a class, and a grid search gives NumPy's values."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if kind == tuple[str, ...] and isinstance(value, str | list | tuple):
+        return (value,) if isinstance(value, str) else tuple(_as_flag(one, str) for one in value)
+    return str(value) if kind in (str, str | None) and isinstance(value, int | float) else value

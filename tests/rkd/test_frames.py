@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
 from rkd import RkdError
 from rkd.base.arrays import to_dense
 from rkd.data.load import load_graph_like
-from rkd.distill import distill
+from rkd.distill import distill, fit
 from table_files import COUNT, RING, columns, cycled, read, student_for
 
 LIBRARIES = {
@@ -124,8 +125,53 @@ def test_columns_that_parquet_cannot_hold_are_read():
     frame = pd.DataFrame(columns(label=cycled(1, "2"), size=cycled(1, "20", None), band=bands))
     graph = read(frame)
     assert graph.head.names == [1, 2]
-    assert kinds(graph) == {"a": "number", "size": "number"}
-    assert any("'band' is left out" in note for note in graph.notes)
+    assert kinds(graph) == {"a": "number", "size": "number", "band": "category"}
+    assert read(frame.assign(label=bands)).head.names == sorted(map(str, bands.categories))
+
+
+def test_a_categorical_label_is_classes_however_many(tmp_path):
+    frame = pd.DataFrame(columns(label=pd.Categorical(cycled(*range(0, 210, 10)))))
+    frame.to_parquet(tmp_path / "t.parquet")
+    assert read(frame).head.names == list(range(0, 210, 10))
+    assert_same(read(frame), read(tmp_path / "t.parquet"))
+
+
+NUMBERS, VECTORS = cycled(1, None, 7), cycled([1.0, 2.0], None, [3.0, 5.0])
+TAGS, BANDS = cycled(["a"], ["a", "b"]), pd.cut(cycled(1, 7, np.nan), [0, 5, 9])
+
+
+@pytest.mark.parametrize(
+    ("library", "cells", "usual"),
+    [
+        (pd.DataFrame, BANDS, cycled("(0, 5]", "(5, 9]", None)),
+        (pd.DataFrame, pd.arrays.IntervalArray(BANDS[:1].repeat(COUNT)), cycled("(0, 5]")),
+        (pd.DataFrame, list(map(set, TAGS)), TAGS),
+        (pd.DataFrame, pd.arrays.SparseArray(cycled(1, np.nan, 7)), NUMBERS),
+        (pl.DataFrame, pl.Series(NUMBERS, dtype=pl.Int128), NUMBERS),
+        (pa.table, pc.run_end_encode(pa.array(NUMBERS)), NUMBERS),
+        (pa.table, pa.array(VECTORS, pa.list_view(pa.float64())), VECTORS),
+        (pa.table, pa.array(TAGS, pa.list_(pa.string_view())), TAGS),
+    ],
+)
+def test_a_rare_type_is_read_as_the_usual_one(library, cells, usual):
+    frame, graph = library(columns(v=cells)), read(pa.table(columns(v=usual)))
+    assert "v" in kinds(graph)
+    assert read(frame).encoding == graph.encoding
+    np.testing.assert_array_equal(to_dense(read(frame).x), to_dense(graph.x))
+    student = student_for(graph)
+    for count in 1, COUNT:
+        answers = student.logits(frame[:count])
+        np.testing.assert_allclose(answers, student.logits(graph.x[:count]), atol=1e-5)
+
+
+def test_settings_may_name_columns_and_classes_as_python_does():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(COUNT, 3)))
+    frame[3], frame["shop"] = cycled(4, 5), cycled(1, 2, 3)
+    named = {"label_column": frame.columns[3], "ignore": frame.columns[:1], "categorical": "shop"}
+    student = fit(frame, **named, positive=5, hidden=np.int64(8), effort=np.float32(0.002))
+    assert kinds(student) == {"1": "number", "2": "number", "shop": "category"}
+    assert student.head.reported_thresholds()["positive"] == 5
+    np.testing.assert_array_equal(student.logits(frame.iloc[:, ::-1]), student.logits(frame))
 
 
 def test_a_named_index_is_a_column_and_an_unnamed_one_is_not(tmp_path, frame):

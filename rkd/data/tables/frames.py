@@ -1,5 +1,6 @@
 """Rows held in memory, in any of the usual containers, as a table."""
 
+import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -17,11 +18,16 @@ _SOURCE = "The input"
 _STREAM = "__arrow_c_stream__"
 _GIVE_COLUMNS = "iloc", "get_column", "column"
 """How pandas, Polars and Arrow give one column. Any other frame is read whole, as a stream."""
+_RARE_LAYOUT = re.compile(r"run_end|\w*list_view|\w*list<.*_view")
+"""Arrow does not take rows from these, and its casts of a list view give wrong offsets."""
+_WIDE_INTEGERS = "Int128", "UInt128"
+"""Polars has them, and Arrow does not."""
 
 
 def is_frame(data: Any) -> bool:
     """Of pandas, Polars or Arrow, or anything with Arrow's stream interface but a lone column."""
-    return _has(data, _STREAM, "columns", "column_names") and not _has(data, "dtype")
+    named = _has(data, _STREAM, "columns", "column_names") or isinstance(data, Table)
+    return named and not _has(data, "dtype")
 
 
 def typed_table(frame: Any, source: str, conventions: Conventions) -> Table:
@@ -67,6 +73,8 @@ def _has(value: Any, *attributes: str) -> bool:
 
 def _of_frame(frame: Any, source: str) -> Table:
     """The named levels of a pandas index are columns too, unless a column has that name."""
+    if isinstance(frame, Table):
+        return replace(frame, source=source)
     if _has(frame, "collect") and not _has(frame, _STREAM):
         frame = frame.collect()
     if _has(frame, _STREAM) and not _has(frame, *_GIVE_COLUMNS):
@@ -80,7 +88,19 @@ def _of_frame(frame: Any, source: str) -> Table:
     for level, name in enumerate(frame.index.names if _has(frame, "iloc") else ()):
         if name is not None and plain_name(name) not in map(plain_name, columns):
             columns[name] = frame.index.get_level_values(level)
-    return Table(source, columns, len(frame))
+    return Table(source, {name: _usual(cells) for name, cells in columns.items()}, len(frame))
+
+
+def _usual(cells: Any) -> Any:
+    """A column in a form that the readers of cells take."""
+    if isinstance(cells, pa.Array | pa.ChunkedArray):
+        return cells.to_pylist() if _RARE_LAYOUT.match(str(cells.type)) else cells
+    kind = getattr(cells, "dtype", None)
+    if type(kind).__name__ in _WIDE_INTEGERS:
+        return cells.to_list()
+    if _has(getattr(kind, "categories", kind), "closed"):  # the bands that `pandas.cut` makes
+        return cells.astype("category").array.rename_categories(str)
+    return cells
 
 
 def _as_dict(row: Any) -> dict[Any, Any]:

@@ -206,7 +206,8 @@ def _task_of(table: Table, name: str) -> str:
     if is_list(cells):
         return Labels.task
     if is_numeric(cells):
-        _check_class_numbers(table, name)
+        if not table.is_categorical(name):
+            _check_class_numbers(table, name)
         return Classes.task
     texts = distinct_text(table, name)[0]
     distinct = pa.array(texts, pa.large_string())

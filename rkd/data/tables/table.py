@@ -20,7 +20,7 @@ from rkd.student import plain_cells
 Cells: TypeAlias = Any  # a pyarrow.Array
 Carried: TypeAlias = Cells | list[Any]
 """Python's own values stay in a list wherever Arrow would change one to suit the others."""
-_ARROW_KEEPS = str, int, float, datetime.date, list, np.ndarray, np.generic
+_ARROW_KEEPS = str, int, float, datetime.date, list, set, np.ndarray, np.generic
 _TEXTS = pa.string(), pa.large_string(), pa.string_view()
 _UUID = pa.binary(16)
 _ROW_INDEX = re.compile(r"(unnamed: \d+|__index_level_\d+__)?")
