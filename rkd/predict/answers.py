@@ -16,23 +16,20 @@ from .inputs import Chunk
 
 class Scorer:
     def __init__(self, student: Student, explain: bool = False) -> None:
-        self.student, self.explainer = student, None
-        if explain:
-            from rkd.student.explain import Explainer
-
-            self.explainer = Explainer(student.network, student.profile.get("baseline"))
+        self.student, self.explains = student, explain
 
     @property
     def extra_outputs(self) -> int:
-        return len(self.explainer.names) if self.explainer else 0
+        return len(self.student.explainer.names) if self.explains else 0
 
     def score(self, chunk: Chunk) -> pa.Table:
         head = self.student.network.head
         outputs = head.transform(self.student.logits_with(chunk.x, chunk.neighbors))
         columns = {"id": chunk.ids, **_ANSWERS[type(head)](head, outputs)}
-        if self.explainer:
-            parts = self.explainer.contributions(chunk.x, chunk.neighbors).astype(np.float32)
-            names = (f"contribution_{name}" for name in self.explainer.names)
+        if self.explains:
+            explainer = self.student.explainer
+            parts = explainer.contributions(chunk.x, chunk.neighbors).astype(np.float32)
+            names = (f"contribution_{name}" for name in explainer.names)
             columns |= dict(zip(names, parts.T, strict=True))
         return pa.table(columns)
 

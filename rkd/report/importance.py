@@ -7,7 +7,6 @@ import numpy as np
 from rkd.base.arrays import Array
 from rkd.data.graph import Graph
 from rkd.runtime.student import Student
-from rkd.student.explain import Explainer
 
 from .profile import some_of
 from .scores import Hears
@@ -18,8 +17,7 @@ _MOST_RANKED = 100
 
 def importance(graph: Graph, student: Student, nodes: Array, hears: Hears) -> list[dict[str, Any]]:
     """Columns and relations by their mean absolute contribution to the scores of `nodes`."""
-    network, nodes = student.network, some_of(nodes, _EXPLAINED_ROWS)
-    explainer = Explainer(network, student.profile["baseline"])
+    explainer, nodes = student.explainer, some_of(nodes, _EXPLAINED_ROWS)
     sizes = np.abs(explainer.contributions(graph.x[nodes], hears(nodes))).mean(axis=0)
     return [
         {

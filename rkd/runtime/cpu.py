@@ -57,8 +57,8 @@ class Native:
             handle_of(self._network, plan, kernel, splitter, serial_rows, self._memory)
         )
 
-    def run(self, x: Any, neighbors: Heard, wanted: int = layout.LOGITS) -> Array:
-        """`x` is anything that `as_rows` takes."""
+    def run(self, x: Any, neighbors: Heard, wanted: int = layout.LOGITS, reasons: int = 0) -> Array:
+        """`x` is anything that `as_rows` takes. `reasons` is the address of a `layout.REASONS`."""
         rows, keys = as_rows(x, self._features), None
         if isinstance(neighbors, np.ndarray):
             keys = exactly(neighbors, np.float32)
@@ -66,32 +66,35 @@ class Native:
             keys = Keys.of(
                 neighbors.keys, neighbors.relations, neighbors.weights, neighbors.offsets
             )
-        return self.checked(self.attempt(rows, keys, wanted))
+        return self.checked(self.attempt(rows, keys, wanted, reasons))
 
-    def attempt(self, rows: Matrix, neighbors: Any, wanted: int) -> Array | int:
+    def attempt(self, rows: Matrix, neighbors: Any, wanted: int, reasons: int = 0) -> Array | int:
         """`call`, for what `as_rows` gives."""
         if isinstance(rows, np.ndarray):
-            answer: Array | int = self.call(rows, neighbors, wanted)
+            answer: Array | int = self.call(rows, neighbors, wanted, reasons)
         else:
             values, indices, indptr = csr_parts(rows)
-            answer = self.call(values, neighbors, wanted, indices, indptr)
+            answer = self.call(values, neighbors, wanted, indices, indptr, reasons)
         return answer
 
-    def tensors(self, given: Mapping[str, Array], wanted: int = layout.LOGITS) -> Array:
+    def tensors(
+        self, given: Mapping[str, Array], wanted: int = layout.LOGITS, reasons: int = 0
+    ) -> Array:
         """From `features`, or `indices` and `values`, and perhaps the neighbours' tensors."""
         keys = None
         if "neighbors" in given:
             beside = map(given.get, ("neighbor_relations", "neighbor_weights"))
             keys = Keys.of(given["neighbors"], *beside)
         if "features" in given:
-            return self.checked(self.call(as_rows(given["features"], self._features), keys, wanted))
+            rows = as_rows(given["features"], self._features)
+            return self.checked(self.call(rows, keys, wanted, reasons))
         values, indices = (
             exactly(given["values"], np.float32),
             exactly(given["indices"], np.int32),
         )
         if values.ndim != 2 or values.shape != indices.shape:
             raise RkdError("indices and values must have the same shape.")
-        return self.checked(self.call(values, keys, wanted, indices, None))
+        return self.checked(self.call(values, keys, wanted, indices, None, reasons))
 
     def checked(self, answer: Array | int) -> Array:
         if isinstance(answer, int):

@@ -82,7 +82,7 @@ TABLE = record("buckets starts keys vectors")
 REQUEST = record(
     "rows features indices values indptr stored sparse_width cells"
     " keys offsets listed neighbor_width relations weights links tables table_count"
-    " memory recalled observes ids logits outputs labels column"
+    " memory recalled observes ids logits outputs labels column reasons"
 )
 """Every field is a count or an address, and 0 where it is not used.
 
@@ -94,7 +94,15 @@ With a memory, rows are `cells`, with perhaps a cell of `ids` for each, and `mem
 or they are features, and float32 `recalled` is what they recall.
 The answers wanted are float32 `logits`; `outputs`, which are float32 probabilities or float64
 predictions; and `labels`, int64 places among the classes or a byte for each label.
+`reasons` is a `REASONS` record, which asks for contributions too.
 """
+REASONS = record("explainer targets places contributions count")
+"""`contributions` is float64 `[rows, names]`; or with a `count`, the greatest `[rows, count]`, and
+int64 `places` names them. int32 `targets`, if given, has each row's output to explain, or -1."""
+EXPLAINER = record("count features bins heard sums widest place", "chosen others")
+"""Packed as a plan is: the `count` of names, `SOURCES` for each block of inputs, the baseline's
+`sums` `[layers, widest]`, and the head's `Readout`."""
+SOURCES = record("baseline owners")
 
 CELL = np.dtype(
     {"names": ["size", "value", "number"], "formats": ["i8", "i8", "f8"], "offsets": [0, 8, 8]},

@@ -85,16 +85,23 @@ def _preparation(plan: Record, network: Network, bin_weight: Array | None, lanes
         plan.set(bins=record)
 
 
-def _pool(record: Record, network: Network, weight: Array, lanes: int) -> Record:
-    pool = network.pool
-    assert pool is not None
-    width, count = pool.store.width, len(pool.relations)
+def pooled_places(pool: Pool, lanes: int) -> tuple[list[int], int]:
+    """Where the kernels keep each of a relation's inputs, and how many places they have."""
+    width = pool.store.width
     maxima_at = rounded_up(width, lanes)
     totals_at = maxima_at + rounded_up(pool.maxed, lanes)
     # The totals are the neighbours' count, their weight, and the weight of the labelled ones.
     places = [*range(width - 1), totals_at + 2 if pool.labels else width - 1]
     places += [*range(maxima_at, maxima_at + pool.maxed), *[totals_at, totals_at + 1] * pool.counts]
-    spread = np.zeros((count, totals_at + lanes, weight.shape[1]), np.float32)
+    return places, totals_at + lanes
+
+
+def _pool(record: Record, network: Network, weight: Array, lanes: int) -> Record:
+    pool = network.pool
+    assert pool is not None
+    width, count = pool.store.width, len(pool.relations)
+    places, relation_width = pooled_places(pool, lanes)
+    spread = np.zeros((count, relation_width, weight.shape[1]), np.float32)
     spread[:, places] = weight.reshape(count, len(places), -1)
     names = [relation.name for relation in pool.relations]
     links = network.encoding.links if network.encoding else []
@@ -106,9 +113,9 @@ def _pool(record: Record, network: Network, weight: Array, lanes: int) -> Record
         labels=pool.labels,
         maxed=pool.maxed,
         counts=pool.counts,
-        maxima_at=maxima_at,
-        totals_at=totals_at,
-        relation_width=totals_at + lanes,
+        maxima_at=rounded_up(width, lanes),
+        totals_at=relation_width - lanes,
+        relation_width=relation_width,
         layer=pack_layer(record.block.record(layout.LAYER), np.concatenate(spread), None, lanes),
         link_count=len(links),
         link_relations=np.array([names.index(link.name) for link in links], np.int32),

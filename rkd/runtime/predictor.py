@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,14 @@ from .neighbor_lists import parsed_neighbors, with_links
 if TYPE_CHECKING:
     from rkd.student.encoding import Encoding
     from rkd.student.neighbors import Neighbors, Relation
+
+
+class Explained(NamedTuple):
+    """What `predict`, `predict_proba` (None for a regression) and `explain` give."""
+
+    answers: Any
+    probabilities: Array | None
+    reasons: list[dict[str, float]]
 
 
 class Predictor:
@@ -55,6 +63,49 @@ class Predictor:
     def predict(self, x: Any, neighbors: Any = None) -> Any:
         """For each row: its class, its list of labels, or its predicted number."""
         return self.named(self.head.decide(self.head.transform(self.logits(x, neighbors))))
+
+    def explain(
+        self,
+        rows: Any,
+        neighbors: Any = None,
+        target: str | int | None = None,
+        top: int | None = None,
+    ) -> list[dict[str, float]]:
+        """For each row, what each column and relation adds to the score of `target`.
+
+        With `top`, only so many: those that add most, the greatest first.
+        """
+        return self._explained(rows, neighbors, self._place_to_explain(target, top), top, False)[2]
+
+    def predict_and_explain(
+        self,
+        rows: Any,
+        neighbors: Any = None,
+        target: str | int | None = None,
+        top: int | None = None,
+        observe: bool = False,
+    ) -> Explained:
+        """Answers with their reasons, both from one state of any memory."""
+        place = self._place_to_explain(target, top)
+        answering, logits, reasons = self._explained(rows, neighbors, place, top, observe)
+        head, outputs = answering.head, answering.head.transform(logits)
+        answers = answering.named(head.decide(outputs))
+        return Explained(answers, outputs if head.has_probabilities else None, reasons)
+
+    def _explained(
+        self, rows: Any, neighbors: Any, place: int, top: int | None, observe: bool
+    ) -> tuple[Predictor, Array, list[dict[str, float]]]:
+        """The student that answered, which a server may replace, and its logits and reasons."""
+        raise NotImplementedError
+
+    def _place_to_explain(self, target: str | int | None, top: int | None) -> int:
+        if top is not None and not (isinstance(top, int | np.integer) and top > 0):
+            raise RkdError(f"top must be a whole number from 1 up, not {top!r}.")
+        if target is None:
+            return -1
+        if (place := self.head.place(target)) < 0:
+            raise RkdError(f"This student has no class or label {target!r} to explain.")
+        return place
 
     def parsed(self, x: Any, neighbors: Any = None) -> tuple[Matrix, Neighbors | None]:
         """The checked features and the neighbours, links included, of anything that a user passes.

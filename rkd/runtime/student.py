@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -20,15 +20,13 @@ from rkd.student.operations import Heard
 from .cells import cells_of, dict_reader
 from .checks import check_network
 from .cpu import Native
+from .explainer import Explainer
 from .layout import LABELS, LOGITS, OUTPUTS
 from .memory_state import MEMORY_FILES, MemoryState
 from .neighbor_lists import plain_lists
 from .notebook import Verdict, html_of, verdict_in
 from .observer import Observer
 from .timed_rows import timed_rows
-
-if TYPE_CHECKING:
-    from rkd.student.explain import Explainer
 
 _CSR_TYPES = "csr_array", "csr_matrix"
 _NO_ID = "", "None", "nan", "<NA>"
@@ -130,22 +128,21 @@ class Student(Observer):
         heard = np.zeros((1, recall.width), np.float32) if recall else None
         self.runtime.run(np.zeros((1, self.num_features), np.float32), heard)
 
-    def explain(
-        self, rows: Any, neighbors: Any = None, target: str | int | None = None
-    ) -> list[dict[str, float]]:
-        """For each row, what each column and relation adds to the score of `target`."""
-        if self.memory:
-            timed = timed_rows(rows, self._remembering()[1])
-            return self._explainer.as_dicts(
-                timed.x, self.memory.recalled(self.memory.entries(*timed)), target
-            )
-        return self._explainer.as_dicts(*self.parsed(rows, neighbors), target)
+    def _explained(
+        self, rows: Any, neighbors: Any, place: int, top: int | None, observe: bool
+    ) -> tuple[Student, Array, list[dict[str, float]]]:
+        if not (self.memory or observe):
+            return self, *self.explainer.explained(*self.parsed(rows, neighbors), place, top)
+        memory, encoding = self._remembering()
+        if neighbors is not None:
+            raise RkdError("A student with a memory takes no neighbours: a row's links name them.")
+        timed = timed_rows(rows, encoding)
+        recalled = memory.recalled(memory.entries(*timed), observe)
+        return self, *self.explainer.explained(timed.x, recalled, place, top)
 
     @cached_property
-    def _explainer(self) -> Explainer:
-        from rkd.student.explain import Explainer
-
-        return Explainer(self.network, self.profile.get("baseline"))
+    def explainer(self) -> Explainer:
+        return Explainer(self.network, self.profile.get("baseline"), self.runtime)
 
     def add_nodes(self, ids: Any, x: Any, neighbors: Any = None, labels: Any = None) -> Student:
         """A copy of this context student that also knows these nodes, and their labels if given.

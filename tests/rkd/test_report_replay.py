@@ -16,6 +16,7 @@ from rkd.report.new_rows import score_students
 from rkd.report.page import render_page
 from rkd.report.verdict import verdict
 from rkd.student import saved_network
+from rkd.student.explain import baseline_sums, sources_of
 from rkd.student.memory_words import duration, reading_names
 
 START, DAYS, PER_DAY = pd.Timestamp("2024-01-01"), 300, 30
@@ -187,7 +188,8 @@ def test_explain_says_what_of_a_links_past_mattered(prompt):
     assert any(name.startswith("card: number of events in the last") for name in parts)
     assert len(parts.columns) < 25
     odds = np.diff(prompt.logits(rows))[:, 0]
-    np.testing.assert_allclose(parts.sum(axis=1), odds - prompt._explainer.baseline(), atol=1e-3)
+    start = baseline_sums(prompt.network, sources_of(prompt.network, prompt.profile["baseline"])[1])
+    np.testing.assert_allclose(parts.sum(axis=1), odds - np.diff(start[-1]), atol=1e-3)
     leading = [one["name"] for one in prompt.report["importance"][:3]]
     assert any(name.startswith("card: ") and "label" in name for name in leading)
 

@@ -35,7 +35,7 @@ _FLOAT32, _FLOAT64, _INT64, _BOOL = (np.dtype(name).num for name in ("f4", "f8",
 def _read(state: Any, arguments: int, count: int) -> int:
     handle, given = handle_at(state.handle), longs_at(arguments)
     x, neighbors, status = given[0], given[1], layout.OTHER_ROWS
-    if count == 5:
+    if count >= 5:
         status = read_sparse(state, x, given[3], given[4])
     elif type_of(x) == handle.array_type:
         raw = array_at(x).dtype == handle.cell
@@ -96,6 +96,7 @@ def call(handle: int, arguments: int, count: int) -> int:
     """A `METH_FASTCALL` method of a `layout.HANDLE` array, giving an array or a status.
 
     It takes `x, neighbors, wanted`. For sparse rows `x` is the values; `indices, indptr` follow.
+    The address of a `layout.REASONS` may come last.
     """
     state, answer = call_state_at(stack_words(CALL_WORDS)), 0
     state.handle, state.request = array_at(handle).data, stack_words(_REQUEST_WORDS)
@@ -103,6 +104,7 @@ def call(handle: int, arguments: int, count: int) -> int:
     request.tables, request.table_count = shared.tables, shared.table_count
     wanted = as_integer(longs_at(arguments)[2])
     request.memory, request.observes = shared.memory, wanted >= layout.OBSERVE
+    request.reasons = 0 if count % 2 else as_integer(longs_at(arguments)[count - 1])
     status = _read(state, arguments, count)
     if not status:
         answer = _new_answer(shared, request, wanted % layout.OBSERVE)

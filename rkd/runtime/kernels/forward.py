@@ -8,6 +8,7 @@ from .heads import write_answers
 from .inputs import first_layer
 from .pooling import most_neighbors, pool_rows
 from .products import hidden_layer, input_layer
+from .reasons import explain_rows
 from .vectors import all_finite
 from .workspace import CHUNK_ROWS, MOST_ROWS, WORKSPACE_WORDS, allocate, pool_at, workspace_at
 
@@ -39,6 +40,8 @@ def forward(plan_address: int, request_address: int, start: int, stop: int) -> i
             layer = layer_at(part(plan, plan.recall_layer))
             if not input_layer(work, layer, request.recalled + 4 * start * layer.inputs, rows):
                 status = layout.NOT_FINITE
+        if request.reasons and not status:
+            status = explain_rows(work, plan, request, start, rows)
         if status:
             break
         for number in range(1, plan.layer_count):

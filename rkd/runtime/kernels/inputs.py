@@ -20,7 +20,7 @@ _LOG_HUGE = math.log(_HUGE)
 
 
 @separate
-def _scale_row(scaling: Any, count: int, x: int, out: int) -> None:
+def scale_row(scaling: Any, count: int, x: int, out: int) -> None:
     for done in range(0, 4 * count, 4 * LANES):
         value = load_some(x + done, count - done // 4, 0)
         if scaling.logged:
@@ -35,7 +35,7 @@ def _scale_row(scaling: Any, count: int, x: int, out: int) -> None:
 
 
 @separate
-def _list_bins(work: Any, bins: Any, raw: int) -> None:
+def list_bins(work: Any, bins: Any, raw: int) -> None:
     """The two knots around each binned feature, with their shares."""
     places, starts = ints_at(part(bins, bins.places)), ints_at(part(bins, bins.starts))
     knots, listed, shares = part(bins, bins.knots), ints_at(work.indices), floats_at(work.values)
@@ -82,7 +82,7 @@ def _scale_listed(work: Any, scaling: Any, count: int) -> None:
 
 
 @helper
-def _sparse_row(request: Any, features: int, row: int) -> tuple[int, int, int, int]:
+def sparse_row(request: Any, features: int, row: int) -> tuple[int, int, int, int]:
     """A status, and the row's indices, values and their number."""
     start, stop = row * request.sparse_width, (row + 1) * request.sparse_width
     if request.indptr:
@@ -112,7 +112,7 @@ def first_layer(work: Any, plan: Any, request: Any, start: int, rows: int) -> in
             indices, values = work.indices, work.values
             count = list_nonzero(work, x + row * stride, features)
         else:
-            status, indices, values, count = _sparse_row(request, features, start + row)
+            status, indices, values, count = sparse_row(request, features, start + row)
             if status:
                 return status
         if whole:
@@ -127,7 +127,7 @@ def first_layer(work: Any, plan: Any, request: Any, start: int, rows: int) -> in
         if not all_finite(values, count):
             return layout.NOT_FINITE
         if plan.bins:
-            _list_bins(work, bins, values)
+            list_bins(work, bins, values)
             weights = layer_at(part(bins, bins.layer))
             row_product(weights, work.indices, work.values, 2 * bins.count, begun, out)
             begun = out
@@ -140,11 +140,11 @@ def first_layer(work: Any, plan: Any, request: Any, start: int, rows: int) -> in
         if not all_finite(x, rows * features):
             return layout.NOT_FINITE
         for row in range(rows):
-            _scale_row(scaling, features, x + row * stride, work.inputs + row * stride)
+            scale_row(scaling, features, x + row * stride, work.inputs + row * stride)
     if not input_layer(work, layer, work.inputs if whole else x, rows):
         return layout.NOT_FINITE
     for row in range(rows if plan.bins else 0):
-        _list_bins(work, bins, x + row * stride)
+        list_bins(work, bins, x + row * stride)
         out, weights = work.current + row * work.stride, layer_at(part(bins, bins.layer))
         row_product(weights, work.indices, work.values, 2 * bins.count, out, out)
     return layout.OK

@@ -76,7 +76,7 @@ def read_entries(plan: Any, request: Any, out: Any, feed: Any) -> int:
         _stamp(plan, request, feed, out.digits) if feed.entries else layout.NO_MEMORY
     )
     if not status:
-        answers = (request.logits | request.outputs | request.labels) != 0
+        answers = (request.logits | request.outputs | request.labels | request.reasons) != 0
         feed.count, feed.observes, feed.links = rows, request.observes, out.links
         feed.indptr, feed.indices, feed.values = out.indptr, out.indices, out.values
         feed.recalled = (feed.entries + rows * rules.entry_bytes) * answers

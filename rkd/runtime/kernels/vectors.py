@@ -149,6 +149,17 @@ def binade(builder: Any, vector: Any) -> Any:
     )
 
 
+@primitive(_VECTOR, _VECTOR)
+def lower_halves(builder: Any, vector: Any) -> Any:
+    """Of a halved layer's two vectors of weights, which share their 32-bit words, the first."""
+    return builder.bitcast(builder.shl(builder.bitcast(vector, WORDS), _words(16)), FLOATS)
+
+
+@primitive(_VECTOR, _VECTOR)
+def upper_halves(builder: Any, vector: Any) -> Any:
+    return builder.bitcast(builder.and_(builder.bitcast(vector, WORDS), _words(-1 << 16)), FLOATS)
+
+
 def _reduction(combine: Any) -> Any:
     def emit(builder: Any, vector: Any) -> Any:
         for step in (1 << n for n in range(LANES.bit_length() - 1)):

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -25,6 +25,17 @@ if TYPE_CHECKING:
 Names: TypeAlias = list[str] | list[int] | list[bool] | list[float]
 """Classes or labels, in the type that the training labels had."""
 TINY = np.float32(1e-9)
+
+
+class Readout(NamedTuple):
+    """A score: `chosen` times one logit, plus `others` times each of the rest.
+
+    Unless a caller chooses, it is the logit at `place`, or without that the row's largest.
+    """
+
+    chosen: float = 1.0
+    others: float = 0.0
+    place: int | None = None
 
 
 class Head:
@@ -102,12 +113,10 @@ class Head:
         """A function from what `decide` gives to what `predict` gives. Every call runs it."""
         raise NotImplementedError
 
-    def readout(self, logits: Array, place: int | None) -> Array:
-        """`[rows, width]`: what each logit counts for in the score of the output at `place`.
-
-        With no place, it is the score that `explain` accounts for by default.
-        """
-        raise NotImplementedError
+    @property
+    def readout(self) -> Readout:
+        """The score that `explain` accounts for."""
+        return Readout(self.scale)
 
     def signals(self, logits: Array) -> dict[str, Array]:
         """By name, `[rows, signals]`: the numbers in which a drift of its answers would show."""
@@ -253,11 +262,6 @@ class Named(Head):
     def comparable_with(self, other: Head) -> bool:
         places = sorted(self.place(str(name)) for name in other.names)
         return super().comparable_with(other) and places == list(range(self.width))
-
-    def readout(self, logits: Array, place: int | None) -> Array:
-        chosen = logits.argmax(axis=1)[:, None] if place is None else place
-        readout: Array = np.zeros(logits.shape, np.float32) + (np.arange(self.width) == chosen)
-        return readout
 
     def y_of_places(self, count: int, rows: Array, places: Array) -> Array:
         """`y` for `count` nodes, from each label's row and its place in `names`.

@@ -13,7 +13,7 @@ from rkd.base.arrays import Array, softmax
 
 from .. import measures
 from ..spelling import text_of
-from .base import TINY, Head, Named
+from .base import TINY, Head, Named, Readout
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -73,13 +73,12 @@ class Classes(Named):
         texts = self.names and isinstance(self.names[0], str)
         return np.array(self.names, object if texts else None).__getitem__
 
-    def readout(self, logits: Array, place: int | None) -> Array:
+    @property
+    def readout(self) -> Readout:
         """A class's logit less the other's, or less the mean of several."""
-        if not self.binary:
-            return super().readout(logits, place) - np.float32(1 / self.width)
-        if place is None:
-            place = 1 if self.positive is None else self.positive
-        return np.asarray(2 * super().readout(logits, place) - 1)
+        if self.binary:
+            return Readout(1, -1, 1 if self.positive is None else self.positive)
+        return Readout(1 - 1 / self.width, -1 / self.width)
 
     def signals(self, logits: Array) -> dict[str, Array]:
         chances = self.transform(logits)

@@ -62,9 +62,6 @@ class Regression(Head):
     def naming(self) -> Callable[[Array], Any]:
         return np.asarray
 
-    def readout(self, logits: Array, place: int | None) -> Array:
-        return np.full(logits.shape, self.scale, np.float32)
-
     def _y_of(self, cells: list[Any]) -> Array:
         y = np.array([number(cell) for cell in cells], np.float64)
         if np.isinf(y).any():
