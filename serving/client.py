@@ -15,6 +15,7 @@ from rkd.runtime.schema import NamedTensors
 from rkd.student.encoding import Encoding
 
 from . import memory_requests
+from .asked_reasons import AskedReasons
 from .contract import TAG_OUTPUT, Contract
 from .memory_tensors import OBSERVE, RECEIPT, Receipt
 from .over_grpc import Grpc
@@ -26,6 +27,7 @@ from .served_student import ServedStudent, check_finite
 OUTPUTS = "logits", TAG_OUTPUT
 _ATTEMPTS, _MOST_REFUSALS = 64, 12
 """In a rollout, each attempt may meet either student."""
+_ONE_ROW = np.zeros(1, int)
 _Replies = list[tuple[Array, NamedTensors]]
 """For each request of a call, its rows' numbers and its outputs."""
 
@@ -147,22 +149,47 @@ class RemoteStudent(Predictor):
         same_answers = (student.head.task, student.classes) == (first.head.task, first.classes)
         return same_answers and (student.layout == first.layout or is_table(x))
 
-    def _observed(self, rows: Any, outputs: tuple[str, ...]) -> _Replies:
+    def _explained(
+        self, rows: Any, neighbors: Any, place: int, top: int | None, observe: bool
+    ) -> tuple[Predictor, Array, list[dict[str, float]]]:
+        if not self.served.explains and not self._look_up().explains:
+            raise RkdError(
+                f"The model {self.name!r} gives no reasons: that needs a version that this release "
+                "published, on the native or python backend."
+            )
+        reasons = AskedReasons(place, top)
+        return *self._answer(rows, neighbors, observe, reasons), reasons.in_order()
+
+    def _infer(
+        self, request: Request, outputs: tuple[str, ...], rows: Array, reasons: AskedReasons | None
+    ) -> NamedTensors:
+        if reasons:
+            return reasons.infer(self.transport, request, outputs, rows)
+        return self.transport.infer(request, outputs)
+
+    def _observed(
+        self, rows: Any, outputs: tuple[str, ...], reasons: AskedReasons | None = None
+    ) -> _Replies:
         encoding = self.remembering()
         plain = self.served.plain_row(rows, None)
         if request := plain and memory_requests.plain_event(plain, rows, encoding.id_column):
             try:
-                return [(np.zeros(1, int), self.transport.infer(request, outputs))]
+                return [(_ONE_ROW, self._infer(request, outputs, _ONE_ROW, reasons))]
             except Refused as error:  # the long way knows more spellings
                 if not BAD_CELL.search(str(error)):
                     raise
-        return self._changed(memory_requests.events(rows, encoding), outputs)
+        return self._changed(memory_requests.events(rows, encoding), outputs, reasons)
 
-    def _changed(self, change: memory_requests.Change, outputs: tuple[str, ...]) -> _Replies:
+    def _changed(
+        self,
+        change: memory_requests.Change,
+        outputs: tuple[str, ...],
+        reasons: AskedReasons | None = None,
+    ) -> _Replies:
         replies: _Replies = []
         for rows, tensors in change.requests(self.served.max_batch):
             try:
-                replies.append((rows, self.transport.infer(request_of(tensors), outputs)))
+                replies.append((rows, self._infer(request_of(tensors), outputs, rows, reasons)))
             except RkdError as error:
                 done = sum(len(earlier) for earlier, _ in replies)
                 said = _renumbered(str(error), rows)
@@ -170,11 +197,13 @@ class RemoteStudent(Predictor):
                 raise type(error)(said) from None
         return replies
 
-    def _answer_and_observe(self, x: Any, neighbors: Any) -> tuple[ServedStudent, Array]:
+    def _answer_and_observe(
+        self, x: Any, neighbors: Any, reasons: AskedReasons | None
+    ) -> tuple[ServedStudent, Array]:
         """Raw rows suit every version, so none is sent again, whichever one answers."""
         if neighbors is not None:
             raise RkdError("A student with a memory takes no neighbours: a row's links name them.")
-        replies, student = self._observed(x, OUTPUTS), self.served
+        replies, student = self._observed(x, OUTPUTS, reasons), self.served
         logits = np.empty((sum(len(rows) for rows, _ in replies), student.head.width), np.float32)
         for rows, reply in replies:
             logits[rows] = reply["logits"]
@@ -192,15 +221,17 @@ class RemoteStudent(Predictor):
             "on connecting. Connect again."
         )
 
-    def _answer(self, x: Any, neighbors: Any, observe: bool) -> tuple[ServedStudent, Array]:
+    def _answer(
+        self, x: Any, neighbors: Any, observe: bool, reasons: AskedReasons | None = None
+    ) -> tuple[ServedStudent, Array]:
         if observe:
-            return self._answer_and_observe(x, neighbors)
+            return self._answer_and_observe(x, neighbors, reasons)
         student, refusals, replaced = self.served, 0, False
         if student is not self._first and not self._stands_in(student, x):
             student = self._first
         for attempt in range(_ATTEMPTS):
             try:
-                logits = self._logits(student, x, neighbors)
+                logits = self._logits(student, x, neighbors, reasons)
             except _OtherStudent as other:
                 tag: int | None = other.tag
             except Refused:  # perhaps by a student with other inputs
@@ -218,21 +249,24 @@ class RemoteStudent(Predictor):
                 student = student if replaced else met
         raise self._replaced()
 
-    def _logits(self, student: ServedStudent, x: Any, neighbors: Any) -> Array:
+    def _logits(
+        self, student: ServedStudent, x: Any, neighbors: Any, reasons: AskedReasons | None
+    ) -> Array:
         if request := student.plain_row(x, neighbors):
             with suppress(Refused):  # the long way knows more spellings, and says what is wrong
-                return self._ask(student, request)["logits"].copy()
+                return self._ask(student, request, reasons)["logits"].copy()
         rows = student.rows(x, neighbors)
         try:
             if tensors := rows.alone(student.pad_to):
-                logits = self._ask(student, request_of(tensors))["logits"].copy()
+                logits = self._ask(student, request_of(tensors), reasons)["logits"].copy()
             else:
                 logits = np.empty((rows.count, student.head.width), np.float32)
                 requests = rows.requests(student.max_batch, student.pad_to, student.most)
                 for number, (places, tensors) in enumerate(requests):
                     tries = _ATTEMPTS if number else 1  # rather than start a long call again
                     try:
-                        logits[places] = self._ask(student, request_of(tensors), tries)["logits"]
+                        reply = self._ask(student, request_of(tensors), reasons, places, tries)
+                        logits[places] = reply["logits"]
                     except Refused as error:
                         raise Refused(_renumbered(str(error), places)) from None
         except Refused:
@@ -244,11 +278,18 @@ class RemoteStudent(Predictor):
             )
         return logits
 
-    def _ask(self, student: ServedStudent, request: Request, tries: int = 1) -> NamedTensors:
+    def _ask(
+        self,
+        student: ServedStudent,
+        request: Request,
+        reasons: AskedReasons | None,
+        rows: Array = _ONE_ROW,
+        tries: int = 1,
+    ) -> NamedTensors:
         while True:
             tries -= 1
             try:
-                outputs = self.transport.infer(request, OUTPUTS)
+                outputs = self._infer(request, OUTPUTS, rows, reasons)
                 if (tag := outputs[TAG_OUTPUT].item(0)) == student.tag:
                     return outputs
                 raise _OtherStudent(tag)

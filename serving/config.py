@@ -8,6 +8,7 @@ from rkd.export.profiles import largest_widths, usual_widths
 from rkd.runtime.schema import Schema, TensorSpec
 from rkd.runtime.student import Student
 
+from . import reason_tensors
 from .contract import PARAMETER, Contract, Interface
 from .deployment import Deployment
 from .native.build import BACKEND
@@ -70,6 +71,10 @@ def model_config(student: Student, name: str, deployment: Deployment) -> Any:
     for spec in schemas[0].outputs:
         by_class = student.classes and spec.name in {"logits", "probabilities"}
         config.output.add(**_declared(spec), label_filename=LABEL_FILE if by_class else "")
+    if deployment.own:
+        if clash := inputs_of(schemas).keys() & {spec.name for spec in reason_tensors.INPUTS}:
+            raise RkdError(f"The column {min(clash)!r} has the name of a tensor; rename it.")
+        declare_reasons(config)
     if backend != "native":  # which answers a row in less time than merging takes
         config.dynamic_batching.SetInParent()  # no delay: only requests that wait are merged
     config.instance_group.add(count=deployment.instances)
@@ -86,6 +91,15 @@ def model_config(student: Student, name: str, deployment: Deployment) -> Any:
         config.optimization.cuda.graphs = not contract.pad_to
     set_contract(config, contract)
     return config
+
+
+def declare_reasons(config: Any) -> None:
+    """Add the reasons' tensors, unless the config has them."""
+    if all(tensor.name != reason_tensors.TOP for tensor in config.input):
+        for spec in reason_tensors.INPUTS:
+            config.input.add(**_declared(spec), optional=True)
+        for spec in reason_tensors.OUTPUTS:
+            config.output.add(**_declared(spec))
 
 
 def set_device(config: Any, deployment: Deployment) -> None:

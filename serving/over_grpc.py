@@ -8,7 +8,7 @@ import numpy as np
 from rkd.base.errors import RkdError, require
 from rkd.runtime.schema import NamedTensors
 
-from .protocol import DTYPES, Endpoint, Refused, Request, ServedModel
+from .protocol import Endpoint, Refused, Request, ServedModel, form_of
 
 _OPTIONS = [
     ("grpc.max_send_message_length", -1),
@@ -48,7 +48,7 @@ class Grpc:
             message.outputs.add(name=name)
         reply = self._call("ModelInfer", message)
         return {
-            output.name: np.ndarray(tuple(output.shape), DTYPES[output.datatype], data)
+            output.name: np.ndarray(*form_of(output.datatype, output.shape, len(data)), data)
             for output, data in zip(reply.outputs, reply.raw_output_contents, strict=True)
         }
 

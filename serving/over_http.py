@@ -20,7 +20,7 @@ import numpy as np
 from rkd.base.errors import RkdError
 from rkd.runtime.schema import NamedTensors
 
-from .protocol import DTYPES, Endpoint, Refused, Request, ServedModel
+from .protocol import Endpoint, Refused, Request, ServedModel, form_of
 
 _JSON_LENGTH = "Inference-Header-Content-Length"
 _RECEIVED_BYTES, _MOST_REMEMBERED = 1 << 16, 1024
@@ -191,8 +191,10 @@ class Http:
         head = taken[: -len(data)] if whole else b""
         offset, tensors = len(head), []
         for output in message["outputs"]:
-            tensors.append((output["name"], output["shape"], DTYPES[output["datatype"]], offset))
-            offset += output["parameters"]["binary_data_size"]
+            size = output["parameters"]["binary_data_size"]
+            shape, dtype = form_of(output["datatype"], output["shape"], size)
+            tensors.append((output["name"], shape, dtype, offset))
+            offset += size
         layout = _ReplyLayout(head, tensors)
         if whole and head.endswith(b"}") and b"chunked" not in head.lower():
             _remembered(self._layouts, offset, layout)

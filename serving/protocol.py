@@ -2,9 +2,9 @@
 
 import base64
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 from urllib.parse import quote, unquote, urlsplit
 
 import numpy as np
@@ -51,6 +51,19 @@ def raw_texts(texts: Iterable[str]) -> bytes:
     return b"".join([len(text).to_bytes(4, "little") + text for text in encoded])
 
 
+def texts_in(data: bytes) -> Iterator[str]:
+    """The inverse of `raw_texts`."""
+    stop = 0
+    while (start := stop + 4) <= len(data):
+        stop = start + int.from_bytes(data[stop:start], "little")
+        yield data[start:stop].decode()
+
+
+def form_of(datatype: str, shape: Iterable[int], size: int) -> tuple[list[int], np.dtype[Any]]:
+    """The shape and type in which to read an output of `size` bytes. Text stays as its bytes."""
+    return ([size], np.dtype(np.uint8)) if datatype == "BYTES" else (list(shape), DTYPES[datatype])
+
+
 def number_tensor(numbers: Array) -> Array:
     """One that is too large is sent as infinite, so that it is not taken for a gap."""
     return np.where(numbers > GAPS_ABOVE, np.inf, numbers)
@@ -77,7 +90,7 @@ class Transport(Protocol):
     def describe(self) -> ServedModel: ...
 
     def infer(self, request: Request, outputs: tuple[str, ...]) -> NamedTensors:
-        """The named outputs, which must be numbers, as read-only arrays."""
+        """The named outputs as read-only arrays, each in its `form_of`."""
 
     def close(self) -> None: ...
 

@@ -10,15 +10,19 @@ import numpy as np
 from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
 from rkd.runtime import layout
+from rkd.runtime.explainer import Reasons
 from rkd.runtime.handle import Keys
 from rkd.runtime.schema import GAPS_ABOVE, NamedTensors
 from rkd.runtime.student import Student
 from rkd.student.keys import NO_NODE, node_key
 from rkd.student.spelling import SPACES
 
+from . import reason_tensors
 from . import request_rules as rules
 from .contract import TAG_OUTPUT
 from .own_schemas import NEIGHBOR_TENSORS, own_schemas
+
+_REASON_INPUTS = {spec.name for spec in reason_tensors.INPUTS}
 
 
 class PythonBackend:
@@ -36,39 +40,65 @@ class PythonBackend:
         self._class_names = np.array([str(name).encode() for name in student.classes], object)
         self._needs_relations = rules.needs_relations(student.relations)
         self._columns = student.encoding.columns if student.encoding else []
+        self._reason_names = np.array([name.encode() for name in student.explainer.names], object)
         self._understood = lru_cache(self._understand)
 
     def answer(self, tensors: NamedTensors, requested: Iterable[str]) -> NamedTensors:
-        form, with_neighbors, names = self._understood(tuple(tensors), tuple(requested))
+        form, with_neighbors, names, of_reasons = self._understood(tuple(tensors), tuple(requested))
         runtime, count = self._student.runtime, len(next(iter(tensors.values())))
         neighbors = self._neighbors(tensors) if with_neighbors else {}
         cells, _kept = self._cells(tensors) if form == "columns" else (None, None)
-        outputs = {}
-        for name in ["logits", *names] if names == [TAG_OUTPUT] else names:  # to refuse bad rows
+        reasons = None if of_reasons is None else self._room_for_reasons(tensors)
+        outputs, unwritten = {}, reasons.address if reasons else 0
+        for name in ["logits", *names] if names in ([], [TAG_OUTPUT]) else names:  # to read rows
             wanted = self._wanted.get(name, layout.LABELS)
             if name == TAG_OUTPUT:
                 answer = np.full(count, self._tag, np.int32)
             elif cells is None:
-                answer = runtime.tensors(tensors | neighbors, wanted)
+                answer, unwritten = runtime.tensors(tensors | neighbors, wanted, unwritten), 0
             else:
-                answer = self._from_cells(cells, neighbors, wanted)
+                answer, unwritten = self._from_cells(cells, neighbors, wanted, unwritten), 0
             if name in self._text_outputs:
                 answer = self._class_names[answer]
             if name in names:
                 outputs[name] = answer.reshape(count, -1)
+        if reasons and of_reasons:
+            found = {
+                reason_tensors.NAMES: self._reason_names[reasons.places],
+                reason_tensors.CONTRIBUTIONS: reasons.contributions,
+            }
+            outputs |= {name: found[name] for name in of_reasons}
         return outputs
 
     def _understand(
         self, inputs: tuple[str, ...], requested: tuple[str, ...]
-    ) -> tuple[str, bool, list[str]]:
-        """The form of the rows, whether they have neighbours, and the outputs in order."""
-        form = self._form(frozenset(inputs) - NEIGHBOR_TENSORS)
+    ) -> tuple[str, bool, list[str], list[str] | None]:
+        """The form of the rows, whether they have neighbours, and the outputs in order.
+
+        The reasons' outputs are apart, and None unless an input asks for reasons.
+        """
+        form = self._form(frozenset(inputs) - NEIGHBOR_TENSORS - _REASON_INPUTS)
         names = [name for name in self._outputs if name in requested]
+        chosen, explains = names != self._outputs, not _REASON_INPUTS.isdisjoint(inputs)
+        of_reasons = [spec.name for spec in reason_tensors.OUTPUTS if spec.name in requested]
+        if (explains or (chosen and of_reasons)) and reason_tensors.TOP not in inputs:
+            raise RkdError(reason_tensors.BAD_TOP)
         if form == "columns":
             names.sort(key=lambda name: name in {"logits", TAG_OUTPUT})
-        elif self._new_features and not (TAG_OUTPUT in names and names != self._outputs):
+        elif self._new_features and not (TAG_OUTPUT in names and chosen):
             raise RkdError(rules.NEW_FEATURES)
-        return form, not NEIGHBOR_TENSORS.isdisjoint(inputs), names
+        with_neighbors = not NEIGHBOR_TENSORS.isdisjoint(inputs)
+        return form, with_neighbors, names, of_reasons if explains else None
+
+    def _room_for_reasons(self, tensors: NamedTensors) -> Reasons:
+        tops, targets = tensors[reason_tensors.TOP][:, 0], tensors.get(reason_tensors.TARGET)
+        if tops[0] < 1 or (tops != tops[0]).any():
+            raise RkdError(reason_tensors.BAD_TOP)
+        if targets is None:
+            targets = np.full(len(tops), -1)
+        elif targets.min() < 0 or targets.max() >= self._student.head.width:
+            raise RkdError(reason_tensors.BAD_TARGET)
+        return Reasons(self._student.explainer, targets, int(tops[0]))
 
     def _form(self, names: frozenset[str]) -> str:
         if form := self._forms.get(names):
@@ -116,12 +146,14 @@ class PythonBackend:
         _gaps_to_nan(cells["number"])  # an address, read as a number, is nearly 0
         return cells, kept
 
-    def _from_cells(self, cells: Array, neighbors: NamedTensors, wanted: int) -> Array:
+    def _from_cells(
+        self, cells: Array, neighbors: NamedTensors, wanted: int, reasons: int
+    ) -> Array:
         runtime, keys = self._student.runtime, None
         if neighbors:
             beside = map(neighbors.get, ("neighbor_relations", "neighbor_weights"))
             keys = Keys.of(neighbors["neighbors"], *beside)
-        answer = runtime.call(cells, keys, wanted)
+        answer = runtime.call(cells, keys, wanted, reasons)
         for place, column in enumerate(self._columns if _is_unusual(answer) else []):
             alone = cells.copy()
             alone["size"], alone["number"] = layout.NUMBER, np.nan

@@ -178,6 +178,8 @@ def _next_config(
 ) -> Any:
     """The served config, with its user's edits, told of one more version and of the `flags`."""
     config = configs.read(model)
+    if deployment.own:  # a model outlives the release that wrote it
+        configs.declare_reasons(config)
     contract, fresh = configs.contract_in(config), configs.contract_in(new)
     before, after = _promises(config, contract), _promises(new, fresh)
     if what := next((what for what in before if before[what] != after.get(what)), None):

@@ -18,6 +18,7 @@ from .batches import Lists, RowsToSend, nonzeros
 from .contract import Contract, Interface
 from .memory_tensors import OBSERVE
 from .protocol import Request, ServedModel, raw_texts, request_of
+from .reason_tensors import TOP
 from .request_rules import needs_relations
 
 _SMALL_BYTES, _SPARSE_BELOW = 1 << 14, 0.1
@@ -33,7 +34,7 @@ class ServedStudent(Predictor):
         self.max_batch, self.pad_to, self.most = model.max_batch, contract.pad_to, contract.most
         self.is_graph = contract.is_graph
         self._forms, self._inputs = contract.forms, set(model.inputs)
-        self.remembers = OBSERVE in self._inputs
+        self.remembers, self.explains = OBSERVE in self._inputs, TOP in self._inputs
         columns = encoding.columns if encoding and "columns" in self._forms else []
         plain = not self.is_graph and not any(c.kind in {"vector", "tokens"} for c in columns)
         self._plain_columns = [(c.name, c.kind) for c in columns if plain]

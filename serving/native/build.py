@@ -37,7 +37,8 @@ def build_number(cpu: str) -> int:
     """Changes with anything that the library is compiled from."""
     digest = hashlib.sha256(f"{cpu} {metadata.version('numba')} {GAPS_ABOVE}".encode())
     own = sorted(Path(__file__).parent.glob("*.py"))
-    shared = (own[0].parent.parent / name for name in ("request_rules.py", "memory_tensors.py"))
+    names = "request_rules.py", "memory_tensors.py", "reason_tensors.py"
+    shared = (own[0].parent.parent / name for name in names)
     for file in (*kernel_sources(), *own, *shared):
         digest.update(file.read_bytes())
     return int.from_bytes(digest.digest()[:7], "little")

@@ -15,27 +15,30 @@ from rkd.runtime.kernels.addresses import (
 )
 from rkd.runtime.kernels.answer import answer
 from rkd.runtime.kernels.build import separate
+from rkd.runtime.kernels.reasons import reasons_at
 
+from ..reason_tensors import BAD_TOP
 from ..request_rules import NEW_FEATURES
 from . import c_api as c
 from . import records
 from .c_api import c_string
 from .changes import read_change
 from .constants import FINAL_RESPONSE, GPU_MEMORY, INTERNAL, RELEASE_ALL, UNAVAILABLE
+from .explaining import asks_for_reasons, read_reasons
 from .loading import model_at
 from .log_layout import EVENTS
 from .reading import input_of, read_rows_and_neighbors, read_tensors
-from .records import ANSWER, FIRST_COLUMN, LABEL, LOGITS, RECEIPT, TAG
+from .records import ANSWER, CONTRIBUTIONS, FIRST_COLUMN, LABEL, LOGITS, REASON_NAMES, RECEIPT, TAG
 from .remembering import PROBLEM, use_memory
 
 _output_at = record_at(records.OUTPUT)
-_OUTPUT_BYTES, _OUTPUTS = records.OUTPUT.itemsize, RECEIPT + 1
+_OUTPUT_BYTES, _OUTPUTS = records.OUTPUT.itemsize, CONTRIBUTIONS + 1
 _REQUEST_WORDS = layout.REQUEST.itemsize // 8
 _LABEL_PLACE_BYTES = 8
 _change_at, _CHANGE_WORDS = record_at(records.CHANGE), records.CHANGE.itemsize // 8
 _UINT32 = 0xFFFFFFFF
-_ORDER_FOR_FEATURES = LOGITS, ANSWER, LABEL, TAG, RECEIPT
-_ORDER_FOR_COLUMNS = ANSWER, LABEL, LOGITS, TAG, RECEIPT
+_ORDER_FOR_FEATURES = LOGITS, ANSWER, LABEL, TAG, RECEIPT, REASON_NAMES, CONTRIBUTIONS
+_ORDER_FOR_COLUMNS = ANSWER, LABEL, LOGITS, TAG, RECEIPT, REASON_NAMES, CONTRIBUTIONS
 
 
 @helper
@@ -43,10 +46,20 @@ def _output(model: Any, slot: int) -> Any:
     return _output_at(part(model, model.outputs) + slot * _OUTPUT_BYTES)
 
 
+@helper
+def _slot_of(model: Any, name: int) -> int:
+    """Or -1, for an output that only another version has."""
+    for slot in range(_OUTPUTS):
+        spec = _output(model, slot)
+        if spec.name and not c.strcmp(part(spec, spec.name), name):
+            return slot
+    return -1
+
+
 @separate
 def _make_room(model: Any, request: int, work: Any, results: Any, pool: int) -> int:
     """Put a buffer in `results` for each output that the request asks for."""
-    count, name = stack_words(1), stack_words(1)
+    count, name, answers, of_reasons = stack_words(1), stack_words(1), 0, 0
     error = c.request_output_count(request, count)
     if error:
         return int(error)
@@ -54,16 +67,24 @@ def _make_room(model: Any, request: int, work: Any, results: Any, pool: int) -> 
         error = c.request_output_name(request, number, name)
         if error:
             return int(error)
-        for slot in range(_OUTPUTS):
-            spec = _output(model, slot)
-            if spec.name and not c.strcmp(part(spec, spec.name), longs_at(name)[0]):
-                size = work.rows * spec.width * (spec.item_size or _LABEL_PLACE_BYTES)
-                results[slot] = c.allocate(pool, size)
-                if not results[slot]:
-                    return c.out_of_memory()
+        slot = _slot_of(model, longs_at(name)[0])
+        if slot >= REASON_NAMES:
+            of_reasons += 1
+            if work.reasons:
+                reasons = reasons_at(work.reasons)
+                results[slot] = reasons.places if slot == REASON_NAMES else reasons.contributions
+        elif slot >= 0:
+            spec, answers = _output(model, slot), answers + 1
+            size = work.rows * spec.width * (spec.item_size or _LABEL_PLACE_BYTES)
+            results[slot] = c.allocate(pool, size)
+            if not results[slot]:
+                return c.out_of_memory()
     work.logits, work.outputs, work.labels = results[LOGITS], results[ANSWER], results[LABEL]
     # A request that names no output is given them all, so only a choice shows a caller's care.
-    checks_tag = results[TAG] and longs_at(count)[0] < model.output_count
+    chosen = answers < model.output_count
+    if chosen and of_reasons and not work.reasons:
+        return c.refusal(c_string(BAD_TOP))
+    checks_tag = results[TAG] and chosen
     if model.new_features and not (work.cells or model.memory) and not checks_tag:
         return c.refusal(c_string(NEW_FEATURES))
     return 0
@@ -88,10 +109,10 @@ def _failure(model: Any, work: Any, change: Any, status: int) -> int:
 
 
 @helper
-def _add_output(response: int, spec: Any, rows: int, size: int, buffer: int) -> int:
+def _add_output(response: int, spec: Any, rows: int, width: int, size: int, buffer: int) -> int:
     """Put the address of the response's `size` bytes in `buffer`."""
     shape, output, memory, device = stack_words(2), stack_words(1), stack_words(1), stack_words(1)
-    longs_at(shape)[0], longs_at(shape)[1] = rows, spec.width
+    longs_at(shape)[0], longs_at(shape)[1] = rows, width
     error = c.response_output(response, output, part(spec, spec.name), spec.datatype, shape, 2)
     error = error or c.output_buffer(longs_at(output)[0], buffer, size, memory, device)
     if error:
@@ -102,29 +123,32 @@ def _add_output(response: int, spec: Any, rows: int, size: int, buffer: int) -> 
 
 
 @helper
-def _class_names(model: Any, places: int, rows: int, out: int) -> int:
-    """Write the rows' names to `out`, unless that is 0, and give their size."""
-    starts, done = longs_at(part(model, model.class_starts)), 0
-    for row in range(rows):
-        place = longs_at(places)[row]
+def _names(model: Any, slot: int, places: int, count: int, out: int) -> int:
+    """Write the names of classes or reasons to `out`, unless that is 0, and give their size."""
+    texts = part(model, model.class_names if slot == LABEL else model.reason_names)
+    starts = longs_at(part(model, model.class_starts if slot == LABEL else model.reason_starts))
+    done = 0
+    for number in range(count):
+        place = longs_at(places)[number]
         size = starts[place + 1] - starts[place]
         if out:
-            copy(out + done, part(model, model.class_names) + starts[place], size)
+            copy(out + done, texts + starts[place], size)
         done += size
     return done
 
 
 @separate
-def _write(model: Any, response: int, slot: int, rows: int, result: int) -> int:
+def _write(model: Any, response: int, slot: int, work: Any, result: int) -> int:
     spec, buffer = _output(model, slot), stack_words(1)
-    size = rows * spec.width * spec.item_size or _class_names(model, result, rows, 0)
-    error = _add_output(response, spec, rows, size, buffer)
+    width = reasons_at(work.reasons).count if slot >= REASON_NAMES else spec.width
+    size = work.rows * width * spec.item_size or _names(model, slot, result, work.rows * width, 0)
+    error = _add_output(response, spec, work.rows, width, size, buffer)
     if error:
         return error
     if spec.item_size:
         copy(longs_at(buffer)[0], result, size)
     else:
-        _class_names(model, result, rows, longs_at(buffer)[0])
+        _names(model, slot, result, work.rows * width, longs_at(buffer)[0])
     return 0
 
 
@@ -137,13 +161,16 @@ def _respond(model: Any, request: int, response: int, work: Any, pool: int) -> i
         error = read_change(model, longs_at(tensors)[0], work, change, pool)
     elif not error:
         error = read_rows_and_neighbors(model, longs_at(tensors)[0], work, pool)
+    if not error and asks_for_reasons(longs_at(tensors)[0]):
+        error = read_reasons(model, longs_at(tensors)[0], work, pool)
     error = error or _make_room(model, request, work, results, pool)
     if error:
         return error
     if model.memory:
         if not work.cells or change.position or change.kind > EVENTS:
             results[LOGITS] = results[ANSWER] = results[LABEL] = 0  # it asks no question
-            work.logits = work.outputs = work.labels = 0
+            results[REASON_NAMES] = results[CONTRIBUTIONS] = 0
+            work.logits = work.outputs = work.labels = work.reasons = 0
         status = use_memory(model, work, change, results[RECEIPT])
     else:
         status = answer(part(model, model.plan), part(work, 0))
@@ -153,7 +180,7 @@ def _respond(model: Any, request: int, response: int, work: Any, pool: int) -> i
         ints_at(results[TAG])[row] = model.tag
     for slot in _ORDER_FOR_COLUMNS if work.cells else _ORDER_FOR_FEATURES:
         if results[slot] and not error:
-            error = _write(model, response, slot, work.rows, results[slot])
+            error = _write(model, response, slot, work, results[slot])
     return error
 
 

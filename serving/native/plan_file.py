@@ -1,7 +1,7 @@
 """Writing `plan.bin`: the packed network, its node store, and the names of its tensors."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +9,13 @@ import numpy as np
 from rkd.base.arrays import Array
 from rkd.runtime import layout
 from rkd.runtime.block import Block, Record
+from rkd.runtime.explainer import packed_explainer
 from rkd.runtime.plan import packed
 from rkd.runtime.schema import TensorSpec
 from rkd.runtime.student import Student
 from rkd.student.network import Network
 
+from .. import reason_tensors
 from .. import request_rules as rules
 from ..contract import TAG_OUTPUT, Interface
 from ..memory_tensors import LABEL, RECEIPT
@@ -37,9 +39,13 @@ def write_plan(folder: Path, student: Student, cpu: str, new_features: bool) -> 
         new_features=new_features,
         needs_relations=rules.needs_relations(interface.relations),
     )
-    _add_inputs(model, network, inputs_of(schemas), schemas[-1].form == "columns")
+    inputs = inputs_of(schemas) | {spec.name: spec for spec in reason_tensors.INPUTS}
+    _add_inputs(model, network, inputs, schemas[-1].form == "columns")
     _add_outputs(model, network, {spec.name: spec for spec in schemas[0].outputs})
     _add_failures(model, network)
+    names, explainer = packed_explainer(network, student.profile.get("baseline"), lanes(cpu))
+    texts, starts = _texts(names)
+    model.set(explainer=explainer, reason_names=texts, reason_starts=starts)
     if network.pool:
         nodes = network.pool.store.merged()
         table = block.record(layout.TABLE).set(
@@ -97,19 +103,22 @@ def _add_inputs(
 
 
 def _add_outputs(model: Record, network: Network, specs: Mapping[str, TensorSpec]) -> None:
-    head, outputs = network.head, model.block.records(records.OUTPUT, records.RECEIPT + 1)
-    for record, name in zip(
-        outputs, ("logits", head.output, "label", TAG_OUTPUT, RECEIPT), strict=True
-    ):
-        if name in specs:
-            _describe(record, specs[name])
+    head, outputs = network.head, model.block.records(records.OUTPUT, records.CONTRIBUTIONS + 1)
+    own = map(specs.get, ("logits", head.output, "label", TAG_OUTPUT, RECEIPT))
+    for record, spec in zip(outputs, (*own, *reason_tensors.OUTPUTS), strict=True):
+        if spec:
+            _describe(record, spec)
     model.set(outputs=outputs[0], output_count=len(specs))
     if any(spec.datatype == "BYTES" for spec in specs.values()):
-        names = [raw_texts([str(name)]) for name in head.names]
-        model.set(
-            class_names=np.frombuffer(b"".join(names), np.uint8),
-            class_starts=np.cumsum([0, *map(len, names)], dtype=np.int64),
-        )
+        texts, starts = _texts(map(str, head.names))
+        model.set(class_names=texts, class_starts=starts)
+
+
+def _texts(names: Iterable[str]) -> tuple[Array, Array]:
+    """As a BYTES tensor holds them, and where each starts."""
+    texts = [raw_texts([name]) for name in names]
+    starts = np.cumsum([0, *map(len, texts)], dtype=np.int64)
+    return np.frombuffer(b"".join(texts), np.uint8), starts
 
 
 def _add_failures(model: Record, network: Network) -> None:

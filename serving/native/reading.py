@@ -101,9 +101,10 @@ def _read_tensors(model: Any, request: int, tensors: int, work: Any, pool: int) 
     if error:
         return int(error)
     unread = longs_at(count)[0]
-    first = ROW_ID if model.memory else 0  # asking for an absent input costs an error
+    # Asking for an absent input costs an error, so the likeliest are first, and the reasons' last.
+    first, usual = ROW_ID - FEATURES if model.memory else 0, model.input_count - FEATURES
     for turn in range(model.input_count):
-        slot = (first + turn) % model.input_count
+        slot = FEATURES + (first + turn) % usual if turn < usual else turn - usual
         spec = input_of(model, slot)
         if not unread or not spec.name:
             continue

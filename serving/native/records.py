@@ -6,21 +6,25 @@ Texts are C strings, and like arrays are found by their offset from the record t
 from rkd.runtime.layout import record
 
 from .. import memory_tensors as names
+from .. import reason_tensors
 
 PLAN_FILE, MEMORY_FILE = "plan.bin", "memory.bin"
 
 MODEL = record(
     "checksum build size plan table memory tag id_digits new_features needs_relations"
     " inputs input_count outputs output_count class_names class_starts failures failure_count"
+    " explainer reason_names reason_starts"
 )
 """`checksum` is the CRC-32 of all that follows it, and `build` names the library that reads this.
 
-`class_names` holds each name after its length, as a BYTES tensor does, from `class_starts`.
+`class_names` holds each name after its length, as a BYTES tensor does, from `class_starts`, and
+`reason_names` likewise. `output_count` leaves out the reasons' outputs.
 `failures` lists each status's text, by offset from the list.
 """
 INPUT = record("name datatype item_size width vector misshapen missing bad_cell")
 """`width` is -1 if any will do, and `item_size` 0 for text. The last three are errors' texts."""
 FIXED_INPUTS = (
+    *(reason_tensors.TOP, reason_tensors.TARGET),
     "features",
     "indices",
     "values",
@@ -32,11 +36,11 @@ FIXED_INPUTS = (
 )
 """The first of a model's inputs, with no `name` if it does not take them. The id column of a model
 with a memory follows, and then the other columns."""
-FEATURES, INDICES, VALUES, KEYS, IDS, RELATIONS, WEIGHTS = range(7)
-OBSERVE, ONCE, POSITION, GIVEN_LABEL, LABEL_TIME, FORGET, ROW_ID, FIRST_COLUMN = range(7, 15)
+TOP, TARGET, FEATURES, INDICES, VALUES, KEYS, IDS, RELATIONS, WEIGHTS = range(9)
+OBSERVE, ONCE, POSITION, GIVEN_LABEL, LABEL_TIME, FORGET, ROW_ID, FIRST_COLUMN = range(9, 17)
 
 OUTPUT = record("name datatype item_size width")
-LOGITS, ANSWER, LABEL, TAG, RECEIPT = range(5)
+LOGITS, ANSWER, LABEL, TAG, RECEIPT, REASON_NAMES, CONTRIBUTIONS = range(7)
 """The places of a model's outputs. A regression's `LABEL` has no name."""
 
 TENSOR = record("data size width")

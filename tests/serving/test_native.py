@@ -146,6 +146,10 @@ def test_odd_values_are_answered_or_refused_as_the_python_backend_does(backend, 
         for _ in range(rng.integers(3)):
             spoil_values(tensors, rng)
         wanted = list(rng.permutation(outputs_of(student))[: rng.integers(1, 5)])
+        if rng.random() < 0.3:
+            shape = len(next(iter(tensors.values()))), 1
+            tensors["reasons.top"] = np.full(shape, rng.choice([0, 1, 3, 2**31 - 1]), np.int32)
+            wanted.append("reasons.contributions")
         inputs = inputs_of(tensors)
         for given in inputs.values():  # as HTTP bodies arrive
             cut = rng.integers(given.size + 1)

@@ -21,7 +21,7 @@ from rkd import RkdError
 from rkd.serving import memory_requests
 from rkd.serving.protocol import request_of
 
-_OTHERS = "plain", "payments", "retried", "threads", "refusals"
+_OTHERS = "plain", "payments", "reasons", "retried", "threads", "refusals"
 
 
 @pytest.fixture(scope="module")
@@ -60,6 +60,21 @@ def test_it_remembers_as_a_local_student_does(server, head):
     assert shown["clock"] == 106 and shown["values"] == counts["values"]
     for name in "events", "labels", "late", "repeated":
         assert shown[name] == counts[name] - before[name]
+
+
+def test_reasons_are_for_the_memory_as_each_answer_saw_it(server):
+    local, twin, remote = fed_student(), fed_student(), rkd.connect(server.address.url(), "reasons")
+    for rows in payments(1, 40), payments(150, 50)[::-1]:
+        served, ours = (one.predict_and_explain(rows, observe=True) for one in (remote, local))
+        assert served.reasons == [pytest.approx(parts, abs=1e-4) for parts in ours.reasons]
+        np.testing.assert_allclose(served.probabilities, ours.probabilities, atol=1e-5)
+        for row, parts in zip(rows[::-1], served.reasons[::-1], strict=True):
+            assert twin.explain(row) == [pytest.approx(parts, abs=1e-4)]
+            twin.observe(row)
+    (row,) = payments(1, 200)
+    served, ours = (one.predict_and_explain(row, top=2, observe=True) for one in (remote, local))
+    assert served.reasons == [pytest.approx(ours.reasons[0], abs=1e-4)]
+    assert_alike(remote, local, 200)
 
 
 def post(server, name, outputs=(), **cells):

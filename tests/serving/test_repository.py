@@ -290,6 +290,7 @@ def test_a_repository_of_release_0_2_is_read_and_takes_a_new_version(models):
     assert publish(run, models, "links").name == "2"
     contract = configs.contract_in(configs.read(model))
     assert (contract.newest(1), contract.newest(2)) == (old.newest(), now)
+    assert "reasons.top" in [tensor.name for tensor in configs.read(model).input]
 
 
 def test_new_categories_are_a_new_version_only_where_callers_can_send_columns(tmp_path, models):
