@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet
+SMALL := build/small
 RUN := runs/payments
 SYSTEM := $(shell uname -s)-$(shell uname -m)
 # The systems that pymetis has a wheel for.
@@ -8,14 +9,14 @@ HAS_METIS := $(filter Linux-x86_64 Darwin-%,$(SYSTEM))
 # NVIDIA's wheel has the Triton server, for Linux on x86-64 only.
 HAS_TRITON := $(filter Linux-x86_64,$(SYSTEM))
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-small lint
 
 install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(PIP) --constraint constraints.txt torch==2.13.0
-	$(PIP) --constraint constraints.txt --editable '.[cpu,triton,ray,dev]'
+	$(PIP) --constraint constraints.txt --editable '.[cpu,triton,ray,mlflow,dev]'
 	$(if $(HAS_METIS),$(PIP) --constraint constraints.txt pymetis)
 	$(if $(HAS_TRITON),$(PIP) --no-deps nvidia-pytriton==0.7.0)
 	touch $@
@@ -32,6 +33,15 @@ demo: install
 
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# The install of a service that only predicts, in an environment of its own.
+test-small:
+	rm -rf $(SMALL) build/lib
+	$(PYTHON) -m venv $(SMALL)
+	$(SMALL)/bin/pip install --quiet --no-compile --constraint constraints.txt .
+	$(SMALL)/bin/python tests/small_install.py
+	$(SMALL)/bin/pip install --quiet --no-compile --constraint constraints.txt '.[tables]'
+	$(SMALL)/bin/python tests/small_install.py tables
 
 # The checkers see the folders as they are installed: inside rkd.
 lint: install

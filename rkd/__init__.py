@@ -10,7 +10,7 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from .base.errors import RkdError
+from .base.errors import RkdError, needing
 
 if TYPE_CHECKING:
     from .runtime.predictor import Predictor
@@ -34,7 +34,8 @@ def load(
         return student
     from .runtime.cuda import on_device
 
-    return on_device(student, device)
+    with needing("train"):
+        return on_device(student, device)
 
 
 def connect(
@@ -56,3 +57,12 @@ def connect(
         url, name, protocol=protocol, timeout=timeout, headers=headers
     )
     return remote
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        """`rkd.distill`, `rkd.mlflow` and `rkd.sklearn` are imported when they are first used."""
+        if name not in ("distill", "mlflow", "sklearn"):
+            raise AttributeError(f"module 'rkd' has no attribute {name!r}")
+        return importlib.import_module(f"rkd.{name}")

@@ -9,6 +9,7 @@ from rkd.cli import main
 from rkd.distill import distill
 
 os.environ["RKD_KEY"] = "0123456789abcdef" * 2  # so that no test makes a key in the user's home
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("quick")
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from cyclopts import App, Parameter
 
 from rkd import __version__
-from rkd.base.errors import RkdError
+from rkd.base.errors import RkdError, needing
 from rkd.base.signals import unwinding_on_signals
 from rkd.base.threads import cpu_quota, usable_cores
 
@@ -21,6 +21,16 @@ from .config_file import apply_config_file
 _INTERNAL_ERROR = 70
 """The exit status of a fault in rkd itself, as in sysexits.h. A user's mistake exits with 1."""
 _COLLECTION_THRESHOLDS = 10_000, 10, 1_000
+_EXTRAS = {
+    "predict": "tables",
+    "replay": "tables",
+    "score": "tables",
+    "refresh": "tables",
+    "export": "cpu",
+    "repo": "triton",
+    "serve": "triton",
+}
+"""The extra that a command names if a library is missing. The other commands need `train`."""
 
 app = App(
     name="rkd",
@@ -49,6 +59,11 @@ def _collect_less() -> None:
     atexit.register(gc.freeze)
 
 
+def _extra_for(arguments: Sequence[str] | None) -> str:
+    command = next(iter(sys.argv[1:] if arguments is None else arguments), "")
+    return _EXTRAS.get(command, "train")
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     """A mistake ends with one message; set RKD_DEBUG=1 to see where it was raised."""
     _collect_less()
@@ -57,7 +72,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows cannot take every character
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with unwinding_on_signals():
+        with unwinding_on_signals(), needing(_extra_for(arguments)):
             app(arguments, result_action="return_none", exit_on_error=True)
         sys.stdout.flush()
     except BrokenPipeError:  # as under `| head`

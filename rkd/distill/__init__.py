@@ -7,6 +7,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rkd.base.errors import needing
 from rkd.training.settings import Settings
 
 if TYPE_CHECKING:
@@ -30,7 +31,8 @@ def distill(
     `rkd distill` with underscores. `teacher_logits` `[nodes, classes]` replaces the teacher by
     one that you trained on the training labels.
     """
-    from .run import run
+    with needing("train"):
+        from .run import run
 
     folder = None if out is None else Path(out)
     return run(data, folder, _settings(settings), teacher_logits, overwrite, progress)
@@ -40,7 +42,8 @@ def fit(
     data: Any, *, teacher_logits: Any = None, progress: bool = False, **settings: Any
 ) -> Student:
     """Train a student as `distill` does, on every labelled row. Nothing is measured or written."""
-    from .run import fit_only
+    with needing("train"):
+        from .run import fit_only
 
     return fit_only(data, _settings(settings), teacher_logits, progress)
 

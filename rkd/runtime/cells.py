@@ -99,7 +99,8 @@ def require_table_readers(needed_for: str = "Reading a data frame") -> None:
         importlib.import_module("pyarrow")
     except ImportError as error:
         raise RkdError(
-            f"{needed_for} needs pyarrow and SciPy: pip install pyarrow scipy"
+            f"{needed_for} needs pyarrow. Install rkd with its 'tables' extra: "
+            "pip install '.[tables]'"
         ) from error
 
 

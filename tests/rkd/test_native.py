@@ -68,7 +68,7 @@ def test_dicts_need_only_numpy_numba_and_safetensors(saved):
     """With the kernels cached, not even Numba is imported."""
     printed = python("-c", LIGHT, saved).stdout
     assert printed.startswith(f"{layout.LANES} False Column 'n': 'five' is not a number.")
-    assert "pip install pyarrow" in printed
+    assert "'tables' extra" in printed
 
 
 def test_a_generic_cpu_with_nowhere_to_cache(saved, tmp_path):

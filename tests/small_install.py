@@ -1,0 +1,65 @@
+"""`make test-small` runs this in a new environment: with no extra, and then with `tables`."""
+
+import csv
+import importlib.util
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import rkd
+
+STORED = Path(__file__).parent / "rkd/format-2"
+STUDENT = STORED / "links"
+RECORDED = json.loads((STORED / "answers.json").read_text())["links"]
+
+
+def command(*arguments):
+    program = Path(sys.executable).with_name("rkd")
+    return subprocess.run([program, *arguments], capture_output=True, text=True, timeout=300)
+
+
+def check_names(extra, *arguments):
+    done = command(*arguments)
+    assert done.returncode == 1 and done.stderr.count("\n") == 1, done.stderr
+    assert f"pip install '.[{extra}]'" in done.stderr, done.stderr
+
+
+def check_refused(extra, call):
+    try:
+        call()
+    except rkd.RkdError as error:
+        assert f"pip install '.[{extra}]'" in str(error), error
+    else:
+        raise AssertionError(f"It ran without the extra {extra}.")
+
+
+def main(has_tables, folder):
+    assert Path(rkd.__file__).is_relative_to(sys.prefix)
+    assert not any(map(importlib.util.find_spec, ["torch", "lightgbm", "sklearn"]))
+    assert bool(importlib.util.find_spec("pyarrow")) == has_tables
+    student, rows = rkd.load(STUDENT), RECORDED["rows"]
+    np.testing.assert_allclose(student.logits(rows), RECORDED["logits"], atol=1e-4)
+    assert "card" in student.explain(rows)[0] and "card" in student._repr_html_()
+
+    with (table := folder / "rows.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([rows[0], *(row.values() for row in rows)])
+    if has_tables:
+        answers = csv.DictReader(command("predict", STUDENT, table).stdout.splitlines())
+        assert [answer["label"] for answer in answers] == RECORDED["answers"]
+    else:
+        check_names("tables", "predict", STUDENT, table)
+    check_names("train", "distill", "--data", table, "--out", folder / "run")
+    check_names("triton", "repo", STUDENT, "--out", folder / "models")
+    check_refused("train", lambda: rkd.distill.fit(table))
+    check_refused("train", lambda: rkd.load(STUDENT, device="cuda"))
+    check_refused("train", lambda: rkd.sklearn)
+    check_refused("mlflow", lambda: rkd.mlflow)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main("tables" in sys.argv[1:], Path(scratch))
