@@ -93,7 +93,7 @@ class _StudentEstimator(BaseEstimator):  # type: ignore[misc]
         table = table_of(frame)
         names = list(frame.columns if hasattr(type(frame), "iloc") else table.columns)
         self._columns, self.n_features_in_ = list(map(str, names)), len(names)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if all(isinstance(name, str) for name in names):
             self.feature_names_in_ = np.array(names, object)
         wanted = named | set(map(plain_name, names))
@@ -217,5 +217,6 @@ def _warn_of_left_out(table: Table, student: Student, named: set[str]) -> None:
 
 
 def _renamed(student: Student, names: list[Any]) -> Student:
-    head = replace(student.head, names=names)  # type: ignore[call-arg]
+    assert isinstance(student.head, Classes)
+    head = replace(student.head, names=names)
     return Student(replace(student.network, head=head), student.profile, memory=student.memory)

@@ -50,6 +50,9 @@ def main(has_tables, folder):
     if has_tables:
         answers = csv.DictReader(command("predict", STUDENT, table).stdout.splitlines())
         assert [answer["label"] for answer in answers] == RECORDED["answers"]
+        for more in ["score"], ["refresh", "--out", folder / "fresh", "--data"]:
+            done = command(more[0], STUDENT, *more[1:], table)
+            assert done.returncode == 0, done.stderr
     else:
         check_names("tables", "predict", STUDENT, table)
     check_names("train", "distill", "--data", table, "--out", folder / "run")

@@ -19,6 +19,7 @@ PARTS = {
     "distill": ("commands", "distilling"),
     "commands": ("commands", "whole_commands"),
     "predict": ("commands", "predicting"),
+    "python-calls": ("python_calls", "small_and_large"),
     "triton": ("serving", "on_triton"),
     "triton-columns": ("serving", "raw_rows_on_triton"),
     "soak": ("soak", "soaked"),
