@@ -46,11 +46,12 @@ def main(has_tables, folder):
     assert "card" in student.explain(rows)[0] and "card" in student._repr_html_()
 
     with (table := folder / "rows.csv").open("w", newline="") as file:
-        csv.writer(file).writerows([rows[0], *(row.values() for row in rows)])
+        cells = ([*row.values(), student.classes[n % 2]] for n, row in enumerate(rows))
+        csv.writer(file).writerows([[*rows[0], "label"], *cells])
     if has_tables:
         answers = csv.DictReader(command("predict", STUDENT, table).stdout.splitlines())
         assert [answer["label"] for answer in answers] == RECORDED["answers"]
-        for more in ["score"], ["refresh", "--out", folder / "fresh", "--data"]:
+        for more in ["score"], ["refresh", "--allow-loss", "--out", folder / "fresh", "--data"]:
             done = command(more[0], STUDENT, *more[1:], table)
             assert done.returncode == 0, done.stderr
     else:
