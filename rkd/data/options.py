@@ -14,6 +14,10 @@ class DataOptions:
     """The node table's labels, empty where unknown."""
     weight_column: str | None = None
     """How much each row counts, in training and in the report. It is not a feature."""
+    loss_column: str | None = None
+    """What each positive row loses unless it is flagged. It is not a feature."""
+    loss_is_feature: bool = False
+    """The loss is known when you predict, as a payment's amount is, so learn from it too."""
     categorical: tuple[str, ...] = ()
     """Columns to treat as categories, even if they look like numbers."""
     ignore: tuple[str, ...] = ()

@@ -80,7 +80,12 @@ class Settings(Common):
     positive: str | None = None
     """Of two classes, the one to flag. By default the rarer."""
     aim: str | None = None
-    """What the threshold is chosen for: f1, precision=0.9, recall=0.8 or share=0.02."""
+    """What the threshold is chosen for: f1, precision=0.9, recall=0.8, fpr=0.01, share=0.02,
+    alerts=50 (a day), or the least cost."""
+    review_cost: float | None = None
+    """What flagging one row costs, in the units of --loss-column."""
+    report_by: str | None = None
+    """Also report the scores for each value of this column."""
 
     @property
     def context(self) -> bool:

@@ -249,6 +249,7 @@ def _is_spare(options: DataOptions, encoding: Encoding | None, name: str) -> boo
         options.time_column,
         options.label_time,
         options.weight_column,
+        options.loss_column,
         *(options.time_column or "").split(","),
         *SPLIT_COLUMNS,
     ]
@@ -261,6 +262,10 @@ def _check_roles(table: Table, options: DataOptions) -> None:
     """Each column that a flag names exists, and has one role."""
     roles = {plain_name(options.label_column): "label-column"}
     named = {"weight-column": [options.weight_column] if options.weight_column else []}
+    if options.loss_column and (
+        options.loss_is_feature or options.loss_column != options.weight_column
+    ):
+        named["loss-column"] = [options.loss_column]
     named |= {flag: getattr(options, flag) for flag in ("categorical", "text", "link", "ignore")}
     for flag, names in named.items():
         for name in names:
@@ -334,6 +339,7 @@ def _fit_encoding(
 ) -> tuple[Encoding, list[str]]:
     told = options.id_column, options.label_column, *options.ignore, *options.link
     told += (options.weight_column,) if options.weight_column else ()
+    told += (options.loss_column,) if options.loss_column and not options.loss_is_feature else ()
     if options.label_time and not (
         order and plain_name(options.label_time) == plain_name(order.name)
     ):
@@ -343,6 +349,11 @@ def _fit_encoding(
     observed = np.setdiff1d(np.arange(table.rows), hidden)
     gaps, timed = _placeholders(table, options), order.columns if order else []
     columns, notes = fit_columns(table, names, observed, options, timed, gaps)
+    if options.loss_column and not options.loss_is_feature:
+        notes.append(
+            f"Column {table.written(options.loss_column)!r} holds the losses, so is not a feature. "
+            "If it is known when you predict, pass --loss-is-feature."
+        )
     for name in ("id", "label"):
         if name in table and name not in map(plain_name, told):
             notes.append(f"Column {table.written(name)!r} is left out: rename it to use it.")
