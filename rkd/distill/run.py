@@ -18,7 +18,7 @@ from rkd.data.graph import Graph
 from rkd.data.load import load_graph, source_of
 from rkd.report.assess import assess, completed
 from rkd.report.page import write_report
-from rkd.report.threshold import check_aim
+from rkd.report.run_stakes import RunStakes
 from rkd.runtime.example_rows import sample_of_graph
 from rkd.runtime.student import Student
 from rkd.student import saved_format
@@ -86,7 +86,7 @@ def _fitted(
 ) -> Iterator[tuple[Fitted, Session]]:
     """Checkpoints lie beside `out` until the block has succeeded."""
     graph.check_trainable()
-    check_aim(graph.head, settings)
+    RunStakes.of(graph, settings, graph.head)  # refuses an aim or a column before any training
     if settings.context and not graph.links and not graph.adjacency.nnz:
         raise RkdError(
             f"{graph.name} has no edges, so a context student would hear nothing. Give an edge "

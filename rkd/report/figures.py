@@ -11,8 +11,9 @@ from rkd.base.arrays import Array
 from rkd.student.head import Classes, Head, Labels, Regression
 
 from . import estimates
-from .estimates import Estimate, Ranking, ratio, share
+from .estimates import Estimate, Ranking, effective, ratio, share, total
 from .periods import Periods
+from .stakes import NO_STAKES, Stakes
 
 TITLES = {
     "accuracy": "accuracy",
@@ -22,16 +23,20 @@ TITLES = {
     "recall": "recall",
     "f1": "F1",
     "macro_f1": "macro-F1",
+    "false_positive_rate": "false-positive rate",
     "flagged": "share flagged",
+    "alerts_a_day": "alerts a day",
+    "saved": "money saved",
     "calibration_error": "calibration error",
     "r2": "R²",
     "rmse": "RMSE",
     "mae": "mean absolute error",
     "bias": "bias",
 }
-IN_LABEL_UNITS = ("rmse", "mae", "bias")
-_LOWER_IS_BETTER = ("calibration_error", "rmse", "mae")
-_NEITHER_IS_BETTER = ("flagged", "bias")
+AMOUNTS = ("rmse", "mae", "bias", "alerts_a_day", "saved")
+"""The measures that are no shares."""
+_LOWER_IS_BETTER = ("false_positive_rate", "calibration_error", "rmse", "mae")
+_NEITHER_IS_BETTER = ("flagged", "alerts_a_day", "bias")
 _CALIBRATION_BINS = 10
 _MOST_CLASSES_IN_CONFUSION = 100
 
@@ -75,9 +80,15 @@ class Figures:
         return compared
 
 
-def measure(head: Head, logits: Array, y: Array, positive: int | None = None) -> Figures:
+def measure(
+    head: Head, logits: Array, y: Array, stakes: Stakes = NO_STAKES, positive: int | None = None
+) -> Figures:
     """Answers are the head's own, threshold included. `positive` overrides its flagged class."""
-    return _FIGURES[type(head)](head, logits, y, head.positive if positive is None else positive)
+    positive = head.positive if positive is None else positive
+    figures = _FIGURES[type(head)](head, logits, y, stakes, positive)
+    if stakes.weights is None:
+        return figures
+    return replace(figures, tables=figures.tables | {"weight": float(stakes.weights.sum())})
 
 
 def rarer_class(y: Array) -> int:
@@ -85,96 +96,119 @@ def rarer_class(y: Array) -> int:
     return int(y.mean() <= 0.5)
 
 
-def _of_classes(head: Head, logits: Array, y: Array, positive: int | None) -> Figures:
-    probabilities = head.transform(logits)
+def _of_classes(
+    head: Head, logits: Array, y: Array, stakes: Stakes, positive: int | None
+) -> Figures:
+    probabilities, weights = head.transform(logits), stakes.counts(len(y))
     predicted = head.decide(probabilities)
-    measures, tables = {"accuracy": share(predicted == y)}, _confusion(predicted, y, head.width)
+    measures = {"accuracy": share(predicted == y, 1, weights)}
+    tables = _confusion(predicted, y, head.width, stakes.weights)
     if head.binary:
         positive = rarer_class(y) if positive is None else positive
         stated, truth = probabilities[:, [positive]], (y == positive)[:, None]
         tables["positives"] = int(truth.sum())
         if 0 < truth.sum() < len(y):
             # Logits keep the order of scores whose probabilities round to 1.
-            ranking = Ranking.of(logits[:, [positive]] - logits[:, [1 - positive]], truth)
-            measures["roc_auc"] = estimates.roc_auc(ranking, truth)
-            measures["average_precision"] = estimates.average_precision(ranking, truth)
-        measures |= flag_measures((predicted == positive)[:, None], truth)
+            ranking = Ranking.of(logits[:, [positive]] - logits[:, [1 - positive]], truth, weights)
+            measures["roc_auc"] = estimates.roc_auc(ranking, truth, weights)
+            measures["average_precision"] = estimates.average_precision(ranking, truth, weights)
+        flags = flag_figures((predicted == positive)[:, None], truth, stakes)
+        measures, tables = measures | flags.measures, tables | flags.tables
     else:
         stated, truth = probabilities.max(axis=1, keepdims=True), (predicted == y)[:, None]
-    measures["macro_f1"] = estimates.macro_f1(predicted, y, head.width)
-    measures["calibration_error"], curve = _calibration(stated, truth)
+    measures["macro_f1"] = estimates.macro_f1(predicted, y, head.width, weights)
+    measures["calibration_error"], curve = _calibration(stated, truth, weights)
     return Figures(len(y), measures, tables | curve)
 
 
-def _of_labels(head: Head, logits: Array, y: Array, positive: int | None) -> Figures:
+def _of_labels(
+    head: Head, logits: Array, y: Array, stakes: Stakes, positive: int | None
+) -> Figures:
     """All but macro-F1 are over every pair of node and label."""
-    probabilities, truth = head.transform(logits), y > 0
-    given = head.decide(probabilities)
-    error, curve = _calibration(probabilities, truth)
+    probabilities, truth, weights = head.transform(logits), y > 0, stakes.counts(len(y))
+    given, ranking = head.decide(probabilities), Ranking.of(logits, truth, weights)
+    error, curve = _calibration(probabilities, truth, weights)
     measures = {
-        "average_precision": estimates.average_precision(Ranking.of(logits, truth), truth),
-        **flag_measures(given, truth),
-        "macro_f1": estimates.macro_f1_of_labels(given, truth),
+        "average_precision": estimates.average_precision(ranking, truth, weights),
+        **flag_figures(given, truth, stakes).measures,
+        "macro_f1": estimates.macro_f1_of_labels(given, truth, weights),
         "calibration_error": error,
     }
     return Figures(len(truth), measures, {"positives": int(truth.sum()), **curve})
 
 
-def _of_numbers(head: Head, logits: Array, y: Array, positive: int | None) -> Figures:
-    errors = head.decide(head.transform(logits)) - y
-    squared, unexplained = ratio(errors**2), ratio(errors**2, (y - y.mean()) ** 2)
+def _of_numbers(
+    head: Head, logits: Array, y: Array, stakes: Stakes, positive: int | None
+) -> Figures:
+    errors, weights = head.decide(head.transform(logits)) - y, stakes.counts(len(y))
+    squared = ratio(errors**2, 1, weights)
+    unexplained = ratio(errors**2, (y - np.average(y, weights=weights)) ** 2, weights)
     rmse = math.sqrt(squared.value)
     measures = {
         "r2": Estimate(1 - unexplained.value if np.ptp(y) else 0.0, -unexplained.pulls),
         "rmse": Estimate(rmse, squared.pulls / (2 * rmse or 1)),
-        "mae": ratio(np.abs(errors)),
-        "bias": ratio(errors),
+        "mae": ratio(np.abs(errors), 1, weights),
+        "bias": ratio(errors, 1, weights),
     }
     return Figures(len(y), measures)
 
 
-_FIGURES: dict[type, Callable[[Head, Array, Array, int | None], Figures]] = {
+_FIGURES: dict[type, Callable[[Head, Array, Array, Stakes, int | None], Figures]] = {
     Classes: _of_classes,
     Labels: _of_labels,
     Regression: _of_numbers,
 }
 
 
-def flag_measures(flagged: Array, truth: Array) -> dict[str, Estimate]:
+def flag_figures(flagged: Array, truth: Array, stakes: Stakes) -> Figures:
     """Both are `[nodes, labels]` of true and false."""
     hits, given, due = (cases.sum(axis=1) for cases in (flagged & truth, flagged, truth))
-    return {
-        "precision": share(hits, given),
-        "recall": share(hits, due),
-        "f1": share(2 * hits, given + due),
-        "flagged": share(given, truth.shape[1]),
+    labels, weights, tables = truth.shape[1], stakes.counts(len(truth)), {}
+    measures = {
+        "precision": share(hits, given, weights),
+        "recall": share(hits, due, weights),
+        "f1": share(2 * hits, given + due, weights),
+        "false_positive_rate": share(given - hits, labels - due, weights),
+        "flagged": share(given, labels, weights),
     }
+    if stakes.rows_a_day is not None:
+        measures["alerts_a_day"] = ratio(stakes.rows_a_day * given, 1, weights)
+    if stakes.losses is not None:
+        losses = stakes.prevented(truth[:, 0])
+        measures["saved"] = total(given * stakes.gains(truth[:, 0]))
+        sums = {"losses": losses.sum(), "prevented": given @ losses, "reviews": given @ weights}
+        tables = {name: float(value) for name, value in sums.items()}
+    return Figures(len(truth), measures, tables)
 
 
-def _calibration(stated: Array, truth: Array) -> tuple[Estimate, dict[str, Any]]:
+def _calibration(stated: Array, truth: Array, weights: Array) -> tuple[Estimate, dict[str, Any]]:
     """The mean gap between stated probabilities and what happened, in bins (Guo et al. 2017).
 
     `calibration_noise` is the gap that chance alone would give a calibrated model.
     """
     bins = np.minimum(stated * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(np.intp)
+    # Weights may follow the labels, and a probability then does not say how much its case varies.
+    varies = (stated - truth) ** 2 if np.ptp(weights) else stated * (1 - stated)
+    each = np.broadcast_to(weights[:, None] / weights.mean(), stated.shape)
+    counts = np.bincount(bins.ravel())
     sizes, said, was, variance = (
-        np.bincount(bins.ravel(), None if weights is None else weights.ravel())
-        for weights in (None, stated, truth, stated * (1 - stated))
+        np.bincount(bins.ravel(), (each * values).ravel())
+        for values in (1, stated, truth, each * varies)
     )
-    gaps = ratio((np.sign(said - was)[bins] * (stated - truth)).mean(axis=1))
-    error = Estimate(max(gaps.value, 0.0), gaps.pulls, len(truth))
+    gaps = ratio((np.sign(said - was)[bins] * (stated - truth)).mean(axis=1), 1, weights)
+    error = Estimate(max(gaps.value, 0.0), gaps.pulls, effective(weights))
     return error, {
         "calibration": [
-            (float(said[n] / sizes[n]), float(was[n] / sizes[n]), int(sizes[n]))
+            (float(said[n] / sizes[n]), float(was[n] / sizes[n]), int(counts[n]))
             for n in np.flatnonzero(sizes)
         ],
         "calibration_noise": float(np.sqrt(2 / np.pi * variance).sum() / stated.size),
     }
 
 
-def _confusion(predicted: Array, y: Array, classes: int) -> dict[str, Any]:
-    """`[true class, predicted class]` counts; of very many classes, the largest."""
-    counts = np.bincount(y * classes + predicted, minlength=classes**2).reshape(classes, -1)
+def _confusion(predicted: Array, y: Array, classes: int, weights: Array | None) -> dict[str, Any]:
+    """`[true class, predicted class]` counts or weights; of very many classes, the largest."""
+    counts = np.bincount(y * classes + predicted, weights, classes**2).reshape(classes, -1)
     if classes <= _MOST_CLASSES_IN_CONFUSION:
         return {"confusion": counts.tolist()}
     kept = np.sort(np.argsort(-counts.sum(axis=1), kind="stable")[:_MOST_CLASSES_IN_CONFUSION])
@@ -182,32 +216,23 @@ def _confusion(predicted: Array, y: Array, classes: int) -> dict[str, Any]:
 
 
 def per_class(
-    head: Head, logits: Array, y: Array, periods: Periods | None = None
+    head: Head, logits: Array, y: Array, periods: Periods | None = None, stakes: Stakes = NO_STAKES
 ) -> list[dict[str, Any]]:
     """For each class or label: its nodes, how many of them are `right`, precision and recall."""
-    answers = head.decide(head.transform(logits))
-    parts = periods.numbers == np.arange(periods.count)[:, None] if periods else [slice(None)]
-    counts = [
-        (head.counts(y[part]), head.counts(answers[part]), head.hits(answers[part], y[part]))
-        for part in parts
-    ]
-    return [
-        {"name": name} | _class_figures(*its).to_json()
-        for name, its in zip(head.names, np.array(counts, np.int64).T, strict=True)
-    ]
+    answers, weights = head.decide(head.transform(logits)), stakes.counts(len(y))
 
+    def among(nodes: Array, right: Array) -> Estimate:
+        own = replace(periods, numbers=periods.numbers[nodes]) if periods else None
+        return replace(share(right[nodes], 1, weights[nodes]), periods=own)
 
-def _class_figures(nodes: Array, given: Array, right: Array) -> Figures:
-    """Each is a count for each period."""
+    def figures(place: int) -> Figures:
+        due, given = head.having(y, place), head.having(answers, place)
+        cases = {"precision": (np.flatnonzero(given), due), "recall": (np.flatnonzero(due), given)}
+        measures = {name: among(*pair) for name, pair in cases.items() if len(pair[0])}
+        nodes = cases["recall"][0]
+        return Figures(len(nodes), measures, {"right": int(given[nodes].sum())})
 
-    def of(total: Array) -> Estimate:
-        numbers = np.repeat(np.tile(np.arange(len(total)), 2), np.r_[right, total - right])
-        periods = Periods(numbers, len(total)) if len(total) > 1 else None
-        return replace(share(np.arange(total.sum()) < right.sum()), periods=periods)
-
-    totals = {"precision": given, "recall": nodes}
-    measures = {name: of(total) for name, total in totals.items() if total.any()}
-    return Figures(int(nodes.sum()), measures, {"right": int(right.sum())})
+    return [{"name": name} | figures(place).to_json() for place, name in enumerate(head.names)]
 
 
 def deciding_measure(head: Head, figures: Figures, y: Array, aimed: bool = False) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 
 from .figures import TITLES
 from .scores import describe_nodes
+from .threshold import Aim
 from .wording import (
     MODELS,
     RESULTS,
@@ -23,6 +24,7 @@ def findings(report: dict[str, Any]) -> list[str]:
     return [
         *_comparisons(report),
         *_answers(report),
+        *_money(report),
         *_in_time(report),
         *_replay(report),
         *_context(report),
@@ -45,6 +47,8 @@ def _comparisons(report: dict[str, Any]) -> Iterator[str]:
     own = report["student"][name]
     nodes = describe_nodes(name, own["nodes"])
     yield f"{capital(TITLES[measure])} on {nodes}: {with_interval(own, measure)}."
+    if weights := report["settings"]["weight_column"]:
+        yield f"In every figure, a row counts by its weight in {listing([weights])}."
     if copies := report["data"]["copies"]:
         yield f"{copies:,} rows are copies of others. No split parts them, and a test counts one."
     for model, compared in report["comparisons"].items():
@@ -64,11 +68,30 @@ def _answers(report: dict[str, Any]) -> Iterator[str]:
         if "positive" in point:
             rule = f"Flagging {listing([point['positive']])} from {point['threshold']:.3g}"
         aim = f" (aim: {point['aim']})" if point["aim"] else ""
-        yield f"{rule}{aim}: {titled(own, 'precision', 'recall', 'f1')}."
+        aimed = Aim.parse(point["aim"]).measure if point["aim"] else "f1"
+        shown = [aimed] * (aimed in ("false_positive_rate", "alerts_a_day"))
+        yield f"{rule}{aim}: {titled(own, *shown, 'precision', 'recall', 'f1')}."
     if report["residuals"]:
         yield (
             f"In the label's units: {titled(own, 'mae', 'rmse')}; "
             f"9 errors in 10 are within {amount(report['residuals']['within']['90'])}."
+        )
+
+
+def _money(report: dict[str, Any]) -> Iterator[str]:
+    name = report["judged_on"]
+    if "saved" not in (own := report["student"][name]):
+        return
+    yield (
+        f"Of {amount(own['losses'])} in losses it prevents {amount(own['prevented'])}. Less "
+        f"{amount(own['reviews'])} reviews at {report['settings']['review_cost']:,g} each, it "
+        f"saves {with_interval(own, 'saved')}."
+    )
+    if compared := report["comparisons"].get("trees", {}).get("saved"):
+        theirs = amount(report["trees"][name]["saved"])
+        yield (
+            f"Against the boosted trees, which save {theirs} with a threshold chosen alike: "
+            f"{difference(compared, 'saved')}, {RESULTS[compared['result']]}."
         )
 
 

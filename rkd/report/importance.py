@@ -10,6 +10,7 @@ from rkd.runtime.student import Student
 
 from .profile import some_of
 from .scores import Hears
+from .stakes import Stakes
 
 _EXPLAINED_ROWS = 500
 _MOST_RANKED = 100
@@ -18,7 +19,8 @@ _MOST_RANKED = 100
 def importance(graph: Graph, student: Student, nodes: Array, hears: Hears) -> list[dict[str, Any]]:
     """Columns and relations by their mean absolute contribution to the scores of `nodes`."""
     explainer, nodes = student.explainer, some_of(nodes, _EXPLAINED_ROWS)
-    sizes = np.abs(explainer.contributions(graph.x[nodes], hears(nodes))).mean(axis=0)
+    parts = explainer.contributions(graph.x[nodes], hears(nodes))
+    sizes = np.average(np.abs(parts), 0, Stakes(graph.weights).of(nodes).weights)
     return [
         {
             "name": explainer.names[place],

@@ -69,7 +69,10 @@ def leaks(graph: Graph, network: Network) -> list[dict[str, Any]]:
         leaked = explained >= test.share
         if head.binary and common.all():
             truth = targets[:, 1:] > 0
-            leaked |= roc_auc(Ranking.of(predicted, truth), truth).value >= _LEAKED_AUC
+            alike = np.ones(len(truth))
+            leaked |= (
+                roc_auc(Ranking.of(predicted, truth, alike), truth, alike).value >= _LEAKED_AUC
+            )
         if leaked:
             found[name] = max(explained, found.get(name, explained))
     ranked = sorted(found, key=lambda name: -found[name])

@@ -206,4 +206,4 @@ def _figures(scored: Scored, positive: str | None) -> Figures:
         head = Classes([*_names(head), ""])
         logits = np.pad(logits, ((0, 0), (0, 1)), constant_values=_NEVER)
     place = None if positive is None else head.place(positive)
-    return measure(head, logits, scored.y, place)
+    return measure(head, logits, scored.y, positive=place)

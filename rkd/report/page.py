@@ -17,6 +17,8 @@ from .scores import NODE_SETS, describe_nodes
 
 _MOST_CLASSES_SHOWN = 20
 _FEWEST_IN_A_BIN = 5
+_OF_THE_THRESHOLD = "false_positive_rate", "flagged", "alerts_a_day", "saved"
+"""Shown with the thresholds, and not in the tables that are wide already."""
 _DIAGONAL = Series([(0, 0), (1, 1)], "ideal", label="ideal")
 
 
@@ -32,6 +34,7 @@ def render_page(report: dict[str, Any]) -> str:
     environment.filters |= {
         "percent": lambda value: "n/a" if value is None else f"{value:.1%}",
         "count": "{:,}".format,
+        "weight": lambda value: f"{value:,}" if isinstance(value, int) else wording.amount(value),
     }
     template = resources.files("rkd.report").joinpath("page.html").read_text(encoding="utf-8")
     return environment.from_string(template).render(
@@ -40,7 +43,8 @@ def render_page(report: dict[str, Any]) -> str:
         taught=student["method"] != "mlp",
         say=wording,
         titles=TITLES,
-        measures=[name for name in TITLES if name in own],
+        measures=[name for name in TITLES if name in own and name not in _OF_THE_THRESHOLD],
+        rates=[name for name in ("precision", "recall", "f1", *_OF_THE_THRESHOLD) if name in own],
         telling=[name for name in telling_measures(report) if name in own],
         models={name: scores for name in wording.MODELS if (scores := scores_of(report, name))},
         sets={n: describe_nodes(n, student[n]["nodes"]) for n in NODE_SETS if student[n]},
@@ -53,13 +57,13 @@ def render_page(report: dict[str, Any]) -> str:
     )
 
 
-def _confusion(own: dict[str, Any], names: list[Any]) -> list[tuple[Any, list[int], int]]:
+def _confusion(own: dict[str, Any], names: list[Any]) -> list[tuple[Any, list[float], float]]:
     """Each of the largest classes' name, row of counts, and total."""
     if "confusion" not in own:
         return []
     counts, classes = np.array(own["confusion"]), own.get("confusion_classes", range(len(names)))
     shown = np.sort(np.argsort(-counts.sum(axis=1), kind="stable")[:_MOST_CLASSES_SHOWN])
-    return [(names[classes[n]], counts[n, shown].tolist(), int(counts[n].sum())) for n in shown]
+    return [(names[classes[n]], counts[n, shown].tolist(), counts[n].sum()) for n in shown]
 
 
 def _flag_charts(report: dict[str, Any], own: dict[str, Any]) -> list[Chart]:

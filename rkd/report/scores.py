@@ -13,8 +13,11 @@ from rkd.student.head import Head
 from rkd.student.operations import Heard
 from rkd.training.trained import Answers, Trained
 
+from .estimates import ratio
 from .figures import Figures, measure
 from .periods import Periods, is_dated
+from .run_stakes import RunStakes
+from .stakes import Stakes
 
 NODE_SETS = ("unseen", "seen", "val")
 """The most telling first."""
@@ -56,14 +59,19 @@ def periods_of(graph: Graph, nodes: Array) -> Periods | None:
     return None if graph.times is None else Periods.of(graph.times[nodes], is_dated(graph.encoding))
 
 
-def figures_on(graph: Graph, nodes: Array, head: Head, logits: Array) -> Figures:
-    """`logits` are those of `nodes`."""
-    return measure(head, logits, graph.y[nodes]).by(periods_of(graph, nodes))
+def figures_on(
+    graph: Graph, nodes: Array, head: Head, logits: Array, stakes: Stakes | None = None
+) -> Figures:
+    """`logits` and `stakes` are those of `nodes`. By default the stakes are their weights."""
+    stakes = stakes or Stakes(graph.weights).of(nodes)
+    return measure(head, logits, graph.y[nodes], stakes).by(periods_of(graph, nodes))
 
 
-def model_figures(graph: Graph, answers: Answers, head: Head) -> dict[str, Figures]:
+def model_figures(
+    graph: Graph, answers: Answers, head: Head, stakes: RunStakes
+) -> dict[str, Figures]:
     return {
-        name: figures_on(graph, nodes, head, logits_on(graph, answers, name))
+        name: figures_on(graph, nodes, head, logits_on(graph, answers, name), stakes.on(nodes))
         for name, nodes in node_sets(graph).items()
     }
 
@@ -74,8 +82,13 @@ def described(figures: dict[str, Figures]) -> dict[str, Any]:
 
     def accuracy(*names: str) -> float | None:
         scored = [one for name in names if (one := sets[name]) and "accuracy" in one]
-        right = sum(round(one["accuracy"] * one["nodes"]) for one in scored)
-        return right / sum(one["nodes"] for one in scored) if scored else None
+        right = sum(
+            one["accuracy"] * one["weight"]
+            if "weight" in one
+            else round(one["accuracy"] * one["nodes"])
+            for one in scored
+        )
+        return right / sum(one.get("weight", one["nodes"]) for one in scored) if scored else None
 
     return {"val_accuracy": accuracy("val"), "test_accuracy": accuracy("seen", "unseen"), **sets}
 
@@ -92,11 +105,11 @@ def policy_scores(graph: Graph, trained: Trained) -> dict[str, Any] | None:
     if nodes is None or len(np.unique(trained.kept[nodes])) == 1:  # nothing was chosen among them
         return {"kept": share} | dict.fromkeys(("right_kept", "wrong_dropped", "judged_on"))
     wrong = head.wrong(head.activate(trained.teacher.nodes[nodes]), graph.y[nodes])
-    kept = trained.kept[nodes]
+    kept, weights = trained.kept[nodes], Stakes(graph.weights).of(nodes).counts(len(nodes))
     return {
         "kept": share,
-        "right_kept": None if wrong.all() else float(kept[~wrong].mean()),
-        "wrong_dropped": float(1 - kept[wrong].mean()) if wrong.any() else None,
+        "right_kept": None if wrong.all() else ratio(kept & ~wrong, ~wrong, weights).value,
+        "wrong_dropped": ratio(~kept & wrong, wrong, weights).value if wrong.any() else None,
         "judged_on": describe_nodes("seen", len(nodes)),
     }
 

@@ -4,7 +4,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from .figures import TITLES
-from .wording import RESULTS, capital, difference, listing, with_interval
+from .wording import (
+    RESULTS,
+    capital,
+    difference,
+    figure,
+    group_measures,
+    group_name,
+    listing,
+    with_interval,
+)
 
 _MOST_NAMED = 8
 _DRIFT_KINDS = {
@@ -17,9 +26,11 @@ _DRIFT_KINDS = {
 
 def run_lines(report: dict[str, Any]) -> list[str]:
     verdict = report["verdict"]
+    own = report["student"][report["judged_on"]]
     return [
         f"Distilled a student for {report['data']['name']} in {report['seconds']:.0f} s.",
         *verdict["reasons"],
+        *_group_lines(report["groups"], group_measures(own, report["measure"])),
         *verdict["concerns"],
         verdict["headline"],
     ]
@@ -50,6 +61,19 @@ def _score_table(result: dict[str, Any], run: str, against: str) -> Iterator[lis
                 row.append(with_interval(theirs, name))
                 row += [difference(paired, name), RESULTS[paired["result"]]] if paired else ["", ""]
             yield row
+
+
+def _group_lines(groups: dict[str, Any] | None, measures: list[str]) -> list[str]:
+    """Only the first measure has its interval, so that a line fits a terminal."""
+    if not groups:
+        return []
+    rows = [[f"By {listing([groups['column']])}", "rows", *map(TITLES.__getitem__, measures)]]
+    for group in groups["values"]:
+        own, first = group["student"], measures[0]
+        cells = [with_interval(own, first) if first in own else ""]
+        cells += [figure(own[name], name) for name in measures[1:]]
+        rows.append([group_name(group["value"]), f"{own['nodes']:,}", *cells])
+    return ["", *_aligned(rows), ""]
 
 
 def _aligned(rows: list[list[str]]) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Any
 from .figures import TITLES
 from .findings import findings, telling_measures
 from .threshold import Aim
-from .wording import FEEDS, feeding, figure, listing, telltale, with_interval
+from .wording import FEEDS, amount, feeding, figure, listing, telltale, with_interval
 
 _FEWEST_NODES = 30
 _FEWEST_POSITIVES = 30
@@ -164,20 +164,38 @@ def _beaten_by_trees(report: Report) -> Concern | None:
     return None
 
 
+def _saves_nothing(report: Report) -> Concern | None:
+    if "saved" not in (scores := _scores(report)):
+        return None
+    (low, high), saved = scores["intervals"]["saved"], with_interval(scores, "saved")
+    if high < 0:
+        return _stop(f"its reviews cost more than they prevent, so it saves {saved}")
+    return Concern("mixed", f"It may save no money: {saved}.") if low <= 0 else None
+
+
+def _trees_save_more(report: Report) -> Concern | None:
+    if gap := _behind(report, "trees", "saved"):
+        advice = "ship the student only for its speed"
+        return Concern("mixed", f"Boosted trees save {amount(gap)} more: {advice}.")
+    return None
+
+
 def _missed_aim(report: Report) -> Concern | None:
     if not (point := report["operating_point"]) or not point["aim"]:
         return None
     aim, scores = Aim.parse(point["aim"]), _scores(report)
-    name = "flagged" if aim.kind == "share" else aim.kind
+    name = aim.measure
     low, high = scores["intervals"][name]
     instead = f"it reaches {with_interval(scores, name)}"
-    if aim.kind == "share":
+    if not aim.needs_labels:
         far = abs(scores[name] - aim.level) > _SHARE_TOLERANCE * aim.level
         missed = far and not low <= aim.level <= high
         instead = f"it flags {with_interval(scores, name)}"
-    elif aim.kind == "f1":
-        best = max(point["table"], key=lambda row: row["f1"])
-        missed = high < best["intervals"]["f1"][0]
+    elif aim.kind == "fpr":
+        missed = low > aim.level and scores[name] > (1 + _SHARE_TOLERANCE) * aim.level
+    elif aim.kind in ("f1", "cost"):
+        best = max(point["table"], key=lambda row: row[name])
+        missed = high < best["intervals"][name][0]
         instead += f", and {best['threshold']:.3g} would reach {with_interval(best, name)}"
     else:
         missed = high < aim.level
@@ -232,6 +250,8 @@ _CHECKS: tuple[Callable[[Report], Concern | None], ...] = (
     _few_positives,
     _lost_classes,
     _miscalibrated,
+    _saves_nothing,
+    _trees_save_more,
     _beaten_by_trees,
     _missed_aim,
     _behind_teacher,

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .figures import IN_LABEL_UNITS, TITLES
+from .figures import AMOUNTS, TITLES
 
 MODELS = {
     "student": "student",
@@ -14,7 +14,7 @@ MODELS = {
 }
 FEEDS = {"live": "fed live", "nightly": "fed nightly", "never": "never fed"}
 RESULTS = {"better": "better", "worse": "worse", "cannot tell": "too close to tell"}
-_WHOLE_FROM = 1000
+_WHOLE_FROM = 100
 
 
 def capital(text: str) -> str:
@@ -22,12 +22,16 @@ def capital(text: str) -> str:
 
 
 def amount(value: float) -> str:
-    """A number in the label's units."""
+    """A number that is no share: money, a count, or in the label's units."""
     return f"{value:,.0f}" if abs(value) >= _WHOLE_FROM else f"{value:.3g}"
 
 
+def _decimals(measure: str) -> int:
+    return 2 if measure == "false_positive_rate" else 1
+
+
 def figure(value: float, measure: str) -> str:
-    return amount(value) if measure in IN_LABEL_UNITS else f"{value:.1%}"
+    return amount(value) if measure in AMOUNTS else f"{value:.{_decimals(measure)}%}"
 
 
 def span(scores: dict[str, Any], measure: str) -> str:
@@ -47,14 +51,14 @@ def titled(scores: dict[str, Any], *measures: str) -> str:
 def signed(value: float, measure: str) -> str:
     """A difference, in points or in the label's units."""
     return "+" * (value >= 0) + (
-        amount(value) if measure in IN_LABEL_UNITS else f"{100 * value:.1f}"
+        amount(value) if measure in AMOUNTS else f"{100 * value:.{_decimals(measure)}f}"
     )
 
 
 def difference(compared: dict[str, Any], measure: str) -> str:
     """Such as `+1.2 points (-0.3 to +2.7)`."""
     value, low, high = (signed(v, measure) for v in (compared["difference"], *compared["interval"]))
-    return f"{value}{'' if measure in IN_LABEL_UNITS else ' points'} ({low} to {high})"
+    return f"{value}{'' if measure in AMOUNTS else ' points'} ({low} to {high})"
 
 
 def feeding(replay: dict[str, Any], name: str) -> str:
@@ -67,6 +71,16 @@ def listing(names: list[Any], most: int = 3) -> str:
     """Users' names, quoted so that no character of theirs acts on a terminal."""
     shown = ", ".join(repr(str(name)) for name in names[:most])
     return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def group_name(value: str | None) -> str:
+    return "all other values" if value is None else listing([value]) if value else "no value"
+
+
+def group_measures(scores: dict[str, Any], deciding: str) -> list[str]:
+    """The few of a model's `scores` that are shown for each group."""
+    usual = "precision", "recall", "false_positive_rate", "flagged", "saved", "mae", "bias"
+    return [deciding, *(name for name in usual if name in scores)]
 
 
 def telltale(found: dict[str, Any]) -> str:

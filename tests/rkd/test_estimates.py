@@ -7,6 +7,7 @@ from sklearn import metrics
 from made_runs import calibrated, two_logits
 from rkd.report.figures import measure, per_class
 from rkd.report.periods import Periods
+from rkd.report.stakes import Stakes
 from rkd.student.head import Classes
 
 KINDS = ["two", "many", "multilabel", "regression"]
@@ -113,3 +114,42 @@ def test_periods_are_in_order_and_part_no_instant(seconds, dated):
         steps = np.diff(periods.numbers)
         assert (steps >= 0).all() and not steps[np.diff(times) == 0].any()
     assert periods or len(set(seconds)) < 4 or np.unique(times, return_counts=True)[1].max() > 2
+
+
+@given(st.integers(0, 10_000), st.sampled_from(KINDS), st.sampled_from([1e-6, 1, 1e9]))
+def test_a_weight_of_three_counts_as_three_rows_in_any_unit(seed, kind, unit):
+    head, logits, y = calibrated(kind, 80, seed, offset=-1)
+    head = head.with_positive(1) if head.binary else head
+    counts = np.random.default_rng(seed).integers(1, 5, len(y))
+    repeated, stakes = np.repeat(np.arange(len(y)), counts), Stakes(unit * 1.0 * counts)
+    weighed = measure(head, logits, y, stakes)
+    found = {name: one.value for name, one in weighed.measures.items()}
+    assert found == pytest.approx(values(head, logits[repeated], y[repeated]), abs=1e-6)
+    in_ones = measure(head, logits, y, Stakes(1.0 * counts)).brief()["intervals"]
+    for name, interval in weighed.brief()["intervals"].items():
+        assert interval == pytest.approx(in_ones[name], abs=1e-6)
+    classes = (
+        per_class(head, logits, y, None, stakes),
+        per_class(head, logits[repeated], y[repeated]),
+    )
+    for own, theirs in zip(*classes, strict=True):
+        for name in own["intervals"]:
+            assert own[name] == pytest.approx(theirs[name])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_weighted_intervals_and_those_of_money_hold_the_truth_95_times_in_100(kind):
+    head, logits, y = calibrated(kind, 200 * 600)
+    head, rng = head.with_positive(1) if head.binary else head, np.random.default_rng(1)
+    weights = rng.lognormal(0, 0.8, len(y)) * (1 + 4 * (y == 0) if head.exclusive else 1)
+    stakes = Stakes(weights, rng.lognormal(3, 0.5, len(y)) if head.binary else None, 2.0)
+    truth = {name: one.value for name, one in measure(head, logits, y, stakes).measures.items()}
+    assert ("saved" in truth) == head.binary
+    truth["saved"], held = truth.get("saved", 0) / 200, {}
+    for nodes in np.split(np.arange(len(y)), 200):
+        intervals = measure(head, logits[nodes], y[nodes], stakes.of(nodes)).brief()["intervals"]
+        intervals.pop("calibration_error", None)  # which leans upward
+        for name, (low, high) in intervals.items():
+            held.setdefault(name, []).append(low <= truth[name] <= high)
+    for name, outcomes in held.items():
+        assert 0.88 <= np.mean(outcomes) <= 0.995, name

@@ -200,10 +200,6 @@ class Head:
         """Whether each node has the name at `place`."""
         raise NotImplementedError
 
-    def hits(self, decided: Array, y: Array) -> Array:
-        """For each of `names`, how many nodes were rightly given it."""
-        raise NotImplementedError
-
     def distance(self, y: Array, other: Array) -> float:
         """How far apart two labels for each node are, on average."""
         return float(np.mean(np.abs(1.0 * y - other)))

@@ -145,9 +145,6 @@ class Classes(Named):
     def having(self, y: Array, place: int) -> Array:
         return np.asarray(y == place)
 
-    def hits(self, decided: Array, y: Array) -> Array:
-        return self.counts(y[decided == y])
-
     def distance(self, y: Array, other: Array) -> float:
         return float(np.mean(y != other))
 

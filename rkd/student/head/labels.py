@@ -113,9 +113,6 @@ class Labels(Named):
     def having(self, y: Array, place: int) -> Array:
         return y[:, place] > 0
 
-    def hits(self, decided: Array, y: Array) -> Array:
-        return self.counts(decided & (y > 0))
-
     def targets(self, y: Array) -> Array:
         return y.astype(np.float32)
 
