@@ -28,6 +28,7 @@ PARTS = {
     "live": ("live", "on_triton"),
     "live-large": ("live", "with_a_large_memory"),
     "live-soak": ("live_soak", "soaked"),
+    "decisions": ("decisions", "explaining_and_moving"),
     "gpu": ("gpu", "against_cuda_graphs"),
     "training": ("training", "against_stock_pyg"),
     "pretraining": ("pretraining", "on_a_large_graph"),
