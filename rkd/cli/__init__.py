@@ -15,7 +15,7 @@ from rkd.base.errors import RkdError, needing
 from rkd.base.signals import unwinding_on_signals
 from rkd.base.threads import cpu_quota, usable_cores
 
-from . import bench, distill, export, predict, pretrain, refresh, replay, score, serve
+from . import bench, distill, export, predict, pretrain, refresh, replay, score, serve, threshold
 from .config_file import apply_config_file
 
 _INTERNAL_ERROR = 70
@@ -46,6 +46,7 @@ app.command(predict.predict, sort_key=10)
 app.command(replay.replay, sort_key=10)
 app.command(score.score, sort_key=11)
 app.command(refresh.refresh, sort_key=12)
+app.command(threshold.threshold, sort_key=12)
 app.command(export.export, sort_key=13)
 app.command(serve.repo, sort_key=14)
 app.command(serve.serve, sort_key=15)

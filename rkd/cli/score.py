@@ -16,6 +16,10 @@ def score(
     edges: Path | None = None,
     against: Path | None = None,
     json: Path | None = None,
+    report_by: str | None = None,
+    review_cost: float | None = None,
+    loss_column: str | None = None,
+    weight_column: str | None = None,
     features: Path | None = None,
     id_column: str | None = None,
     label_column: str | None = None,
@@ -30,6 +34,10 @@ def score(
         edges: For a context student, a table of the edges that touch these rows.
         against: Another run, such as the live one, to compare on the same rows.
         json: Also write every figure to this file.
+        report_by: Also give the scores for each value of this column.
+        review_cost: What flagging one row costs. By default as in training.
+        loss_column: What each positive row loses unless flagged. By default as in training.
+        weight_column: How much each row counts. By default as in training; give '' for none.
         features: A features.json for these rows; by default the one beside the input.
         id_column: By default the one named in training.
         label_column: By default the one named in training.
@@ -39,6 +47,7 @@ def score(
     from rkd import load
     from rkd.data.options import DataOptions
     from rkd.predict.outputs import check_destination
+    from rkd.report.named_stakes import NamedStakes
     from rkd.report.new_rows import is_score_file, score_students
     from rkd.report.terminal import score_lines
 
@@ -52,7 +61,8 @@ def score(
         decimal=decimal,
         dates=dates,
     )
-    result = score_students([load(folder) for folder in runs], input, edges, features, options)
+    students, told = list(map(load, runs)), NamedStakes(weight_column, loss_column, review_cost)
+    result = score_students(students, input, edges, features, options, told, report_by)
     if label_column and not result["labelled"]:
         raise RkdError(f"{input} has no label in a column {label_column!r}.")
     save_json(json, result)

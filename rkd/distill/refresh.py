@@ -28,7 +28,7 @@ from .refresh_checks import check_events, check_loses_little
 RUN_MARKER = "student/student.json"
 RUN_FILES = (
     *(f"student/{name}" for name in MEMORY_FILES),
-    *("report.json", "report.html", "refresh.json"),
+    *("report.json", "report.html", "refresh.json", "threshold.json"),
     *(f"{kind}/{kind}.{form}" for kind in ("teacher", "trees") for form in ("json", "safetensors")),
 )
 """What only some runs have. Left from a run that is replaced, they would describe that one."""

@@ -193,7 +193,7 @@ class Events:
         for start in range(0, self.rows, _TURN_ROWS):
             yield whole.take(places[start : start + _TURN_ROWS])
 
-    def summary(self, saved: MemoryState | None) -> list[str]:
+    def summary(self, saved: MemoryState | None, fed: bool = False) -> list[str]:
         """What `played` did."""
         past, lines = self.past(saved), []
         if saved is not None and saved.clock is not None:
@@ -205,9 +205,11 @@ class Events:
                     "only this table's earlier rows."
                 )
             if past < self.rows:
+                heard = "It was not fed, so they did not hear one another."
+                heard = "They also heard this table's earlier rows and labels." if fed else heard
                 lines.append(
                     f"{self.rows - past:,} rows were answered from the saved memory as of "
-                    f"{clock}. It was not fed, so they did not hear one another."
+                    f"{clock}. {heard}"
                 )
         return lines + self.label_notes() * bool(past)
 

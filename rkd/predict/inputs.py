@@ -61,6 +61,8 @@ class Chunk:
     y: Array | None
     tally: Tally
     link_keys: Array | None = None
+    named: bool = False
+    """Whether `ids` are the table's own, and not the rows' numbers."""
 
 
 @dataclass(frozen=True)
@@ -176,7 +178,7 @@ class Reader:
                 heard = self.index.of(keys)
             neighbors, counts = joined(network.pool, heard, link_keys)
             tally.counts.update(counts)
-        return Chunk(ids, x, neighbors, y, tally, link_keys)
+        return Chunk(ids, x, neighbors, y, tally, link_keys, named)
 
     def _compiled(self, table: Table) -> Encoded | None:
         """Text and links, unlike the other columns, cannot be encoded quickly by Arrow."""

@@ -17,7 +17,7 @@ from .scores import NODE_SETS, describe_nodes
 
 _MOST_CLASSES_SHOWN = 20
 _FEWEST_IN_A_BIN = 5
-_OF_THE_THRESHOLD = "false_positive_rate", "flagged", "alerts_a_day", "saved"
+_OF_THE_THRESHOLD = "false_positive_rate", "alerts_a_day", "saved"
 """Shown with the thresholds, and not in the tables that are wide already."""
 _DIAGONAL = Series([(0, 0), (1, 1)], "ideal", label="ideal")
 
@@ -44,7 +44,11 @@ def render_page(report: dict[str, Any]) -> str:
         say=wording,
         titles=TITLES,
         measures=[name for name in TITLES if name in own and name not in _OF_THE_THRESHOLD],
-        rates=[name for name in ("precision", "recall", "f1", *_OF_THE_THRESHOLD) if name in own],
+        rates=[
+            name
+            for name in ("precision", "recall", "f1", "flagged", *_OF_THE_THRESHOLD)
+            if name in own
+        ],
         telling=[name for name in telling_measures(report) if name in own],
         models={name: scores for name in wording.MODELS if (scores := scores_of(report, name))},
         sets={n: describe_nodes(n, student[n]["nodes"]) for n in NODE_SETS if student[n]},

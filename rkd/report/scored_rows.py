@@ -1,7 +1,7 @@
 """A saved student's answers to a table's rows, none of which hears its own future."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,92 +17,123 @@ from rkd.student.head import Head
 
 from .drift import Drift
 from .periods import Periods
+from .stakes import Stakes
 
 
 @dataclass(frozen=True)
 class Scored:
-    """`logits` and `y` are for the rows that have a label. `live` are their logits with a
-    memory that is fed, where the `logits` are from one that is not.
+    """Of a table's `rows`, those at the places `kept`, which the other arrays follow.
+
+    `stored` marks those that a store has counted, and so would hear their own labels. If `unsure`,
+    it marks all that it may have. `live` are the logits from a memory that is fed, beside those
+    from one that is not.
     """
 
     head: Head
     rows: int
+    kept: Array
     logits: Array
     y: Array
+    stored: Array
+    unsure: bool
     drift: dict[str, Any]
     notes: list[str]
     live: Array | None = None
-    periods: Periods | None = None
+    times: Array | None = None
+    dated: bool = False
+
+    @property
+    def periods(self) -> Periods | None:
+        return None if self.times is None else Periods.of(self.times, self.dated)
+
+    def that_count(self, stakes: Stakes) -> "Scored":
+        """Without the rows of no weight. `stakes` are those of the whole table."""
+        return self.only(stakes.counts(self.rows)[self.kept] > 0)
+
+    def only(self, rows: Array) -> "Scored":
+        """`rows` chooses among those that are kept."""
+        arrays: dict[str, Any] = {
+            name: own[rows] for name, own in vars(self).items() if isinstance(own, np.ndarray)
+        }
+        return replace(self, **arrays)
 
 
-def scored_rows(student: Student, reader: Reader) -> Scored:
+def scored_rows(
+    student: Student, reader: Reader, unlabelled: bool = False, fed: bool | None = None
+) -> Scored:
+    """The rows that have a label, or if `unlabelled`, all.
+
+    `fed` says whether a memory is fed for the `logits`. By default it is, for `live` ones besides.
+    """
     if student.memory is None:
-        return _of_chunks(student, reader, reader)
+        return _of_chunks(student, reader, reader, unlabelled)
     events, saved = Events(reader), student.memory
-    scored = _of_chunks(student, reader, (events.chunk(*turn) for turn in events.played(saved)))
-    known, notes, live = student.head.known(events.y), events.summary(saved), None
+    known, later = student.head.known(events.y), events.past(saved) < events.rows
+    kept = np.flatnonzero(known | unlabelled)
+    order = np.argsort(np.argsort(events.times[kept], kind="stable"))
+
+    def played(fed: bool) -> Scored:
+        """As in the table, to pair with a rival's."""
+        chunks = (events.chunk(*turn) for turn in events.played(saved, fed))
+        return _of_chunks(student, reader, chunks, unlabelled).only(order)
+
+    scored, notes = played(bool(fed)), events.summary(saved, bool(fed))
     if trained := np.count_nonzero(known & (events.times <= saved.memory.end)):
         notes.append(
             f"{trained:,} of the labelled rows are dated within the table that it was trained on. "
             "If it learned from them, these figures flatter it."
         )
-    order, drift = np.argsort(np.argsort(events.times[known], kind="stable")), scored.drift
-    if events.past(saved) < events.rows:  # rows have not drifted merely by going unheard
-        turns = events.played(saved, fed=True)
-        fed = _of_chunks(student, reader, (events.chunk(*turn) for turn in turns))
-        live, drift = fed.logits[order] if known.any() else None, fed.drift
-    if live is not None:
+    if later and fed is None:  # rows have not drifted merely by going unheard
+        live = played(True)
+        scored = replace(scored, live=live.logits if len(kept) else None, drift=live.drift)
+    if scored.live is not None:
         notes.append(
             "In the column 'fed live', they also heard this table's earlier rows and known labels."
         )
+    if later and known.any() and fed is not False:
         notes += events.label_notes()
     if events.past(saved):  # an empty memory is unlike that of training
-        drift = drift | {"memory": {}}
-    periods = Periods.of(events.times[known], saved.memory.dated)
-    logits, y = scored.logits[order], scored.y[order]  # as in the table, to pair with a rival's
-    return Scored(scored.head, scored.rows, logits, y, drift, notes, live, periods)
+        scored = replace(scored, drift=scored.drift | {"memory": {}})
+    times, dated = events.times[kept], saved.memory.dated
+    return replace(scored, kept=kept, notes=notes, times=times, dated=dated)
 
 
-def _of_chunks(student: Student, reader: Reader, chunks: Iterable[Chunk]) -> Scored:
-    head, rows, maybe_stored = student.head, 0, 0
+def _of_chunks(
+    student: Student, reader: Reader, chunks: Iterable[Chunk], unlabelled: bool
+) -> Scored:
+    head, rows, unsure, parts = student.head, 0, False, []
     drift = Drift(student.network, student.profile.get("drift"))
-    logits, labels = [np.empty((0, head.width), np.float32)], []
     for chunk in chunks:
         answers = student.logits_with(chunk.x, chunk.neighbors)
         drift.add(chunk.x, chunk.neighbors, answers)
+        y = head.no_labels(len(answers)) if chunk.y is None else chunk.y
+        stored, own = _stored(reader, chunk), np.flatnonzero(head.known(y) | unlabelled)
+        if stored is None:
+            stored, unsure = np.ones(len(answers), bool), True
+        parts.append((rows + own, answers[own], y[own], stored[own]))
         rows += len(answers)
-        if chunk.y is not None:
-            known = head.known(chunk.y)
-            logits.append(answers[known])
-            labels.append(chunk.y[known])
-            maybe_stored += int((known & _maybe_stored(reader, chunk)).sum())
     if not rows:
         raise RkdError(f"{reader.source} has no rows to score.")
-    y = np.concatenate(labels) if labels else np.empty(0)
+    kept, logits, y, stored = map(np.concatenate, zip(*parts, strict=True))
     if head.binary and (strange := np.count_nonzero(head.strange(y))):
-        raise RkdError(
-            f"{strange:,} labels in {reader.source} are neither of {list(map(str, head.names))}."
-        )
-    notes = []
-    if reader.takes_edges and not reader.edges:
-        notes.append("No --edges given, so each row was scored without them.")
-    if maybe_stored:
-        notes.append(
-            f"{maybe_stored:,} of the labelled rows may be ones that the student was trained or "
-            "refreshed on. If so, it has stored their labels, and these figures flatter it."
-        )
-    return Scored(head, rows, np.concatenate(logits), y, drift.result(), notes)
+        names = list(map(str, head.names))
+        raise RkdError(f"{strange:,} labels in {reader.source} are neither of {names}.")
+    return Scored(head, rows, kept, logits, y, stored, unsure, drift.result(), [])
 
 
-def _maybe_stored(reader: Reader, chunk: Chunk) -> Array:
-    """A store of linked values keeps no row's id, so only a later time can clear a row."""
+def _stored(reader: Reader, chunk: Chunk) -> Array | None:
+    """Whether the store has counted each row, or None if nothing can tell."""
     pool, encoding = reader.network.pool, reader.network.encoding
-    if pool and reader.edges:
-        return are_stored(pool, keys_of(canonical_ids(chunk.ids.cast("string"), reader.digits)))
-    if not pool or not encoding or not encoding.links:
+    if not pool or not (reader.edges or (encoding and encoding.links)):
         return np.zeros(len(chunk.ids), bool)
+    keys = keys_of(canonical_ids(chunk.ids.cast("string"), reader.digits))
+    if reader.edges or not encoding:
+        return are_stored(pool, keys)
+    if pool.ledger and any(len(table.keys) for table in pool.ledger.rows.tables) and chunk.named:
+        found, links, _ = pool.ledger.counted(keys, len(encoding.links))
+        return np.asarray(found & (links == chunk.link_keys).all(axis=1))  # ids may start again
     time = reader.columns.get(encoding.time_column or "")
     if time is None or time.kind != "time":
-        return np.ones(len(chunk.ids), bool)
+        return None
     days = to_dense(chunk.x[:, [encoding.slices[time.name].start]])[:, 0]
     return days < np.float32(time.span)

@@ -1,4 +1,4 @@
-"""What `rkd distill` and `rkd score` print. The answer comes last, where the eye lands."""
+"""What `rkd distill`, `score` and `threshold` print. The answer comes last, where the eye lands."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -42,10 +42,27 @@ def score_lines(result: dict[str, Any], run: str, against: str) -> list[str]:
         if result["positive"] is not None:
             lines.append(f"The positive class is {listing([result['positive']])}.")
         lines += ["", *_aligned(list(_score_table(result, run, against))), ""]
+        measures = group_measures(result["student"], result["measure"])
+        lines += _group_lines(result.get("groups"), measures)[1:]
     lines += [*_drift_lines(result["drift"]), *result["notes"]]
     if "against" in result:
         lines.append(_winner(result, run, against))
     return lines
+
+
+def threshold_lines(summary: dict[str, Any], out: str) -> list[str]:
+    before, after = summary["before"], summary["after"]
+    rows = [[f"on the {after['nodes']:,} rows that chose it", "before", "after"]]
+    rows += [
+        [title, with_interval(before, name), with_interval(after, name)]
+        for name, title in TITLES.items()
+        if name in after
+    ]
+    rule = "a new threshold for each label"
+    if "positive" in summary:
+        was = f", and not {before['threshold']:.3g}" if before["threshold"] is not None else ""
+        rule = f"flagging {listing([summary['positive']])} from {summary['threshold']:.3g}{was}"
+    return [*_aligned(rows), "", *summary["notes"], f"Wrote {out} (aim: {summary['aim']}), {rule}."]
 
 
 def _score_table(result: dict[str, Any], run: str, against: str) -> Iterator[list[str]]:

@@ -79,8 +79,8 @@ def group_name(value: str | None) -> str:
 
 def group_measures(scores: dict[str, Any], deciding: str) -> list[str]:
     """The few of a model's `scores` that are shown for each group."""
-    usual = "precision", "recall", "false_positive_rate", "flagged", "saved", "mae", "bias"
-    return [deciding, *(name for name in usual if name in scores)]
+    usual = "roc_auc", "precision", "recall", "false_positive_rate", "flagged", "saved", "mae"
+    return [deciding, *(name for name in (*usual, "bias") if name in scores and name != deciding)]
 
 
 def telltale(found: dict[str, Any]) -> str:
