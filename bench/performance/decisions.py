@@ -43,7 +43,7 @@ def _times(student: Predictor) -> dict[str, list[float]]:
     return dict(zip(calls, np.median(turns, axis=0).tolist(), strict=True))
 
 
-def _reasons(run: Path) -> dict[str, dict[str, list[float]]]:
+def _reasons(run: Path) -> dict[str, Any]:
     found = {"in Python": _times(rkd.load(run, threads=1))}
     with tempfile.TemporaryDirectory() as scratch:
         publish(run, models := Path(scratch) / "models", "student", backend="native")
@@ -51,7 +51,7 @@ def _reasons(run: Path) -> dict[str, dict[str, list[float]]]:
             running(models, Address.unused(), find_triton()) as server,
             RemoteStudent(server.address.url(), "student") as remote,
         ):
-            return found | {"on Triton, over HTTP": _times(remote)}
+            return {"times": found | {"on Triton, over HTTP": _times(remote)}}
 
 
 def _moving(bench: Workbench, run: Path, a_day: int) -> list[str]:
@@ -67,7 +67,7 @@ def explaining_and_moving(bench: Workbench) -> str:
     run = live_run(bench)
     reasons = [
         [f"{call} {where}", *(f"{time:,.1f}" for time in times)]
-        for where, calls in bench.once("reasons", _reasons, run).items()
+        for where, calls in bench.once("reasons", _reasons, run)["times"].items()
         for call, times in calls.items()
     ]
     header = ["synthetic payments as dicts, with a memory", "one, µs", f"{_BATCH:,}, µs"]

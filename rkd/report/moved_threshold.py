@@ -87,7 +87,7 @@ def moved_threshold(student: Student, reader: Reader, move: Move) -> tuple[Stude
 
 
 def _fair_rows(scored: Scored, new_rows: bool) -> Scored:
-    """Without those that would hear their own labels."""
+    """Without those that could hear their own labels."""
     if scored.unsure and not new_rows:
         raise RkdError(
             "This student has stored the labels of the rows that it was trained or refreshed on, "
@@ -96,7 +96,7 @@ def _fair_rows(scored: Scored, new_rows: bool) -> Scored:
         )
     if scored.unsure or not (stored := np.count_nonzero(scored.stored)):
         return scored
-    note = f"{stored:,} rows are in the student's store, and would hear their own labels."
+    note = f"{stored:,} rows are in the student's store, and could hear their own labels."
     if len(scored.stored) - stored < _FEWEST_ROWS:
         raise RkdError(f"{note} Give rows that it was neither trained nor refreshed on.")
     return replace(

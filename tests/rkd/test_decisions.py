@@ -212,7 +212,9 @@ def move(cli, tmp_path):
     return moved
 
 
-def test_score_counts_weights_and_money_as_training_did(run, cli, tmp_path):
+def test_score_counts_weights_and_money_as_training_did(run, cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("rkd.predict.inputs._CHUNK_CELLS", 1500)  # several chunks
+
     def score(rows, *flags):
         rows.to_csv(tmp_path / "new.csv", index=False)
         printed = cli("score", run, tmp_path / "new.csv", "--json", tmp_path / "s.json", *flags)
