@@ -8,9 +8,10 @@ from pathlib import Path
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save as serialized
 from torch import Tensor, nn
-from torch.optim import Optimizer
 
 from rkd.base.files import atomic_file
+
+from .adam import Adam
 
 
 @dataclass
@@ -28,21 +29,17 @@ def portable(tensors: Mapping[str, Tensor], prefix: str = "") -> dict[str, Tenso
     return {prefix + name: t.detach().cpu().contiguous().clone() for name, t in tensors.items()}
 
 
-def _parameters(optimizer: Optimizer) -> list[Tensor]:
-    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
-
-
-def save(path: Path, state: State, model: nn.Module, optimizers: Sequence[Optimizer]) -> None:
+def save(path: Path, state: State, model: nn.Module, optimizers: Sequence[Adam]) -> None:
     tensors = portable(model.state_dict(), "model/") | portable(state.best_weights, "best/")
     for number, optimizer in enumerate(optimizers):
-        for index, parameter in enumerate(_parameters(optimizer)):
+        for index, parameter in enumerate(optimizer.parameters):
             tensors |= portable(optimizer.state.get(parameter, {}), f"{number}/{index}/")
     scalars = {name: value for name, value in vars(state).items() if name != "best_weights"}
     with atomic_file(path) as partial:
         partial.write_bytes(serialized(tensors, {"state": json.dumps(scalars)}))
 
 
-def restore(path: Path, model: nn.Module, optimizers: Sequence[Optimizer]) -> State:
+def restore(path: Path, model: nn.Module, optimizers: Sequence[Adam]) -> State:
     """A training whose checkpoint is missing or damaged starts from the beginning."""
     try:
         opened = safe_open(path, "pt")
@@ -58,7 +55,7 @@ def restore(path: Path, model: nn.Module, optimizers: Sequence[Optimizer]) -> St
 
         model.load_state_dict(section("model/"))
         for number, optimizer in enumerate(optimizers):
-            for index, parameter in enumerate(_parameters(optimizer)):
+            for index, parameter in enumerate(optimizer.parameters):
                 for name, value in section(f"{number}/{index}/").items():
                     # The fused Adam walks memory, so moments need their parameter's layout.
                     like = parameter.detach().clone() if name != "step" else value.clone()

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from rkd.base.errors import RkdError
 
+from .adam import Adam
 from .checkpoint import State, restore, save
 from .collective import average_gradients, copy_from_first, from_first, workers
 from .progress import RunProgress
@@ -55,7 +56,7 @@ class Objective(nn.Module):
     def trained_parameters(self) -> list[nn.Parameter]:
         return [parameter for parameter in self.parameters() if parameter.requires_grad]
 
-    def own_optimizers(self) -> list[torch.optim.Optimizer]:
+    def own_optimizers(self) -> list[Adam]:
         """Optimizers that the objective steps itself; the loop only checkpoints them."""
         return []
 
@@ -108,13 +109,8 @@ class Session:
 def fit(objective: Objective, schedule: Schedule, session: Session, name: str) -> State:
     """Train, and leave `objective` in eval mode at its best epoch (or last, without patience)."""
     objective.to(session.device)
-    optimizer = torch.optim.Adam(
-        objective.trained_parameters(),
-        lr=schedule.learning_rate,
-        weight_decay=schedule.weight_decay,
-        decoupled_weight_decay=schedule.decoupled,
-        fused=True,
-    )
+    parameters = objective.trained_parameters()
+    optimizer = Adam(parameters, schedule.learning_rate, schedule.weight_decay, schedule.decoupled)
     optimizers = [optimizer, *objective.own_optimizers()]
     session.trainings += 1
     path = session.checkpoints and session.checkpoints / f"{session.trainings}.safetensors"
@@ -181,14 +177,13 @@ class _EpochRunner:
     def __init__(
         self,
         objective: Objective,
-        optimizer: torch.optim.Optimizer,
+        optimizer: Adam,
         schedule: Schedule,
         session: Session,
         name: str,
     ) -> None:
         self.objective, self.optimizer, self.schedule = objective, optimizer, schedule
         self.session, self.seed = session, session.seed_of(name)
-        self.parameters = objective.trained_parameters()
         self.shared = objective.num_workers > 1
         self.rank = workers()[0] if self.shared else 0
         if self.shared:
@@ -210,15 +205,13 @@ class _EpochRunner:
         for step in range(steps):
             done = (epoch + step / steps) / schedule.epochs
             if schedule.anneal:
-                rate = schedule.learning_rate * (1 + np.cos(np.pi * done)) / 2
-                self.optimizer.param_groups[0]["lr"] = float(rate)
-            for parameter in self.parameters:  # zero_grad, without its profiling hooks
-                parameter.grad = None
+                self.optimizer.rate = float(schedule.learning_rate * (1 + np.cos(np.pi * done)) / 2)
+            self.optimizer.zero_grad()
             loss = objective(step, self._generator(epoch, step + 1, self.rank))
             loss.backward()
             losses.append(loss.detach())
             if self.shared:
-                average_gradients(self.parameters)
+                average_gradients(self.optimizer.parameters)
             self.optimizer.step()
             objective.after_update()
             self.session.bar.reach(done)

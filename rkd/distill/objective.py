@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from rkd.base.arrays import Array
+from rkd.teachers.adam import Adam
 from rkd.teachers.checkpoint import State
 from rkd.teachers.inference import in_chunks
 from rkd.teachers.loop import Objective, Session, fit
@@ -89,7 +90,7 @@ class Distillation(Objective):
     def trained_parameters(self) -> list[torch.nn.Parameter]:
         return [parameter for parameter in self.model.parameters() if parameter.numel()]
 
-    def own_optimizers(self) -> list[torch.optim.Optimizer]:
+    def own_optimizers(self) -> list[Adam]:
         return self.method.own_optimizers()
 
     def _ramp(self, epoch: int) -> float:

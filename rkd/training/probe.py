@@ -5,6 +5,7 @@ import torch
 
 from rkd.base.arrays import Array
 from rkd.data.graph import Graph
+from rkd.teachers.adam import Adam
 
 _STEPS, _LEARNING_RATE = 300, 0.01
 """Adam's, as in GraphMAE's code."""
@@ -25,7 +26,7 @@ def probe_logits(rows: Array, graph: Graph) -> Array:
     for decay in _WEIGHT_DECAYS:
         weight = torch.zeros(rows.shape[1], head.width, requires_grad=True)
         bias = torch.zeros(head.width, requires_grad=True)
-        optimizer = torch.optim.Adam([weight, bias], _LEARNING_RATE, weight_decay=decay, fused=True)
+        optimizer = Adam([weight, bias], _LEARNING_RATE, decay)
         for step in range(1, _STEPS + 1):
             optimizer.zero_grad()
             head.loss(inputs @ weight + bias, targets).mean().backward()

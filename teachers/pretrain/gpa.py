@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
 
+from ..adam import Adam
 from ..encoder import Encoder
 from .augment import AUGMENTATIONS, drop_nodes, joined, subgraph
 from .corpus import GRAPHS_IN_A_BATCH, Corpus, Pretraining
@@ -134,12 +135,12 @@ class Gpa(RandomPairs):
         self.selector = nn.Sequential(
             nn.Linear(2 * self.width, _SELECTOR_WIDTH), nn.ReLU(), nn.Linear(_SELECTOR_WIDTH, 1)
         )
-        self.selector_optimizer = torch.optim.Adam(self.selector.parameters(), lr=selector_rate)
+        self.selector_optimizer = Adam(self.selector.parameters(), selector_rate)
 
     def trained_parameters(self) -> list[nn.Parameter]:
         return [*self.encoder.parameters(), *self.projector.parameters()]
 
-    def own_optimizers(self) -> list[torch.optim.Optimizer]:
+    def own_optimizers(self) -> list[Adam]:
         return [self.selector_optimizer]
 
     def _scored_pairs(self, views: Corpus) -> tuple[Tensor, Tensor, Tensor]:

@@ -214,7 +214,7 @@ def test_gpas_finite_difference_matches_autograd():
 def test_gpas_selector_learns_which_pair_is_easiest():
     corpus = replace(rings(40), x=np.float32(np.random.default_rng(0).normal(size=(400, 5))))
     objective = untrained(small("gpa", corpus), corpus, Session())
-    objective.selector_optimizer.param_groups[0]["lr"] = 0.01
+    objective.selector_optimizer.rate = 0.01
     views = augment.joined(
         [change(corpus, np.random.default_rng(1)) for change in augment.AUGMENTATIONS * 2]
     )

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from rkd.base.arrays import Array
 from rkd.student.head import Head
+from rkd.teachers.adam import Adam
 
 StudentOutputs = Callable[[Array], tuple[Tensor, Tensor]]
 """The student's logits and last hidden vectors for some nodes, without noise or gradients."""
@@ -83,7 +84,7 @@ class Method(nn.Module):
     def turn(self, epoch: int, student: StudentOutputs) -> None:
         """Called before each of the student's epochs."""
 
-    def own_optimizers(self) -> list[torch.optim.Optimizer]:
+    def own_optimizers(self) -> list[Adam]:
         return []
 
     def kept(self) -> Array:

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from rkd.teachers.adam import Adam
+
 _WIDTH = 16
 _ENTROPY_BONUS = 0.05
 """Without it the policy settles on keeping everything before it has learned anything."""
@@ -33,7 +35,7 @@ class MetaPolicy(nn.Module):
         self.of_answer, self.score = nn.Linear(clues, _WIDTH), nn.Linear(_WIDTH, 1)
         self.of_student = nn.Parameter(torch.zeros(student_width, _WIDTH))
         self.preference = nn.Parameter(torch.zeros(teachers, 1))
-        self.optimizer = torch.optim.Adam(self.parameters(), lr=0.02, weight_decay=1e-3, fused=True)
+        self.optimizer = Adam(self.parameters(), rate=0.02, decay=1e-3)
 
     def _normalised(self, answers: Tensor, learning: bool) -> Tensor:
         rows = answers.flatten(0, 1)

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from rkd.base.arrays import Array
+from rkd.teachers.adam import Adam
 from rkd.teachers.inference import in_chunks
 
 from .base import Lessons, Method, StudentOutputs
@@ -56,7 +57,7 @@ class Rkd(Method):
         """`[sources, nodes, width]`."""
         return np.asarray(self.lessons.answers[0])
 
-    def own_optimizers(self) -> list[torch.optim.Optimizer]:
+    def own_optimizers(self) -> list[Adam]:
         return [self.policy.optimizer]
 
     def sources(self, nodes: Array) -> Array:
