@@ -13,8 +13,11 @@ from rkd.student.operations import Bins, Features, Heard, Pool, Recall
 from . import layout
 from .block import Block
 from .cpu import Native
+from .observer import MAY_HAVE_OBSERVED
 from .plan import pooled_places
 
+_Explained = tuple[Array, list[dict[str, float]]]
+"""The rows' logits, and their contributions by name."""
 _BLOCKS = {Features: "features", Bins: "bins", Pool: "heard", Recall: "heard"}
 
 
@@ -61,7 +64,7 @@ class Reasons:
 
 
 class Explainer:
-    """Takes feature rows and what they hear. `place` is a target's place among the outputs."""
+    """`x` is feature rows, and `place` a target's place among the outputs, or -1."""
 
     def __init__(
         self, network: Network, baseline: Mapping[str, Any] | None, runtime: Native
@@ -71,19 +74,34 @@ class Explainer:
 
     def contributions(self, x: Matrix, neighbors: Heard = None, place: int = -1) -> Array:
         """`[rows, names]`, each row adding up to its score less the baseline's."""
-        return self._run(x, neighbors, place, None)[1].contributions
+        reasons = self._room(x.shape[0], place, None)
+        self._runtime.run(x, neighbors, layout.LOGITS, reasons.address)
+        return reasons.contributions
 
-    def explained(
-        self, x: Matrix, neighbors: Heard, place: int, top: int | None
-    ) -> tuple[Array, list[dict[str, float]]]:
-        """The rows' logits, and their contributions by name."""
-        logits, reasons = self._run(x, neighbors, place, top)
+    def explained(self, x: Matrix, neighbors: Heard, place: int, top: int | None) -> _Explained:
+        reasons = self._room(x.shape[0], place, top)
+        return self._runtime.run(x, neighbors, layout.LOGITS, reasons.address), self._named(reasons)
+
+    def of_dicts(
+        self, rows: Any, neighbors: Any, place: int, top: int | None, observe: bool
+    ) -> _Explained | None:
+        """The short way for raw rows, or None if the kernel does not take them as they are."""
+        if type(rows) not in (dict, list):
+            return None
+        rows = rows if type(rows) is dict else rows.copy()  # whose length the room must match
+        reasons = self._room(1 if type(rows) is dict else len(rows), place, top)
+        wanted = layout.LOGITS + layout.OBSERVE * observe
+        answer = self._runtime.call(rows, neighbors, wanted, reasons.address)
+        if isinstance(answer, np.ndarray) or (observe and answer in MAY_HAVE_OBSERVED):
+            return self._runtime.checked(answer), self._named(reasons)
+        return None
+
+    def _room(self, rows: int, place: int, top: int | None) -> Reasons:
+        return Reasons(self, np.full(rows, place, np.int32), top)
+
+    def _named(self, reasons: Reasons) -> list[dict[str, float]]:
         rows, names = reasons.contributions.tolist(), self.names
-        if top is None:
-            return logits, [dict(zip(names, row, strict=True)) for row in rows]
+        if not reasons.places.size:
+            return [dict(zip(names, row, strict=True)) for row in rows]
         ranked = (map(names.__getitem__, places) for places in reasons.places.tolist())
-        return logits, [dict(zip(*pair, strict=True)) for pair in zip(ranked, rows, strict=True)]
-
-    def _run(self, x: Matrix, heard: Heard, place: int, top: int | None) -> tuple[Array, Reasons]:
-        reasons = Reasons(self, np.full(x.shape[0], place, np.int32), top)
-        return self._runtime.run(x, heard, layout.LOGITS, reasons.address), reasons
+        return [dict(zip(*pair, strict=True)) for pair in zip(ranked, rows, strict=True)]

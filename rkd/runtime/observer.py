@@ -17,7 +17,7 @@ from .memory_state import MemoryState, numbered
 from .predictor import Predictor
 from .timed_rows import TimedRows, keys_given, label_times_given, timed_rows
 
-_MAY_HAVE_OBSERVED = NOT_FINITE, OVERFLOW, NO_MEMORY
+MAY_HAVE_OBSERVED = NOT_FINITE, OVERFLOW, NO_MEMORY
 """After these, to try again could count a row twice."""
 
 
@@ -80,7 +80,7 @@ class Observer(Predictor):
         kind: type = type(x)
         if status == OTHER_ROWS and (rows := dict_reader(kind, False)(x)) is not None:
             status = self.runtime.call(rows, None, wanted)
-        if isinstance(status, np.ndarray) or status in _MAY_HAVE_OBSERVED:
+        if isinstance(status, np.ndarray) or status in MAY_HAVE_OBSERVED:
             return self.runtime.checked(status)
         entries = memory.entries(*(timed := timed_rows(x, encoding)))
         if wanted == NOTHING + OBSERVE:

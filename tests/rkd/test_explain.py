@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from hypothesis import given
@@ -6,6 +7,7 @@ from hypothesis import strategies as st
 from sklearn.neural_network import MLPRegressor
 
 from made_runs import shop_run
+from memories import fed_student, payments
 from networks import network_on
 from rkd.base.arrays import to_dense
 from rkd.base.errors import RkdError
@@ -107,6 +109,18 @@ def test_the_top_reasons_are_those_that_add_most_to_the_likeliest_class():
             student.explain(rows, top=top)
     with pytest.raises(RkdError, match="has no memory"):
         student.predict_and_explain(rows, observe=True)
+
+
+def test_dicts_and_frames_get_the_same_reasons_and_are_observed_once():
+    rows, students = payments(30, 40), [fed_student(), fed_student()]
+    quick, slow = (
+        student.predict_and_explain(given, observe=True).reasons
+        for student, given in zip(students, (rows, pd.DataFrame(rows)), strict=True)
+    )
+    assert quick == [pytest.approx(parts, abs=1e-5) for parts in slow]
+    assert [student.memory.counts["events"] for student in students] == [70, 70]
+    with pytest.raises(RkdError, match="too old"):
+        students[0].explain(payments(1))
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
