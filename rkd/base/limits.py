@@ -2,7 +2,13 @@
 
 from .errors import RkdError
 
-LIMITS = {"features": 1_000_000, "classes": 1_000, "categories": 10_000, "nodes": 2**31 - 1}
+LIMITS = {
+    "features": 1_000_000,
+    "classes": 1_000,
+    "categories": 10_000,
+    "nodes": 2**31 - 1,
+    "tables of events": 15,
+}
 
 
 def check_limit(what: str, count: int, where: str) -> None:

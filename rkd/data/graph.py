@@ -16,6 +16,8 @@ from rkd.student.head import Head
 from rkd.student.keys import node_keys
 from rkd.student.neighbors import Neighbors, Relation
 
+from .forecasts import reaching
+from .others import EventRows, LookupRows
 from .tables.cells import keys_of
 
 if TYPE_CHECKING:
@@ -108,6 +110,13 @@ class Graph:
     weights: Array | None = None
     """float64 `[N]`, finite and in the user's units: how much each row counts. A row of weight 0 is
     in no split, and an unlabelled row that was given no weight has the mean one."""
+    forecasts: bool = False
+    """Each label sums up the window from its row's time until it became known."""
+    events: tuple[EventRows, ...] = ()
+    lookups: tuple[LookupRows, ...] = ()
+    """These two are in the order of the encoding's."""
+    roster: tuple[str, ...] = ()
+    """Every value of the encoding's `forecast_link`, as the tables spell it."""
     strange_labels: Array = field(default_factory=lambda: np.empty(0, np.int64))
     """The nodes that count as unlabelled because a trained student lacks their class."""
 
@@ -119,6 +128,19 @@ class Graph:
     def unseen(self) -> Array:
         """The hidden nodes that have a label to judge by."""
         return np.intersect1d(self.hidden, self.test)
+
+    @property
+    def apart(self) -> Array:
+        """The training nodes that a model may learn if the validation nodes are to judge it."""
+        if not self.forecasts or self.times is None or self.known_at is None:
+            return self.train
+        return np.setdiff1d(self.train, reaching(self.train, self.val, self.times, self.known_at))
+
+    @property
+    def link_keys(self) -> list[Array]:
+        """`[rows, links]`, for the nodes and then for each table of events."""
+        own = np.column_stack([link.row_keys for link in self.links])
+        return [own, *(rows.links for rows in self.events)]
 
     @property
     def num_copies(self) -> int:
@@ -175,6 +197,7 @@ class Graph:
         kept = np.setdiff1d(np.arange(self.num_nodes), hidden, assume_unique=True)
         if not len(hidden):
             return self, kept
+        end = np.inf if self.times is None else self.times[hidden].min()
         train, val, test = (
             np.searchsorted(kept, np.setdiff1d(nodes, hidden))
             for nodes in (self.train, self.val, self.test)
@@ -196,6 +219,7 @@ class Graph:
             known_at=None if self.known_at is None else self.known_at[kept],
             weights=None if self.weights is None else self.weights[kept],
             copies=None if self.copies is None else self.copies[kept],
+            events=tuple(rows.take(np.flatnonzero(rows.times < end)) for rows in self.events),
         ), kept
 
     def check_trainable(self) -> None:
@@ -207,4 +231,9 @@ class Graph:
             raise RkdError(
                 f"{self.name} has {len(self.train)} training and {len(self.val)} validation nodes "
                 "with a label; it needs some of each."
+            )
+        if not len(self.apart):
+            raise RkdError(
+                f"In {self.name}, every training label's window reaches into the validation period. "
+                "Ask questions over a longer time, or with shorter windows."
             )

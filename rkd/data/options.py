@@ -47,6 +47,10 @@ class DataOptions:
     """What the time column's numbers are: so many since 1970, or a count that rises with time."""
     label_time: str | None = None
     """When each label became known: a column of times, or a delay such as 7d or 0s."""
+    events: tuple[str, ...] = ()
+    """Another table, of timed rows with link columns and no label, as FILE or NAME=FILE."""
+    lookup: tuple[str, ...] = ()
+    """A table with one row for each value of its first column, as FILE or NAME=FILE."""
     source_column: str | None = None
     """The edge table's column of the nodes that edges start from."""
     target_column: str | None = None

@@ -48,6 +48,13 @@ def summary_of(
     features = sorted((c for c in graph.encoding.columns if c.width), key=lambda c: c.kind)
     for kind, same in groupby(features, lambda column: column.kind):
         lines.append(f"Read as {kind}: {listed(list(map(_column, same)))}.")
+    others = graph.encoding.events | graph.encoding.lookups
+    sizes = [f"{len(rows.times):,} events" for rows in graph.events]
+    sizes += [f"{len(rows.keys):,} keys" for rows in graph.lookups]
+    for (name, own), size in zip(others.items(), sizes, strict=True):
+        read = [_column(c) for c in own.columns if c not in (*own.links, *own.time_columns)]
+        by = listed([link.name for link in own.links])
+        lines.append(f"{name}: {size} by {by}{', with ' * bool(read)}{listed(read)}.")
     return tuple(lines)
 
 

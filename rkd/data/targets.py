@@ -8,6 +8,7 @@ import numpy as np
 from rkd.base.arrays import Array
 from rkd.student.head import Head
 
+from .forecasts import reaching
 from .splits import SPLITS, and_copies, complete_split, hidden_nodes, one_of_each, split_of_groups
 
 _NO_NODES = np.empty(0, np.int64)
@@ -38,24 +39,40 @@ def split_targets(
     copies: Array | None = None,
     tested: bool = True,
     unused: Array = _NO_NODES,
+    window_ends: Array | None = None,
 ) -> Targets:
     """Complete the `given` split, and fit `head` to the training and validation labels alone.
 
     With no `fold` nothing is hidden. With `hide_all` or `times`, every test node is.
     `copies` are as in `Graph`. Unless `tested`, every label outside a given test split teaches.
-    The labels of the nodes `unused` stay in `y`, and are in no split.
+    The labels of the nodes `unused` stay in `y`, and are in no split. Nor are those of forecasts,
+    which have `window_ends`, whose windows overlap a test node's.
     """
     if not tested:
-        given = {split: nodes for split, nodes in given.items() if split != "train"}
+        given = {name: nodes for name, nodes in given.items() if name != "train"}
     known = head.known(y)
     strata = head.strata(y).copy()
     known[unused], strata[unused] = False, -1
-    labelled = {split: nodes[known[nodes]] for split, nodes in given.items()}
-    if copies is None:
-        splits = complete_split(strata, labelled, seed, times, tested)
-    else:
-        splits = split_of_groups(strata, labelled, seed, times, copies, tested)
-    train, val, test = (splits[split] for split in SPLITS)
+    notes = []
+
+    def split(parts: Mapping[str, Array]) -> tuple[dict[str, Array], list[Array]]:
+        labelled = {name: nodes[known[nodes]] for name, nodes in parts.items()}
+        if copies is None:
+            splits = complete_split(strata, labelled, seed, times, tested)
+        else:
+            splits = split_of_groups(strata, labelled, seed, times, copies, tested)
+        return labelled, [splits[name] for name in SPLITS]
+
+    labelled, (train, val, test) = split(given)
+    if window_ends is not None and times is not None:
+        overlapping = reaching(np.r_[train, val], test, times, window_ends)
+        known[overlapping], strata[overlapping] = False, -1
+        if len(overlapping):
+            labelled, (train, val, test) = split({"test": test, **given})
+            notes.append(
+                f"The windows of {len(overlapping):,} labels overlap those of the test rows. The "
+                "memory hears them once they are known, but they are neither learned nor tested."
+            )
     if len(teaching := np.r_[train, val]):
         y, head = head.fit(y, teaching)
     hidden, testable = _NO_NODES, given.get("test", test)
@@ -71,7 +88,6 @@ def split_targets(
             start = max(times[hidden].min(), np.nextafter(times[teaching].max(), np.inf))
             hidden = np.union1d(hidden, np.flatnonzero(times >= start))
         hidden = and_copies(hidden, copies)
-    notes = []
     if parted := sum(
         np.isin(n, np.r_[train, val, test], invert=True).sum() for n in labelled.values()
     ):
@@ -94,7 +110,8 @@ def to_hide(y: Array, head: Head, train: Array, test: Array, fold: int) -> Array
 def known_targets(y: Array, head: Head, given: Mapping[str, Array], unused: Array) -> Targets:
     """For a trained head: labels outside a `given` test split are known, and nothing is hidden.
 
-    The labels of the nodes `unused` stay in `y`, and are in no split.
+    The labels of the nodes `unused` stay in `y`, and are in no split. Nor are those of forecasts,
+    which have `window_ends`, whose windows overlap a test node's.
     """
     notes, strange = [], _NO_NODES
     if (new := head.strange(y)).any():

@@ -10,6 +10,7 @@ import numpy as np
 from rkd.base.arrays import Array
 from rkd.data.graph import Graph
 from rkd.runtime.student import Student
+from rkd.student.memory import Memory
 from rkd.student.operations import Pool
 from rkd.teachers.loop import Session
 from rkd.training.saved_trees import EXAMPLE_ROWS, SavedTrees, TreeAnswers
@@ -19,6 +20,7 @@ from rkd.training.trained import Answers
 from .context import Passes
 from .context.memory import Replay
 from .context.neighborhoods import Neighborhoods
+from .context.table_windows import of_other_tables
 from .context.windows import Windows
 from .examples import Examples
 from .folds import first_fold
@@ -75,8 +77,7 @@ def tree_answers(
     Against a memory, they read the windows of `labelled`. Any that are too slow are left out.
     """
     if isinstance(taught.source, Replay):
-        numbers = taught.source.recall.memory.numbers[:_FOLLOWED_NUMBERS]
-        return _on_windows(taught, tested, labelled, numbers, settings, session)
+        return _on_windows(taught, tested, labelled, taught.source.recall.memory, settings, session)
     observed, examples = taught.observed, taught.examples
     kinds = {"trees": (examples.alone, tested.alone)}
     if observed.has_neighbors:
@@ -98,7 +99,7 @@ def _on_windows(
     taught: Taught,
     tested: Examples,
     labelled: Graph,
-    numbers: Array,
+    memory: Memory,
     settings: Settings,
     session: Session,
 ) -> dict[str, Answers]:
@@ -106,10 +107,11 @@ def _on_windows(
     observed, examples = taught.observed, taught.examples
     if not (teacher := TreesTeacher.affordable(examples.alone, settings)):
         return {}
-    windows = Windows.fitted(observed.graph, numbers)
+    windows = Windows.fitted(observed.graph, memory.numbers[:_FOLLOWED_NUMBERS])
 
     def hearing(some: Examples, graph: Graph, nodes: Array) -> Examples:
-        return replace(some.alone, statistics=Passes(1, lambda _: windows.of(graph, nodes)))
+        features = np.hstack([windows.of(graph, nodes), *of_other_tables(memory, graph, nodes)])
+        return replace(some.alone, statistics=Passes(1, lambda _: features))
 
     examples = hearing(examples, observed.graph, observed.places(examples.nodes))
     first = replace(teacher, examples=examples).fit([first_fold(examples)], session)[0]

@@ -1,6 +1,6 @@
 """Folds: which labels each of a teacher's models learns, and which it is judged on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -26,19 +26,19 @@ class Fold:
 
 def first_fold(examples: Examples) -> Fold:
     """The models that chose the teachers never learn a validation label."""
-    return Fold(examples.train, examples.val)
+    return Fold(np.flatnonzero(np.isin(examples.nodes, examples.graph.apart)), examples.val)
 
 
 def final_folds(first: Fold, examples: Examples, plan: Plan, seed: int) -> list[Fold]:
     """Those whose models teach the saved student. `first` may be among them."""
     rng = np.random.default_rng(seed)
-    train, val, known = first.learned, first.held, np.union1d(first.learned, first.held)
+    train, val, known = examples.train, first.held, np.union1d(examples.train, first.held)
     if plan.further_folds is None:
         return [first]
     if not plan.refits:
         if plan.further_folds == 0 or 2 * len(train) < len(examples):
             # Too few labels to spare any: the same fold again is another seed.
-            return [first, *[Fold(train, val)] * (plan.further_folds > 0)]
+            return [first, *[replace(first)] * (plan.further_folds > 0)]
         return [first, *_folds(train, train, examples, rng)[: plan.further_folds]]
     if plan.further_folds == 0:
         held = rng.permutation(one_of_each(val, examples.copies))

@@ -57,9 +57,8 @@ class Replayed:
 
     def logits_by_feeding(self, nodes: Array) -> dict[str, Array]:
         """The memory has all that came before the sorted `nodes`, and then more only at night."""
-        first, last, night = self.times[nodes].min(), self.times[nodes].max(), self._night(nodes)
-        nights = np.arange(first // night + 1, last // night + 1) * night
-        feeds = {"nightly": np.r_[first, nights], "never": np.array([first])}
+        own, night = self.times[nodes], self._night(nodes)
+        feeds = {"nightly": (own // night * night).clip(own.min()), "never": 0 * own + own.min()}
         return {
             name: self._logits(nodes, self.history.recalled(nodes, times))
             for name, times in feeds.items()

@@ -48,13 +48,22 @@ class Native:
     @cached_property
     def call(self) -> Callable[..., Any]:
         """`call(x, neighbors, wanted)` gives an array, or a status where it needs Python's help."""
+        return self.calls[0]
+
+    @cached_property
+    def calls(self) -> list[Callable[..., Any]]:
+        """`call`, and then the same for the rows of each table of events."""
+        encoding = self._network.encoding
+        return [self._call(table) for table in range(len(encoding.timed) if encoding else 1)]
+
+    def _call(self, table: int) -> Callable[..., Any]:
         name = "answer.answer_rows" if self._network.encoding else "forward.forward"
         name = "live.answer_live" if self._memory else name
         kernel, plan = native.address_of(name), self._plan
         splitter = _Splitter(native.FOUR_WORDS(kernel), plan.ctypes.data, self._threads)
         serial_rows = _SERIAL_ROWS if self._threads > 1 else 1 << 62
         return native.method_of(
-            handle_of(self._network, plan, kernel, splitter, serial_rows, self._memory)
+            handle_of(self._network, plan, kernel, splitter, serial_rows, self._memory, table)
         )
 
     def run(self, x: Any, neighbors: Heard, wanted: int = layout.LOGITS, reasons: int = 0) -> Array:

@@ -59,9 +59,13 @@ def handle_of(
     in_parallel: Callable[[int], int],
     serial_rows: int,
     memory: MemoryState | None,
+    table: int,
 ) -> Array:
-    """A request of more than `serial_rows` rows is run by `in_parallel`, given its address."""
-    pool, encoding = network.pool, network.encoding
+    """A request of more than `serial_rows` rows is run by `in_parallel`, given its address.
+
+    Its rows are those of the table with this number.
+    """
+    pool, encoding = network.pool, network.encoding and network.encoding.timed[table]
     arrays = [(t.starts, t.keys, t.vectors) for t in pool.store.tables] if pool else []
     addresses = [(len(parts[0]) - 1, *(a.ctypes.data for a in parts)) for parts in arrays]
     tables = np.array(addresses, layout.TABLE)
@@ -84,6 +88,7 @@ def handle_of(
         "source_count": len(columns),
         "id_source": sources[-1:].ctypes.data if ids else 0,
         "memory": memory.address if memory else 0,
+        "table": table,
         "only_lists": bool(encoding and only_lists(encoding)),
         "only_relation": min(relations.values()) if len(relations) == 1 else -1,
         "id_digits": digits,

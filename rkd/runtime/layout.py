@@ -29,12 +29,13 @@ def record(integers: str, reals: str = "") -> np.dtype[Any]:
 PLAN = record(
     "size lanes features width widest longest_list layers layer_count set_bits"
     " preparation scaling bins pool encoding head positive thresholds"
-    " rules recall_layer time_cell clock_cell id_digits",
+    " rules recall_layer readers",
     "center scale",
 )
 """`width` counts the outputs. `scaling`, `bins`, `pool`, `encoding` and a memory's `rules` are
-records, or 0. A row's time is in the cell `time_cell`, and perhaps its time of day in
-`clock_cell`."""
+records, or 0. A memory has `readers` for the questions and for each table of events."""
+READER = record("encoding time_cell clock_cell id_digits")
+"""A row's time is in the cell `time_cell`, and perhaps its time of day in `clock_cell`."""
 AS_GIVEN, WHOLE_ROWS, NONZEROS = range(3)
 """A plan's `preparation`: what must be scaled and binned before the first layer."""
 LIKELIEST, THRESHOLD, MULTILABEL, REGRESSION = range(4)
@@ -82,7 +83,7 @@ TABLE = record("buckets starts keys vectors")
 REQUEST = record(
     "rows features indices values indptr stored sparse_width cells"
     " keys offsets listed neighbor_width relations weights links tables table_count"
-    " memory recalled observes ids logits outputs labels column reasons"
+    " memory recalled observes table ids logits outputs labels column reasons"
 )
 """Every field is a count or an address, and 0 where it is not used.
 
@@ -91,7 +92,7 @@ either `stored` of them under an int32 `indptr` or `[rows, sparse_width]`; or `c
 Neighbours are int64 `keys`, either `listed` of them under int64 `offsets` or
 `[rows, neighbor_width]`, with optional int32 `relations` and float32 `weights` beside them.
 With a memory, rows are `cells`, with perhaps a cell of `ids` for each, and `memory` is its state;
-or they are features, and float32 `recalled` is what they recall.
+or they are features, and float32 `recalled` is what they recall. `table` is 0 for questions.
 The answers wanted are float32 `logits`; `outputs`, which are float32 probabilities or float64
 predictions; and `labels`, int64 places among the classes or a byte for each label.
 `reasons` is a `REASONS` record, which asks for contributions too.
@@ -152,7 +153,7 @@ LOGITS, OUTPUTS, LABELS, NOTHING, OBSERVE = range(5)
 """Which answer a call from Python wants. `OBSERVE` is added if its rows are to be remembered."""
 FEWEST_ROWS_WITHOUT_GIL = 4
 HANDLE = record(
-    "plan answer tables table_count serial_rows in_parallel new_array memory id_source"
+    "plan answer tables table_count serial_rows in_parallel new_array memory table id_source"
     " sources source_count only_lists relations only_relation id_digits least_plain_id"
     " none float32 float64 int32 int64 object cell array_type keys_type dict_type list_type"
     " tuple_type text_type float_type int_type bool_type numpy_float numpy_int"

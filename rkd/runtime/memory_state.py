@@ -22,7 +22,8 @@ from . import layout as statuses
 from . import memory_layout as layout
 from . import native
 from .block import Block
-from .memory_plan import entry_words, pack_rules, record_sizes, scratch_bytes
+from .memory_plan import entry_words, lookup_record, pack_rules, record_sizes, scratch_bytes
+from .roster import Roster
 from .secret import other_secret, secret
 
 MEMORY_FILES = "memory.json", "memory.safetensors"
@@ -65,8 +66,9 @@ class MemoryState:
         self.recall, self.memory = recall, recall.memory
         pack_rules(block := Block(), recall)
         self._rules, self._scratch = block.joined(), np.zeros(scratch_bytes(self.memory), np.uint8)
-        self._shelves = np.zeros(len(self.memory.subjects) + 2, layout.SHELF)
-        self._shelves["size"] = record_sizes(self.memory)
+        self._shelves = np.zeros(len(sizes := record_sizes(self.memory)), layout.SHELF)
+        self._shelves["size"] = sizes
+        self._first_lookup = len(sizes) - 2 - len(self.memory.lookups)
         self._state, self._turn = np.zeros((), layout.STATE), threading.Lock()
         self.address: int = self._state.ctypes.data
         for name in "rules", "shelves", "scratch":
@@ -76,9 +78,8 @@ class MemoryState:
         halves = np.frombuffer(bytes.fromhex(secret()), ">i8")
         self._state["secret_low"], self._state["secret_high"] = halves
         self._waiting = np.empty((0, entry_words(self.memory)))
-        self._mapped: list[Array] = []
-        self.known_by_content = 0
-        """How many events came from tables without ids, and have ids made of their cells."""
+        self._mapped: dict[int, Array] = {}
+        self.roster = Roster()
         weakref.finalize(self, _release, self._state, self._shelves, self._rules).atexit = False
         if saved:
             self._restore(*saved)
@@ -92,6 +93,10 @@ class MemoryState:
     @property
     def last_event(self) -> float:
         return float(self._state["last_event"])
+
+    def fed(self, table: int) -> Array:
+        """A table's clocks, as `memory_layout` lists them."""
+        return np.array([self._state[name] for name in layout.FED[table]])
 
     @property
     def horizon(self) -> float:
@@ -111,19 +116,18 @@ class MemoryState:
             for name, n in (held | {c: self._state[c] for c in layout.COUNTERS}).items()
         }
 
-    def entries(self, x: Matrix, links: Array, times: Array, ids: Array | None = None) -> Array:
-        """From features, int64 link keys `[rows, links]`, and the keys of the rows' ids."""
+    def entries(
+        self, x: Matrix, links: Array, times: Array, ids: Array | None = None, table: int = 0
+    ) -> Array:
+        """From a table's features, int64 link keys `[rows, links]`, and the keys of its ids."""
         entries = np.full((len(times), entry_words(self.memory)), np.nan)
         entries[:, layout.TIME] = times + 0.0  # a time is part of an id's key, so -0 must be 0
         entries.view(np.int64)[:, layout.ID] = NO_NODE if ids is None else ids
         parts = (x.indptr, x.indices, x.data) if is_sparse(x) else _as_csr(x)
         kinds = np.int32, np.int32, np.float32, np.int64
         arrays = map(np.ascontiguousarray, (*parts, links), kinds)
-        self._run(
-            layout.PREPARE,
-            entries,
-            **dict(zip(("indptr", "indices", "values", "links"), arrays, strict=True)),
-        )
+        given = dict(zip(("indptr", "indices", "values", "links"), arrays, strict=True))
+        self._run(layout.PREPARE, entries, table=table, **given)
         return entries
 
     def labelled(self, entries: Array, targets: Array, known_at: Array | float) -> Array:
@@ -170,11 +174,42 @@ class MemoryState:
     def forget(self, keys: Array) -> int:
         """Erase the records of these linked values and of their pairs, and say how many."""
         with self._locked():
-            keys = self.hidden(keys)
-            return int(self._run(layout.FORGET, count=len(keys), links=keys)["erased"])
+            self.roster.keep(lambda named: ~np.isin(named, keys))
+            hidden = self.hidden(keys)
+            return int(self._run(layout.FORGET, count=len(hidden), links=hidden)["erased"])
+
+    def holds(self, keys: Array, lookup: int | None = None) -> Array:
+        """Whether it has a record for each of these linked values, or if given, that lookup has."""
+        shelves = range(len(self._shelves) - 2) if lookup is None else [self._first_lookup + lookup]
+        with self._locked():
+            self._run(layout.TIDY)
+            held = [part.view(np.int64)[:, 0].copy() for n in shelves for part in self._records(n)]
+        return np.isin(self.hidden(keys), np.concatenate(held))
+
+    def set_lookup(self, number: int, keys: Array, x: Matrix) -> None:
+        """Replace a lookup's rows by these, whose keys are distinct."""
+        lookup = self.memory.lookups[number]
+        records = np.zeros(len(keys), lookup_record(lookup))
+        records["key"], records["touched"] = self.hidden(keys), -layout.NEVER
+        records["amounts"] = lookup.records(x)
+        words = records.view(np.int64).reshape(len(keys), records.itemsize // 8)
+        with self._locked():
+            self._map({self._first_lookup + number: words})
+
+    def lookup_size(self, number: int) -> int:
+        return int(self._shelves["count"][self._first_lookup + number])
+
+    def emptied(self) -> "MemoryState":
+        """A new memory, which has these lookups and has heard nothing."""
+        state, shelves = MemoryState(self.recall), range(self._first_lookup, len(self._shelves) - 2)
+        state.roster = self.roster.copy()
+        with self._locked():
+            state._map({n: np.concatenate(self._records(n)).view(np.int64) for n in shelves})
+        return state
 
     def described(self) -> tuple[dict[str, Any], dict[str, Array]]:
         """A copy of all that it holds, as JSON and tensors."""
+        self.roster.keep(self.holds)
         with self._locked():
             self._run(layout.TIDY)
             shelves = range(len(self._shelves))
@@ -183,8 +218,9 @@ class MemoryState:
             }
             tensors["waiting"] = self._still_waiting().view(np.int64).copy()
             numbers = {n: self._state[n].item() for n in (*layout.COUNTERS, *layout.CLOCKS)}
-            numbers["fingerprint"] = self.fingerprint
-            return numbers | {"known_by_content": self.known_by_content}, tensors
+        tensors["roster"] = self.roster.sealed()
+        numbers = {name: number for name, number in numbers.items() if number != layout.NEVER}
+        return numbers | {"fingerprint": self.fingerprint}, tensors
 
     def save(self, folder: Path) -> None:
         description, tensors = self.described()
@@ -208,6 +244,9 @@ class MemoryState:
         parts += [
             array for one in memory.subjects for array in (one.roles, one.numbers, one.priors)
         ]
+        for table in memory.tables:
+            parts += [table.heard, table.numbers, table.joined, table.half_lives, table.scaling.scale]
+        parts += [array for one in memory.lookups for array in (one.features, one.scaling.scale)]
         return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()
 
     def copy(self) -> "MemoryState":
@@ -221,20 +260,26 @@ class MemoryState:
         if description["fingerprint"] != self.fingerprint:
             raise other_secret()
         for name in (*layout.COUNTERS, *layout.CLOCKS):
-            self._state[name] = description[name]
-        self.known_by_content = int(description.get("known_by_content", 0))
+            self._state[name] = description.get(name, self._state[name])
+        self.roster = Roster(tensors["roster"])
         widths = [*self._shelves["size"] // 8, self._waiting.shape[1]]
         names = [*(f"shelf.{n}" for n in range(len(self._shelves))), "waiting"]
-        *self._mapped, waiting = arrays = [
+        *shelves, waiting = arrays = [
             np.require(tensors[name], None, ["C", "W", "A"]) for name in names
         ]
         if any(
             a.dtype != np.int64 or a.shape[1:] != (w,) for a, w in zip(arrays, widths, strict=True)
         ):
             raise ValueError("its records do not fit its student")
-        self._shelves["mapped"] = [records.ctypes.data for records in self._mapped]
-        self._shelves["mapped_count"] = self._shelves["count"] = list(map(len, self._mapped))
         self._wait_for(waiting.view(np.float64))
+        self._map(dict(enumerate(shelves)))
+
+    def _map(self, shelves: dict[int, Array]) -> None:
+        """Make these int64 `[records, words]` all that their shelves hold."""
+        for number, records in shelves.items():
+            self._shelves["mapped"][number] = records.ctypes.data
+            self._shelves["mapped_count"][number] = self._shelves["count"][number] = len(records)
+        self._mapped |= shelves
         self._run(layout.TIDY)
 
     def _still_waiting(self) -> Array:

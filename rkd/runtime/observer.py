@@ -1,21 +1,23 @@
 """What a student does with its memory: answer from it, feed it, and make it forget."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from rkd.base.arrays import Array
+from rkd.base.arrays import Array, Matrix
 from rkd.base.errors import RkdError
-from rkd.student.encoding import Encoding
+from rkd.student.encoding import Column, Encoding
 
 from .cells import dict_reader
 from .cpu import Native
 from .history import ids_of_content
 from .layout import NO_MEMORY, NOT_FINITE, NOTHING, OBSERVE, OTHER_ROWS, OVERFLOW
+from .memory_layout import LAST, MADE_UP, NEVER
 from .memory_state import MemoryState, numbered
 from .predictor import Predictor
-from .timed_rows import TimedRows, keys_given, label_times_given, timed_rows
+from .timed_rows import TimedRows, features_at, keys_given, label_times_given, timed_rows, times_given, values_in
 
 MAY_HAVE_OBSERVED = NOT_FINITE, OVERFLOW, NO_MEMORY
 """After these, to try again could count a row twice."""
@@ -27,11 +29,15 @@ class Observer(Predictor):
     memory: MemoryState | None
     runtime: Native
 
-    def observe(self, rows: Any) -> None:
-        """Remember rows without answering them. One whose id and time it has seen counts once."""
-        wanted = self._observing(NOTHING)
-        if not isinstance(status := self.runtime.call(rows, None, wanted), np.ndarray):
-            self._recalling(rows, None, wanted, status)
+    def observe(self, rows: Any, table: str | None = None) -> None:
+        """Remember rows without answering them. One whose id and time it has seen counts once.
+
+        They are questions, or else the rows of the `table` of events with that name.
+        """
+        wanted = self._observing(NOTHING, rows)
+        number = 0 if table is None else self._remembering()[1].table_number(table)
+        if not isinstance(status := self.runtime.calls[number](rows, None, wanted), np.ndarray):
+            self._recalling(rows, None, wanted, status, number)
 
     def observe_labels(self, rows: Any, labels: Any, at: Any = None) -> None:
         """Remember the rows' labels, which became known `at` one time or at one for each row.
@@ -62,27 +68,53 @@ class Observer(Predictor):
         memory, encoding = self._remembering()
         return memory.forget(keys_given(values, encoding))
 
-    def _observing(self, wanted: int) -> int:
+    def _observing(self, wanted: int, rows: Any) -> int:
         if self.memory is None:
             self._remembering()
+        elif link := self._forecast_link:
+            self.memory.roster.add(link, values_in(rows, link))
         return wanted + OBSERVE
+
+    @cached_property
+    def _forecast_link(self) -> Column | None:
+        return self.encoding.forecast_link if self.encoding else None
+
+    def _everyone(self, at: Any) -> tuple[list[str], Matrix, Array]:
+        """A question about each known value: the values, their features, and what they recall."""
+        (memory, encoding), link = self._remembering(), self._forecast_link
+        if link is None:
+            raise RkdError(
+                "A forecast for every value needs a student that was distilled with --events, and "
+                "whose questions have no column but the time and one link. Put the others in a "
+                "--lookup, or pass whole questions to predict."
+            )
+        clock = memory.memory.end if memory.clock is None else memory.clock
+        time = np.nextafter(clock, np.inf) if at is None else times_given(at, 1, encoding)[0]
+        if time < clock:
+            raise RkdError(
+                f"The memory's clock is at {memory.written(clock)}, so a forecast as of "
+                f"{memory.written(time)} would hear its own future. `rkd replay` answers past rows."
+            )
+        names, keys = memory.roster.keep(memory.holds)
+        x = np.repeat(features_at(time, encoding), len(names), axis=0)
+        return names, x, memory.recalled(memory.entries(x, keys[:, None], np.full(len(x), time)))
 
     def _remembering(self) -> tuple[MemoryState, Encoding]:
         if self.memory is None or self.encoding is None:
             raise RkdError("This student has no memory; distil one with --link and --time-column.")
         return self.memory, self.encoding
 
-    def _recalling(self, x: Any, neighbors: Any, wanted: int, status: Any) -> Any:
+    def _recalling(self, x: Any, neighbors: Any, wanted: int, status: Any, table: int = 0) -> Any:
         """For what the kernel did not take as it came."""
         (memory, encoding), observe = self._remembering(), wanted >= OBSERVE
         if neighbors is not None:
             raise RkdError("A student with a memory takes no neighbours: a row's links name them.")
         kind: type = type(x)
         if status == OTHER_ROWS and (rows := dict_reader(kind, False)(x)) is not None:
-            status = self.runtime.call(rows, None, wanted)
+            status = self.runtime.calls[table](rows, None, wanted)
         if isinstance(status, np.ndarray) or status in MAY_HAVE_OBSERVED:
             return self.runtime.checked(status)
-        entries = memory.entries(*(timed := timed_rows(x, encoding)))
+        entries = memory.entries(*(timed := timed_rows(x, encoding.timed[table])), table)
         if wanted == NOTHING + OBSERVE:
             return memory.observe(entries)
         return self.runtime.run(timed.x, memory.recalled(entries, observe), wanted % OBSERVE)
@@ -93,11 +125,11 @@ class Observer(Predictor):
         timed, memory = timed_rows(rows, encoding)._replace(ids=ids), memory.copy()
         if len(ids) != len(timed.times):
             raise RkdError(f"Got {len(ids)} ids for {len(timed.times)} rows.")
-        if by_content := memory.known_by_content == memory.counts["events"] > 0:
+        if memory.fed(0)[MADE_UP] == memory.fed(0)[LAST] > NEVER:
             timed = timed._replace(ids=ids_of_content(memory, memory.entries(*timed)))
         memory.observe(memory.entries(*timed), lenient=True)
-        if by_content:
-            memory.known_by_content = memory.counts["events"]
+        if link := self._forecast_link:
+            memory.roster.add(link, values_in(rows, link))
         if labels is not None:
             self._observe_labels(memory, timed, labels, None)
         return memory

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from rkd.base.arrays import Array
+from rkd.student.encoding import Encoding
 from rkd.student.head import Classes, Labels, Regression
 from rkd.student.network import Network
 from rkd.student.operations import Bins, Features, Pool, Recall
@@ -44,10 +45,8 @@ def packed(network: Network, lanes: int = layout.LANES) -> Array:
         plan.set(encoding=pack_encoding(block, network.encoding))
     if network.recall and network.encoding:
         recalled = pack_layer(block.record(layout.LAYER), weights[Recall], None, lanes)
-        names = [column.name for column in network.encoding.columns]
-        time, clock, *_ = *(names.index(c.name) for c in network.encoding.time_columns), -1
         plan.set(rules=pack_rules(block, network.recall), recall_layer=recalled)
-        plan.set(time_cell=time, clock_cell=clock, id_digits=network.encoding.id_digits)
+        plan.set(readers=_readers(block, network.encoding.timed))
         lists.append(network.recall.width)
     _HEADS[type(network.head)](plan, network.head)
     set_bits = np.argsort(1 - (np.arange(256)[:, None] >> np.arange(8) & 1), kind="stable")
@@ -56,6 +55,16 @@ def packed(network: Network, lanes: int = layout.LANES) -> Array:
     plan.set(set_bits=set_bits.astype(np.uint8))
     plan.set(size=block.size)
     return block.joined()
+
+
+def _readers(block: Block, encodings: list[Encoding]) -> Record:
+    readers = block.records(layout.READER, len(encodings))
+    for reader, encoding in zip(readers, encodings, strict=True):
+        names = [column.name for column in encoding.columns]
+        time, clock, *_ = *(names.index(c.name) for c in encoding.time_columns), -1
+        reader.set(encoding=pack_encoding(block, encoding), id_digits=encoding.id_digits)
+        reader.set(time_cell=time, clock_cell=clock)
+    return readers[0]
 
 
 def _preparation(plan: Record, network: Network, bin_weight: Array | None, lanes: int) -> None:

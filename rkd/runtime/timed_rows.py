@@ -1,6 +1,8 @@
 """Raw rows as a memory needs them: with their times and their ids."""
 
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,11 +10,13 @@ import numpy as np
 from rkd.base.arrays import Array, Matrix, as_list
 from rkd.base.errors import RkdError
 from rkd.student import plain_cells
-from rkd.student.encoding import Column, Encoding, time_of
+from rkd.student.encoding import DAY, Column, Encoding, time_of
 from rkd.student.keys import NO_NODE, node_key
 
 from .cells import require_table_readers
 from .predictor import is_table
+
+_TIME_OF_DAY = re.compile(r":|\dT\d|\d{9}")
 
 
 class TimedRows(NamedTuple):
@@ -55,12 +59,34 @@ def _of_dicts(rows: list[Mapping[str, Any]], encoding: Encoding) -> TimedRows:
     return TimedRows(x, links, time_of(*parts), np.array(ids, np.int64))
 
 
+def values_in(rows: Any, link: Column) -> list[str]:
+    """A link's cells as text. Rows that lack it, or are no rows, give none."""
+    if isinstance(rows, Mapping) and type(cell := rows.get(link.name)) in (str, int):
+        return [str(cell).strip()]
+    if not is_table(rows):
+        return []
+    if isinstance(rows, list) and all(type(row) is dict and link.name in row for row in rows):
+        with suppress(plain_cells.UnusualCell):
+            return [plain_cells.text(row[link.name]) for row in rows]
+    require_table_readers()
+    from rkd.data.tables.cells import distinct_text
+    from rkd.data.tables.frames import table_of
+
+    table = table_of(rows)
+    return list(distinct_text(table, link.name)[0]) if link.name in table else []
+
+
+def features_at(time: float, encoding: Encoding) -> Array:
+    """`[1, width]`, of a question that has no feature but its time."""
+    x, (*dates, last) = np.zeros((1, encoding.width), np.float32), encoding.time_columns
+    for column, value in (*((date, time // DAY * DAY) for date in dates), (last, time % DAY if dates else time)):
+        x[:, encoding.slices[column.name]] = column.dense(np.array([value]))
+    return x
+
+
 def times_given(at: Any, count: int, encoding: Encoding) -> Array:
     """One time for all rows or one for each, written as the time column is."""
-    cells = [at] if isinstance(at, str) or not hasattr(at, "__len__") else as_list(at)
-    if isinstance(at, np.ndarray):  # whose `tolist` makes whole numbers of fine times
-        cells = list(at.ravel())
-    if len(cells) not in (1, count):
+    if len(cells := _cells(at)) not in (1, count):
         raise RkdError(f"Got {len(cells)} times for {count} rows.")
     try:
         return np.resize([encoding.time_columns[0].typed(cell) for cell in cells], count)
@@ -68,9 +94,22 @@ def times_given(at: Any, count: int, encoding: Encoding) -> Array:
         raise RkdError(f"at: {error}.") from None
 
 
+def _cells(at: Any) -> list[Any]:
+    if isinstance(at, np.ndarray):  # whose `tolist` makes whole numbers of fine times
+        return list(at.ravel())
+    return [at] if isinstance(at, str) or not hasattr(at, "__len__") else as_list(at)
+
+
+def _is_date(cell: Any) -> bool:
+    """Whether a time is written with no time of day."""
+    return not isinstance(cell, int | float | np.number) and not _TIME_OF_DAY.search(str(cell))
+
+
 def label_times_given(at: Any, times: Array, encoding: Encoding) -> Array:
     """When the labels of rows of these `times` became known."""
     known_at = times_given(at, len(times), encoding)
+    if encoding.time_columns[0].kind == "time":  # as in a table, a date alone is that day's end
+        known_at += DAY * (np.resize(list(map(_is_date, _cells(at))), len(times)) & (times % DAY > 0))
     if (early := known_at < times).any():
         raise RkdError(f"The label of row {early.argmax() + 1} is dated before the row.")
     return known_at

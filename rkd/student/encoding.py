@@ -176,6 +176,9 @@ class Encoding:
     `id_digits` is what `node_key` needs: the digits that the training ids were all padded to (1 for
     plain whole numbers), or 0. The other fields let later tables be read as the training table
     was; `edge_columns` is by option name, such as `edge_type`.
+
+    `events` and `lookups` are the encodings of the other tables, by name. A lookup's only link is
+    its key.
     """
 
     id_column: str
@@ -186,6 +189,22 @@ class Encoding:
     time_column: str | None = None
     unlabelled: list[str] = field(default_factory=list)
     label_time: str | None = None
+    events: dict[str, "Encoding"] = field(default_factory=dict)
+    lookups: dict[str, "Encoding"] = field(default_factory=dict)
+
+    @property
+    def timed(self) -> list["Encoding"]:
+        """By the table's number: this one, of the questions, and then each table of events."""
+        return [self, *self.events.values()]
+
+    def table_number(self, name: str | None) -> int:
+        """None is the questions."""
+        if name is None:
+            return 0
+        if name not in self.events:
+            has = ", ".join(self.events) or "none"
+            raise RkdError(f"This student has no table of events named {name!r:.80}; it has {has}.")
+        return 1 + list(self.events).index(name)
 
     @property
     def width(self) -> int:
@@ -194,6 +213,17 @@ class Encoding:
     @property
     def links(self) -> list[Column]:
         return [column for column in self.columns if column.kind == "link"]
+
+    def links_like(self, link: Column) -> list[int]:
+        """The places of the links whose values are those of another table's."""
+        kinds = [one.entity or one.name for one in self.links]
+        return [place for place, kind in enumerate(kinds) if kind == (link.entity or link.name)]
+
+    @property
+    def forecast_link(self) -> Column | None:
+        """With tables of events, the link that is all of a question but its time, if one is."""
+        alone = len(self.columns) == len(self.time_columns) + 1 and bool(self.events)
+        return self.columns[-1] if alone else None
 
     @property
     def time_columns(self) -> list[Column]:
@@ -247,4 +277,8 @@ class Encoding:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Encoding":
-        return cls(**{**stored, "columns": [Column(**column) for column in stored["columns"]]})
+        others = {
+            kind: {name: cls.from_json(one) for name, one in sorted(stored.get(kind, {}).items())}
+            for kind in ("events", "lookups")
+        }
+        return cls(**stored | others | {"columns": [Column(**one) for one in stored["columns"]]})

@@ -7,17 +7,20 @@ A *subject* is a kind of thing with records: a link such as the card, or a pair 
 merchant. It has a *role* for each way in which a row names one, such as payer and payee. For each
 role, a record has a *track* of its events and one of its labels: sums of a few quantities over each
 of eight *horizons*. It also has a *rating*, which each label moves by how surprising it was.
+`other_tables.py` describes what is kept of any tables beside that of these rows.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from rkd.base.arrays import Array
 
+from .other_tables import EventTable, Lookup
 from .scaling import Scaling
 
 HALF_LIVES, HORIZONS, RATINGS = 6, 8, 4
@@ -32,6 +35,7 @@ LARGEST_QUANTITY = 6.0
 """Numbers and labels are standardised, and held within so many deviations."""
 IDS_KEPT = 1 << 20
 """Repeats are recognised among at least so many of the latest events and labels."""
+_AGES = "since", "since high", "since low"
 
 
 @dataclass(frozen=True)
@@ -56,12 +60,15 @@ class Reading(NamedTuple):
 
     A row reads the record of the value in its `role`, and there the track that `fed_by` writes.
     `quantity` is a place among the subject's numbers or the memory's outputs.
+
+    Of another table, `subject` is its number among the tables of events or among the lookups,
+    `role` is a link of the questions, and `fed_by` one of its own.
     """
 
     subject: int
     role: int
     fed_by: int
-    track: Literal["events", "labels", "rating", "clock"]
+    track: Literal["events", "labels", "rating", "clock", "table", "lookup"]
     what: str
     quantity: int
     horizon: int
@@ -108,6 +115,9 @@ class Memory:
     """A memory that has not been fed for longer is read as if only so long had passed."""
     delay: float
     """After how long a table's label is known, where no column says so."""
+    tables: tuple[EventTable, ...] = ()
+    lookups: tuple[Lookup, ...] = ()
+    """These two are in the order of the encoding's `events` and `lookups`."""
 
     @property
     def rated(self) -> bool:
@@ -145,7 +155,21 @@ class Memory:
                     readings += [
                         Reading(number, role, role, "rating", what, 0, n) for n in range(RATINGS)
                     ]
-        return readings
+        return readings + list(self._of_other_tables())
+
+    def _of_other_tables(self) -> Iterator[Reading]:
+        for number, table in enumerate(self.tables):
+            yield Reading(number, 0, 0, "clock", "table", 0, 0)
+            of_amounts = product(("mean", "total"), range(len(table.usual)))
+            sums = list(product([("count", 0), *of_amounts], range(HORIZONS)))
+            for fed_by, role in table.heard.tolist():
+                for what in _AGES:
+                    yield Reading(number, role, fed_by, "table", what, 0, 0)
+                for (what, quantity), horizon in sums:
+                    yield Reading(number, role, fed_by, "table", what, quantity, horizon)
+        for number, lookup in enumerate(self.lookups):
+            for role, place in product(lookup.places.tolist(), range(len(lookup.gap))):
+                yield Reading(number, role, 0, "lookup", "amount", place, 0)
 
     def _of_tracks(self, number: int, role: int, fed_by: int) -> Iterator[Reading]:
         subject = self.subjects[number]
@@ -155,7 +179,7 @@ class Memory:
         tracks: list[tuple[Literal["events", "labels"], list[tuple[str, int]]]]
         tracks = [("events", of_numbers), ("labels", of_labels)]
         for track, quantities in tracks[not subject.has_events :]:
-            for what in ("since", "since high", "since low"):
+            for what in _AGES:
                 yield Reading(number, role, fed_by, track, what, 0, 0)
             for what, quantity in [("count", 0), *quantities]:
                 for horizon in range(HORIZONS):

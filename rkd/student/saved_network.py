@@ -17,6 +17,7 @@ from .network import Network
 from .node_store import HashTable, NodeStore
 from .node_vectors import LabelCode, NodeEncoder
 from .operations import OPERATIONS
+from .other_tables import EventTable, Lookup
 from .scaling import Scaling
 
 _PARTS = {
@@ -33,6 +34,8 @@ _PARTS = {
         Ledger,
         Memory,
         Subject,
+        EventTable,
+        Lookup,
     )
 }
 

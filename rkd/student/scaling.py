@@ -31,6 +31,9 @@ class Scaling:
         scaled: Array = (values - self.center[columns]) * self.scale[columns]
         return scaled
 
+    def of_columns(self, columns: Array) -> "Scaling":
+        return Scaling(self.gain[columns], self.center[columns], self.scale[columns])
+
     def apply(self, x: Matrix) -> Matrix:
         """Scale `[rows, features]`. Sparse stays sparse, and memory-mapped stays on disk."""
         if is_sparse(x):

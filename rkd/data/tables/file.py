@@ -129,7 +129,9 @@ class TableFile:
                         raise RkdError(
                             f"Only some parts of {self.path} have a column {min(odd)!r}: "
                             f"{path.name} differs from {self.parts[0][0].name}. A folder must "
-                            "hold the parts of one table, or tables named nodes and edges."
+                            "hold the parts of one table, or tables named nodes and edges. Of "
+                            "several tables, give the questions in --data, timed rows in --events, "
+                            "and those with a row for each key in --lookup."
                         )
                     self.done = (number + done) / len(self.parts)
                     yield batch

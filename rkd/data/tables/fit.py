@@ -85,6 +85,17 @@ def fit_columns(
     return columns, notes
 
 
+def placeholders_told(table: Table, options: DataOptions) -> dict[str, list[str]]:
+    """The values that `--gap` names, by their column's plain name."""
+    gaps: dict[str, list[str]] = {}
+    for told in options.gap:
+        name, equals, value = told.partition("=")
+        if not equals:
+            raise RkdError(f"--gap takes COLUMN=VALUE, as in --gap card=0, not {told!r}.")
+        gaps.setdefault(plain_name(table.written(name)), []).append(value.strip())
+    return gaps
+
+
 def _declared_category(table: Table, name: str) -> Column:
     if is_list(table[name]) or are_wrapped(as_text(table, name)):
         return _tokens(table, name, as_lists(table, name))

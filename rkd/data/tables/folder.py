@@ -13,6 +13,7 @@ from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
 from rkd.data.build import assemble
 from rkd.data.copies import with_copies
+from rkd.data.forecasts import are_forecasts
 from rkd.data.graph import Graph, Link
 from rkd.data.maturity import immature
 from rkd.data.options import DataOptions
@@ -25,10 +26,11 @@ from rkd.student.head import Classes
 from rkd.student.neighbors import Relation
 from rkd.student.network import Network
 
-from .cells import id_digits, positions_in, to_numpy
+from .cells import distinct_cells, id_digits, positions_in, to_numpy
 from .edges import EDGE_OPTIONS, EdgeTable, read_edges, trained_options
 from .encode import NOT_FEATURES, encode
-from .fit import fit_columns
+from .fit import fit_columns, placeholders_told
+from .fit_others import OtherTables
 from .label_times import assumed_delay, label_times
 from .labels import fit_labels, read_labels
 from .links import fit_link
@@ -37,7 +39,7 @@ from .rows import RawRows, check_no_totals, unique_ids
 from .sources import GraphSource, read_table
 from .splits import SPLIT_COLUMNS, given_splits
 from .table import Cells, Conventions, Table, plain_name
-from .time_order import TimeOrder, time_order
+from .time_order import TimeOrder, time_order, with_time_columns
 from .tokens import TOKENS_COLUMN, TOKENS_FILE, TokenFile
 from .values import unbounded_values
 
@@ -55,6 +57,8 @@ def read_tables(
     """`data` is as `GraphSource.of` takes it. The encoding is fitted without hidden nodes."""
     source = GraphSource.of(data, bool(options.link))
     table, ids = _read_nodes(source, options)
+    others, all_options = OtherTables.of(source, options), options
+    options = others.options_for(table, options)
     entities = _entities(table, options.link)
     options = replace(options, link=tuple(entities))
     _check_roles(table, options)
@@ -87,18 +91,24 @@ def read_tables(
     elif options.label_time or any(entities.values()):
         flag = "--label-time" if options.label_time else "--link A,B"
         raise RkdError(f"{flag} is for one table with --link and --time-column, and no edge table.")
+    forecasts = False
+    if options.label_time and times is not None and known_at is not None:
+        known = head.known(y)
+        values = distinct_cells(table, options.link[0])[1][known]
+        forecasts = are_forecasts(times[known], known_at[known], values, bool(others.events))
 
     def read(copies: Array | None, unfair: Array = _NO_NODES) -> Graph:
         hide_all, unused = bool(options.link), np.union1d(unfair, weightless(weights))
-        targets = split_targets(y, head, given, seed, fold, times, hide_all, copies, tested, unused)
+        ends = known_at if forecasts else None
+        targets = split_targets(y, head, given, seed, fold, times, hide_all, copies, tested, unused, ends)
         encoding, left_out = _fit_encoding(table, options, targets.hidden, digits, order, entities)
         if order and known_at is not None:
-            encoding = _with_time_columns(encoding, order)
+            encoding = with_time_columns(encoding, order)
         if not _has_ids(source, options):
             encoding = replace(encoding, id_column="")
         targets = replace(targets, notes=(*targets.notes, *notes, *token_notes, *left_out))
         graph = _graph(source.name, table, ids, encoding, edges, targets, options.directed, None)
-        return replace(graph, times=times, known_at=known_at, weights=weights)
+        return replace(graph, times=times, known_at=known_at, weights=weights, forecasts=forecasts)
 
     graph = with_copies(read)
     if len(unfair := immature(graph)):
@@ -107,7 +117,7 @@ def read_tables(
             "fair sample. The memory hears them, but they are neither learned nor tested."
         )
         graph = replace(read(graph.copies, unfair), copies=graph.copies)
-    return _described(graph, edge_table, order)
+    return _described(others.added_to(graph, table, all_options), edge_table, order)
 
 
 def read_tables_like(data: Any, options: DataOptions, network: Network) -> Graph:
@@ -149,20 +159,6 @@ def _entities(table: Table, links: tuple[str, ...]) -> dict[str, str | None]:
         names = list(map(table.written, [told] if told in table else told.split(",")))
         entities |= dict.fromkeys(names, names[0] if len(set(names)) > 1 else None)
     return entities
-
-
-def _with_time_columns(encoding: Encoding, order: TimeOrder) -> Encoding:
-    """A memory reads each row's time, so a time that is no feature stays, as a constant one."""
-    columns, first = {column.name: column for column in encoding.columns}, float(order.times.min())
-    for column in order.columns:
-        if column.name in columns and columns[column.name].kind != column.kind:
-            raise RkdError(
-                f"{column.name!r} is the time, so it cannot be text, a category or a link."
-            )
-        span = float(column.kind == "number")  # which is not held if its span is 0
-        constant = replace(column, width=1, fill=[span], origin=first - 1, span=span)
-        columns.setdefault(column.name, constant)
-    return replace(encoding, columns=sorted(columns.values(), key=lambda c: c.kind == "link"))
 
 
 def _known_at(table: Table, told: str | None, order: TimeOrder, labelled: Array) -> Array:
@@ -274,17 +270,6 @@ def _check_roles(table: Table, options: DataOptions) -> None:
                 raise table.error(name, f"cannot be named in both --{other} and --{flag}")
 
 
-def _placeholders(table: Table, options: DataOptions) -> dict[str, list[str]]:
-    """The values that `--gap` names, by their column's plain name."""
-    gaps: dict[str, list[str]] = {}
-    for told in options.gap:
-        name, equals, value = told.partition("=")
-        if not equals:
-            raise RkdError(f"--gap takes COLUMN=VALUE, as in --gap card=0, not {told!r}.")
-        gaps.setdefault(plain_name(table.written(name)), []).append(value.strip())
-    return gaps
-
-
 def _edges(
     source: GraphSource, options: DataOptions, ids: Cells, digits: int
 ) -> tuple[EdgeTable | None, EdgeList, list[str]]:
@@ -347,7 +332,7 @@ def _fit_encoding(
     reserved = {*NOT_FEATURES, *map(plain_name, told)}
     names = [name for name in table.names if name not in reserved]
     observed = np.setdiff1d(np.arange(table.rows), hidden)
-    gaps, timed = _placeholders(table, options), order.columns if order else []
+    gaps, timed = placeholders_told(table, options), order.columns if order else []
     columns, notes = fit_columns(table, names, observed, options, timed, gaps)
     if options.loss_column and not options.loss_is_feature:
         notes.append(

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -16,8 +16,8 @@ from .table import Conventions, Table
 from .tokens import TOKENS_FILE
 
 PathOrFrame: TypeAlias = Any
-GRAPH_KEYS = "nodes", "edges"
-"""Of the mapping that stands for a graph's folder."""
+GRAPH_KEYS = "nodes", "edges", "events", "lookup"
+"""Of the mapping that stands for a graph's folder. The last two hold other tables, by name."""
 _ONE_TABLE = "the table"
 
 
@@ -50,6 +50,8 @@ class GraphSource:
     nodes: PathOrFrame
     edges: PathOrFrame | None = None
     tokens: Path | None = None
+    events: Mapping[str, PathOrFrame] | None = None
+    lookups: Mapping[str, PathOrFrame] | None = None
 
     @classmethod
     def of(cls, data: Any, has_links: bool) -> "GraphSource":
@@ -58,7 +60,9 @@ class GraphSource:
             if "nodes" not in data or data.keys() - set(GRAPH_KEYS):
                 found = ", ".join(map(repr, data))
                 raise RkdError(f"Expected the tables 'nodes' and perhaps 'edges', not {found}.")
-            return cls("the graph", "the graph", data["nodes"], data.get("edges"))
+            own = cls("the graph", "the graph", data["nodes"], data.get("edges"))
+            own = own if "edges" in data else cls.of(data["nodes"], has_links)
+            return replace(own, events=data.get("events"), lookups=data.get("lookup"))
         if not isinstance(data, str | os.PathLike):
             return cls(_ONE_TABLE, _ONE_TABLE, data)
         path = Path(data)

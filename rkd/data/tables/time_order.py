@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rkd.base.arrays import Array
+from rkd.base.errors import RkdError
 from rkd.data.options import DataOptions
 from rkd.student.encoding import DAY, Column, Encoding, time_of
 from rkd.student.time_cells import CLOCK, DIGIT_DATES, ORDERS, TICKS, readings
@@ -71,6 +72,20 @@ def time_order(table: Table, options: DataOptions, trained: Encoding | None) -> 
             options.time_column, "must name a column of days, and then one of times of day"
         )
     return TimeOrder(columns, time_of(*parts))
+
+
+def with_time_columns(encoding: Encoding, order: TimeOrder) -> Encoding:
+    """A memory reads each row's time, so a time that is no feature stays, as a constant one."""
+    columns, first = {column.name: column for column in encoding.columns}, float(order.times.min())
+    for column in order.columns:
+        if column.name in columns and columns[column.name].kind != column.kind:
+            raise RkdError(
+                f"{column.name!r} is the time, so it cannot be text, a category or a link."
+            )
+        span = float(column.kind == "number")  # which is not held if its span is 0
+        constant = replace(column, width=1, fill=[span], origin=first - 1, span=span)
+        columns.setdefault(column.name, constant)
+    return replace(encoding, columns=sorted(columns.values(), key=lambda c: c.kind == "link"))
 
 
 def _values(table: Table, column: Column) -> Array:

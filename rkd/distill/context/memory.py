@@ -14,7 +14,9 @@ from rkd.student.operations import Recall
 from ..examples import Examples
 from . import Context, Passes
 
-_MOST_NIGHTS, _FEW_FEEDS = 300, 8
+_MOST_NIGHTS = 300
+_LONGEST_AGE = 1.5
+"""Of the age beyond which a memory is read as if no more time passed."""
 _EXTREME_SHARE = 0.0005
 
 
@@ -39,19 +41,26 @@ class Replay:
         )
 
     def of_several_ages(self, examples: Examples, graph: Graph, rows: Array) -> Context:
-        """With stale versions: the memory is fed nightly, or seldom, or only seldom with labels.
+        """With stale versions, from which a student learns how far to trust an unfed memory.
 
-        A student thus learns how much to trust a memory that has not been fed.
+        In the last, only the labels are late; and with tables of events, in one more, only they
+        are on time.
         """
-        assert examples.context is not None and graph.times is not None
-        history = cache(lambda: History.of(graph, self.recall))
-        first, span = graph.times.min(), float(np.ptp(graph.times))
-        night = max(span / _MOST_NIGHTS, DAY * self.recall.memory.dated, 1e-9)
-        nightly = np.arange(first // night + 1, (first + span) // night + 1) * night
-        seldom = first + span * np.arange(1, _FEW_FEEDS) / _FEW_FEEDS
-        ages = [(nightly, False), (seldom, False), (seldom, True)]
-        stale = Passes(len(ages), lambda number: history().recalled(rows, *ages[number]))
-        return replace(examples.context, stale=stale)
+        context, memory = examples.context, self.recall.memory
+        assert context is not None and graph.times is not None
+        history, times = cache(lambda: History.of(graph, self.recall)), graph.times[rows]
+        night = max(float(np.ptp(graph.times)) / _MOST_NIGHTS, DAY * memory.dated, 1e-9)
+        readings = [memory.readings[place] for place in self.recall.kept]
+        of_others = np.array([one.track in ("table", "lookup") or one.what == "table" for one in readings])
+        of_events = np.array(["events" in (one.track, one.what) for one in readings])
+        on_time = [False, False, of_others | of_events, *[of_others] * bool(memory.tables)]
+
+        def version(number: int) -> Array:
+            ages = np.random.default_rng(number).uniform(0, _LONGEST_AGE * memory.oldest, len(rows))
+            stale = history().recalled(rows, (times - ages * bool(number)) // night * night)
+            return np.where(on_time[number], context.heard.whole(0), stale)
+
+        return replace(context, stale=Passes(len(on_time), version))
 
 
 def held_in_range(recall: Recall, kept: Array, readings: Array) -> Recall:

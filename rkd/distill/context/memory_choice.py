@@ -14,6 +14,7 @@ from rkd.data.graph import Graph
 from rkd.runtime.history import History
 from rkd.student.memory import RATINGS, Memory, Reading, Subject
 from rkd.student.operations import Recall
+from rkd.student.other_tables import MOST_QUANTITIES
 from rkd.teachers.trees import Trees, boost
 from rkd.training.settings import Settings
 
@@ -26,6 +27,8 @@ _MOST_NUMBERS, _MOST_CATEGORIES, _LARGEST_CATEGORY = 4, 2, 32
 _MOST_RECALLED, _MOST_READ_BY_TREES = 128, 192
 _WORTH_KEEPING = 0.01
 """Of all the held-out loss that the probe saves over a constant answer."""
+_CHEAPER = 0.1
+"""Another table's amount is kept for less, since a forecast has little else to go by."""
 _PRIOR_STEP, _PRIOR_ROUNDS = 3.0, 2
 _CLOCKS = 2
 """The first readings say how stale the memory is. The summed ratings follow."""
@@ -44,7 +47,7 @@ class Probe:
     @classmethod
     def of(cls, graph: Graph, usable: Array, settings: Settings) -> "Probe":
         rng = np.random.default_rng(0)
-        learned = rng.permutation(graph.train)[:_MOST_LEARNED]
+        learned = rng.permutation(graph.apart)[:_MOST_LEARNED]
         rows = np.r_[learned, rng.permutation(graph.val)[:_MOST_JUDGED]]
         columns = commonest(graph.x, _MOST_COLUMNS, usable)
         return cls(graph, rows, len(learned), columns, min(_ROUNDS, settings.epochs(_ROUNDS)))
@@ -78,9 +81,9 @@ def chosen_memory(graph: Graph, usable: Array, settings: Settings) -> Replay:
     memory = _with_priors(_pruned(memory, probe), probe)
     readings = probe.recalled(everything := Recall.of_everything(memory))
     gains = _gains(probe.fitted(readings)[0])[: readings.shape[1]]
-    gains[: _CLOCKS + RATINGS * memory.rated] = np.inf
-    varies = readings.std(axis=0) > 0
-    varies[:_CLOCKS] = True
+    clocks = np.array([reading.track == "clock" for reading in memory.readings])
+    gains[: _CLOCKS + RATINGS * memory.rated] = gains[clocks] = np.inf
+    varies = clocks | (readings.std(axis=0) > 0)
     ranked = np.argsort(-gains, kind="stable")
     ranked = ranked[varies[ranked]]
     recall = held_in_range(everything, np.sort(ranked[:_MOST_RECALLED]), readings)
@@ -110,7 +113,12 @@ def _rating_losses(memory: Memory, probe: Probe) -> Array:
     bare = tuple(replace(one, has_events=False, numbers=one.numbers[:0]) for one in memory.subjects)
     limit = np.full(RATINGS, np.finfo(np.float32).max)
     expected = probe.recalled(
-        Recall(replace(memory, subjects=bare), _CLOCKS + np.arange(RATINGS), -limit, limit)
+        Recall(
+            replace(memory, subjects=bare, tables=(), lookups=()),
+            _CLOCKS + np.arange(RATINGS),
+            -limit,
+            limit,
+        )
     )
     targets = probe.graph.head.targets(probe.graph.y[probe.rows])
     if memory.logistic:
@@ -155,8 +163,11 @@ def _with_priors(memory: Memory, probe: Probe) -> Memory:
 
 
 def _part_of(reading: Reading, memory: Memory) -> Hashable:
-    """What a reading goes with if that is dropped: a pair, or a number that a link follows."""
-    if reading.subject >= 0 and not memory.subjects[reading.subject].has_events:
+    """What a reading goes with if that is dropped: a pair, or a number that is followed."""
+    if reading.track in ("table", "lookup"):
+        of_amount = reading.what in ("mean", "total", "amount")
+        return (reading.track, reading.subject, reading.quantity) if of_amount else None
+    if reading.track != "clock" and reading.subject >= 0 and not memory.subjects[reading.subject].has_events:
         return reading.subject
     of_number = reading.track == "events" and reading.what in ("mean", "excess", "gap")
     return (reading.subject, reading.quantity) if of_number else None
@@ -164,7 +175,7 @@ def _part_of(reading: Reading, memory: Memory) -> Hashable:
 
 def _pruned(memory: Memory, probe: Probe) -> Memory:
     """Without the pairs and numbers whose readings can be shuffled at little held-out loss."""
-    parts = defaultdict(list)
+    parts: dict[Hashable, list[int]] = defaultdict(list)
     for place, reading in enumerate(memory.readings):
         parts[_part_of(reading, memory)].append(place)
     del parts[None]
@@ -183,4 +194,23 @@ def _pruned(memory: Memory, probe: Probe) -> Memory:
         for n, one in enumerate(memory.subjects)
         if one.has_events or harms[n] > least
     )
-    return replace(memory, subjects=tuple(subjects))
+    return _with_fewer_amounts(replace(memory, subjects=tuple(subjects)), harms, least * _CHEAPER)
+
+
+def _with_fewer_amounts(memory: Memory, harms: dict[Hashable, float], least: float) -> Memory:
+    """Each table of events keeps its best quantities, and each lookup what is read of it."""
+    tables = []
+    for number, table in enumerate(memory.tables):
+        own = np.array([harms["table", number, place] for place in range(len(table.usual))])
+        best = np.argsort(-own, kind="stable")[:MOST_QUANTITIES]
+        tables.append(table.with_only(np.sort(best[own[best] > least])))
+    lookups = []
+    for number, lookup in enumerate(memory.lookups):
+        read = [n for n in range(len(lookup.gap)) if harms.get(("lookup", number, n), 0) > least]
+        joined = [table.joined[table.joined[:, 1] == number, 2] for table in tables]
+        kept = np.unique(np.concatenate([[0, *read], *joined]))
+        for table in tables:
+            own = table.joined[:, 1] == number
+            table.joined[own, 2] = kept.searchsorted(table.joined[own, 2])
+        lookups.append(lookup.with_only(kept))
+    return replace(memory, tables=tuple(tables), lookups=tuple(lookups))

@@ -12,12 +12,13 @@ from rkd.student.memory import HALF_LIVES, LARGEST_QUANTITY, RATINGS, Memory, Su
 from rkd.student.node_vectors import LabelCode
 from rkd.student.scaling import Scaling
 
+from .table_design import usual_silence, with_other_tables
+
 HOUR = DAY / 24
 _SHORTEST_SHARE, _SHORTEST_AT_MOST = 1 / 4000, HOUR / 2
 _RATING_SHARES = np.array([10, 1 / 2, 1 / 30, 1 / 1000])
 """Of the table's span."""
 _LIFETIME, _OLDEST = 3.0, 0.1
-_USUAL_SILENCE = 0.999
 _MOST_OUTPUTS, _MOST_PAIRS = 4, 10
 _LINK_PRIOR, _PAIR_PRIOR = 0.2, 0.05
 _SAMPLE_ROWS = 50_000
@@ -29,14 +30,12 @@ def first_memory(graph: Graph, numbers: Array, categories: Array) -> Memory:
     assert encoding and times is not None and known_at is not None
     dated, span = encoding.time_columns[0].kind == "time", float(np.ptp(times)) or 1.0
     labelled = np.flatnonzero(head.known(graph.y))
-    gaps = [
-        np.r_[np.diff(np.unique(one)), span * (len(np.unique(one)) < 2)]
-        for one in (times, known_at[labelled])
-    ]
-    step = float(np.median(gaps[0])) or span
+    gaps = [np.diff(np.unique(one)) for one in (times, *(rows.times for rows in graph.events))]
+    steps = [float(np.median(one)) if len(one) else span for one in gaps]
+    step, whole_span = steps[0], float(np.ptp(np.concatenate([times, *(rows.times for rows in graph.events)]))) or 1.0
     shortest = min(_SHORTEST_SHARE * span, _SHORTEST_AT_MOST if dated else np.inf)
     shortest = min(max(shortest, step / 2), span / HALF_LIVES)
-    graces = np.array([np.quantile(one, _USUAL_SILENCE) for one in gaps]).clip(shortest)
+    graces = np.array([usual_silence(one, span) for one in (times, known_at[labelled])]).clip(shortest)
     targets = head.targets(graph.y[graph.train])
     code = LabelCode.fitted(targets)
     outputs = np.arange(head.width)[-code.width :]
@@ -56,15 +55,16 @@ def first_memory(graph: Graph, numbers: Array, categories: Array) -> Memory:
         feature_weights=np.zeros(graph.x.shape[1]),
         number_weights=np.zeros(len(numbers)),
         rating_times=span * _RATING_SHARES,
-        lateness=max(3 * step, HOUR if dated else shortest),
-        ahead=max(2 * float(gaps[0].max()), 30 * DAY if dated else 10 * span),
+        lateness=max(3 * min(steps), HOUR if dated else shortest),
+        ahead=max(2 * float(gaps[0].max(initial=step)), 30 * DAY if dated else 10 * span),
         end=float(times.max()),
         dated=dated,
-        lifetime=_LIFETIME * span,
+        lifetime=_LIFETIME * whole_span,
         graces=graces,
         oldest=max(_OLDEST * span, 2 * float(graces.max())),
         delay=float(np.median((known_at - times)[labelled])),
     )
+    memory = with_other_tables(memory, graph)
     return _with_own_effects(memory, graph) if memory.rated else memory
 
 

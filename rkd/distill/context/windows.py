@@ -11,6 +11,7 @@ import numpy as np
 
 from rkd.base.arrays import Array, to_dense
 from rkd.data.graph import Graph
+from rkd.data.others import places_among
 from rkd.student.encoding import DAY, WEEK
 from rkd.student.node_vectors import LabelCode
 
@@ -64,14 +65,14 @@ class Windows:
         def heard(keys: Array, asked: Array) -> Iterator[Array]:
             """What the keys `asked` `[columns, nodes]` hear of `keys` `[columns, all nodes]`."""
             assert graph.times is not None and graph.known_at is not None
-            events = _Past.of(keys, graph.times, [numbers] * len(keys))
+            events = Past.of(keys, graph.times, [numbers] * len(keys))
             # The second column is taken for an opponent, whose win is the first one's loss.
             turned = [labels, *[-labels] * (len(keys) - 1)]
-            outcomes = _Past.of(keys[:, known], graph.known_at[known], turned)
+            outcomes = Past.of(keys[:, known], graph.known_at[known], turned)
             for values in asked:
                 last, sums = events.before(values, asked_at, self.lengths)
-                means = _divided(sums[..., 1:], sums[..., :1])
-                found = [last, *sums[..., :1], *means, *_divided(own, means)]
+                means = divided(sums[..., 1:], sums[..., :1])
+                found = [last, *sums[..., :1], *means, *divided(own, means)]
                 last, sums = outcomes.before(values, asked_at, self.lengths)
                 found += [last, *sums[..., :1], *sums[..., 1:] / (sums[..., :1] + _SHRINKAGE)]
                 yield np.hstack(found, dtype=np.float32)
@@ -105,15 +106,15 @@ def _keys_by_entity(graph: Graph) -> Iterator[Array]:
         kinds[column.entity or column.name].append(link)
     for links in kinds.values():
         keys = np.unique(np.concatenate([link.keys for link in links]))
-        yield np.stack([np.r_[keys.searchsorted(link.keys), -1][link.values] for link in links])
+        yield np.stack([places_among(link.row_keys, keys) for link in links])
 
 
-def _divided(above: Array, below: Array) -> Array:
+def divided(above: Array, below: Array) -> Array:
     return np.asarray(above / np.where(np.abs(below) > 1e-9, below, np.nan))
 
 
 @dataclass(frozen=True)
-class _Past:
+class Past:
     """Things that happened, sorted by key and then by time.
 
     A *stamp* is a key and a time's place among `instants`, as one number. Row i of `values` and
@@ -127,7 +128,7 @@ class _Past:
     totals: Array
 
     @classmethod
-    def of(cls, keys: Array, times: Array, values: list[Array]) -> "_Past":
+    def of(cls, keys: Array, times: Array, values: list[Array]) -> "Past":
         """`keys` are `[columns, things]`, and `values` `[things, n]` for each column."""
         instants, places = np.unique(times, return_inverse=True)
         stamps = (keys * (len(instants) + 1) + places).ravel()

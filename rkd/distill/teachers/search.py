@@ -107,7 +107,7 @@ def _chosen(tried: list[Member], examples: Examples, fold: Fold) -> Ensemble:
 def _on_folds(member: Member, folds: list[Fold], examples: Examples, session: Session) -> Member:
     """Its model of the first fold is used again, if that is one of them."""
     teacher, (first,) = member.teacher, member.models
-    known = int(np.array_equal(folds[0].learned, examples.train))
+    known = int(np.array_equal(folds[0].learned, first_fold(examples).learned))
     models = [*[first] * known, *teacher.fit(folds[known:], session, first)]
     return Member.of(teacher, models, folds, examples, calibrated=True)
 

@@ -105,6 +105,7 @@ def call(handle: int, arguments: int, count: int) -> int:
     wanted = as_integer(longs_at(arguments)[2])
     request.memory, request.observes = shared.memory, wanted >= layout.OBSERVE
     request.reasons = 0 if count % 2 else as_integer(longs_at(arguments)[count - 1])
+    request.table = shared.table
     status = _read(state, arguments, count)
     if not status:
         answer = _new_answer(shared, request, wanted % layout.OBSERVE)

@@ -9,8 +9,8 @@ from .. import layout as statuses
 from .. import memory_layout as layout
 from .addresses import clear, longs_at, part, record_at, stack_words
 from .build import separate
-from .records import rules_at, shelf_of
 from .shelves import SHELF_BYTES, add, find, header_at, make_room, record_of, release, shelf_at
+from .state import rules_at, shelf_of
 
 _role_at, _ROLE_BYTES = record_at(layout.ROLE), layout.ROLE.itemsize
 _HEADER_BYTES, _SHELF_WORDS = layout.HEADER.itemsize, SHELF_BYTES // 8
@@ -51,10 +51,11 @@ def forget(state: Any, feed: Any) -> int:
         header_at(add(unwanted, keys[place])).key = keys[place]
     for number in range(rules.role_count):
         role = _role_at(part(rules, rules.roles) + number * _ROLE_BYTES)
-        shelf = shelf_of(state, role.subject)
         if role.second and not role.place:
-            feed.erased += _erased_pairs(shelf, unwanted)
-        for place in range(0 if role.second or role.place else feed.count):
+            feed.erased += _erased_pairs(shelf_of(state, role.subject), unwanted)
+    for number in range(rules.ids_shelf):  # no pair has the key of a single value
+        shelf = shelf_of(state, number)
+        for place in range(feed.count):
             record = find(shelf, keys[place])
             if record and header_at(record).touched > layout.NEVER:
                 feed.erased += _erased(shelf, record)

@@ -18,6 +18,7 @@ from .addresses import (
     malloc,
     part,
     plan_at,
+    record_at,
     request_at,
     stack_words,
     try_lock,
@@ -28,13 +29,19 @@ from .cells import CELL_BYTES, column_at, text_in, value_in
 from .encode import COLUMN_BYTES, encode, encoded_at, encoding_at
 from .forward import forward
 from .keys import node_key
-from .memory import feed_at, prepare, state_at, take
-from .records import rules_at
+from .memory import feed_at, prepare, take
+from .state import rules_at, state_at
 
 _REQUEST_WORDS, ENCODED_WORDS = layout.REQUEST.itemsize // 8, layout.ENCODED.itemsize // 8
 FEED_WORDS = memory_layout.FEED.itemsize // 8
+_reader_at, _READER_BYTES = record_at(layout.READER), layout.READER.itemsize
 _SPARE_BYTES = 64
 """For vectors that reach past the end."""
+
+
+@helper
+def reader_of(plan: Any, table: int) -> Any:
+    return _reader_at(part(plan, plan.readers) + table * _READER_BYTES)
 
 
 @helper
@@ -46,21 +53,19 @@ def _value(encoding: Any, cells: int, number: int) -> float:
 @separate
 def _stamp(plan: Any, request: Any, feed: Any, digits: int) -> int:
     """Give the entries their times and ids. `digits` is a buffer for `text_in`."""
-    encoding, size = (
-        encoding_at(part(plan, plan.encoding)),
-        rules_at(part(plan, plan.rules)).entry_bytes,
-    )
+    reader, size = reader_of(plan, request.table), rules_at(part(plan, plan.rules)).entry_bytes
+    encoding = encoding_at(part(reader, reader.encoding))
     for row in range(request.rows):
         entry, cells = feed.entries + row * size, request.cells + row * encoding.count * CELL_BYTES
-        time, key = _value(encoding, cells, plan.time_cell), NO_NODE
-        if plan.clock_cell >= 0:
-            clock = _value(encoding, cells, plan.clock_cell)
+        time, key = _value(encoding, cells, reader.time_cell), NO_NODE
+        if reader.clock_cell >= 0:
+            clock = _value(encoding, cells, reader.clock_cell)
             time += clock - DAY * math.floor(clock / DAY) if math.isfinite(clock) else math.nan
         if request.ids:
             text, length = text_in(cell_at(request.ids + row * CELL_BYTES), digits)
             if length < 0:
                 return layout.UNUSUAL_CELL
-            key = node_key(text, length, plan.id_digits)
+            key = node_key(text, length, reader.id_digits)
         doubles_at(entry)[memory_layout.TIME], longs_at(entry)[memory_layout.ID] = time + 0.0, key
     return layout.OK
 
@@ -69,7 +74,8 @@ def _stamp(plan: Any, request: Any, feed: Any, digits: int) -> int:
 def read_entries(plan: Any, request: Any, out: Any, feed: Any) -> int:
     """Fill a zeroed `ENCODED` and `FEED` from a request's cells. `drop` them in any case."""
     rules, rows = rules_at(part(plan, plan.rules)), request.rows
-    status = encode(part(plan, plan.encoding), request.cells, rows, part(out, 0))
+    reader = reader_of(plan, request.table)
+    status = encode(part(reader, reader.encoding), request.cells, rows, part(out, 0))
     request.column = out.column
     feed.entries = malloc(rows * (rules.entry_bytes + 4 * rules.kept_count) + _SPARE_BYTES)
     status = status or (
@@ -79,6 +85,7 @@ def read_entries(plan: Any, request: Any, out: Any, feed: Any) -> int:
         answers = (request.logits | request.outputs | request.labels | request.reasons) != 0
         feed.count, feed.observes, feed.links = rows, request.observes, out.links
         feed.indptr, feed.indices, feed.values = out.indptr, out.indices, out.values
+        feed.table = request.table
         feed.recalled = (feed.entries + rows * rules.entry_bytes) * answers
         prepare(state_at(request.memory), feed)
     return int(status)

@@ -6,7 +6,7 @@ from typing import Any
 from rkd.base.jit import helper
 from rkd.student.encoding import DAY
 from rkd.student.keys import NO_NODE
-from rkd.student.memory import IDS_KEPT, LARGEST_QUANTITY
+from rkd.student.memory import IDS_KEPT
 
 from .. import layout as statuses
 from .. import memory_layout as layout
@@ -31,22 +31,20 @@ from .records import (
     add_event,
     add_label,
     code_of,
-    dead_before,
     expect,
     has_room,
     latest_heard,
     locate,
-    quantities_of,
     recall,
-    rules_at,
-    shelf_of,
     take_back_label,
 )
 from .shelves import SHELF_BYTES, add, find, first_word, header_at, mixed, release, tidy
 from .siphash import hidden
 from .sorting import order_by_time
+from .state import clock_of, dead_before, fed_words, quantities_of, rules_at, shelf_of, state_at
+from .tables import add_table_event, latest_in_tables, rules_of_table
 
-state_at, feed_at = record_at(layout.STATE), record_at(layout.FEED)
+feed_at = record_at(layout.FEED)
 _seconds_now = c_function("time", 1)
 _HEADER_BYTES = layout.HEADER.itemsize
 _LOOK_AHEAD = 4
@@ -55,7 +53,7 @@ _LOOK_AHEAD = 4
 @separate
 def prepare(state: Any, feed: Any) -> None:
     """Fill in the entries' keys, numbers and expected labels, from CSR features and link keys."""
-    rules = rules_at(state.rules)
+    size, rules = rules_at(state.rules).entry_bytes, rules_of_table(rules_at(state.rules), feed.table)
     slots, weights = (
         ints_at(part(rules, rules.slots)),
         floats_at(part(rules, rules.feature_weights)),
@@ -63,7 +61,7 @@ def prepare(state: Any, feed: Any) -> None:
     gain, center = floats_at(part(rules, rules.gain)), floats_at(part(rules, rules.center))
     scale, first_number = floats_at(part(rules, rules.scale)), layout.FIRST_KEY + rules.keys
     for row in range(feed.count):
-        entry, base = feed.entries + row * rules.entry_bytes, rules.base
+        entry, base = feed.entries + row * size, rules.base
         words, numbers = longs_at(entry), doubles_at(entry + 8 * first_number)
         for key in range(rules.keys):
             given = longs_at(feed.links)[row * rules.links + key] if key < rules.links else NO_NODE
@@ -82,22 +80,24 @@ def prepare(state: Any, feed: Any) -> None:
             if gain[number] > 0:
                 value = math.copysign(math.log1p(abs(value) * gain[number]), value)
             value = (value - center[number]) * scale[number]
-            numbers[number] = min(max(value, -LARGEST_QUANTITY), LARGEST_QUANTITY)
+            numbers[number] = min(max(value, -rules.largest), rules.largest)
             base += numbers[number] * floats_at(part(rules, rules.number_weights))[number]
-        doubles_at(entry)[layout.BASE] = base
+        doubles_at(entry)[layout.BASE], words[layout.TABLE] = base, feed.table
+        doubles_at(entry)[layout.TIME] += rules.delay
 
 
 @helper
 def _id_key(entry: int, of_label: bool) -> int:
     """With the time, so that a feed whose ids start again from 0 loses nothing."""
-    return mixed(mixed(longs_at(entry)[layout.ID], longs_at(entry)[layout.TIME]), int(of_label))
+    words = longs_at(entry)
+    return mixed(mixed(words[layout.ID], words[layout.TIME]), 2 * words[layout.TABLE] + of_label)
 
 
 @separate
 def _id_record(state: Any, entry: int, of_label: bool) -> int:
     if longs_at(entry)[layout.ID] == NO_NODE:
         return 0
-    key, recent = _id_key(entry, of_label), rules_at(state.rules).subject_count
+    key, recent = _id_key(entry, of_label), rules_at(state.rules).ids_shelf
     return int(find(shelf_of(state, recent), key) or find(shelf_of(state, recent + 1), key))
 
 
@@ -106,7 +106,7 @@ def _note_id(state: Any, entry: int, of_label: bool, time: float) -> int:
     """A new record among the recent ids, or 0 for a row with no id."""
     if longs_at(entry)[layout.ID] == NO_NODE:
         return 0
-    key, recent = _id_key(entry, of_label), shelf_of(state, rules_at(state.rules).subject_count)
+    key, recent = _id_key(entry, of_label), shelf_of(state, rules_at(state.rules).ids_shelf)
     record = add(recent, key)
     for word in range(0, recent.size, 8):
         longs_at(record + word)[0] = 0
@@ -117,12 +117,12 @@ def _note_id(state: Any, entry: int, of_label: bool, time: float) -> int:
 @separate
 def _make_room(state: Any) -> bool:
     """For one more row. Once the recent ids are many, they replace the older ones."""
-    first = rules_at(state.rules).subject_count
+    first = rules_at(state.rules).ids_shelf
     recent, older = shelf_of(state, first), shelf_of(state, first + 1)
     if recent.count >= IDS_KEPT:
         state.horizon, state.older_ids_end = (
             state.older_ids_end,
-            max(state.last_event, state.last_label),
+            clock_of(state),
         )
         release(older)
         copy(part(older, 0), part(recent, 0), SHELF_BYTES)
@@ -186,7 +186,7 @@ def _entry(state: Any, feed: Any, order: int, turn: int) -> int:
 @separate
 def _refusal(state: Any, feed: Any, order: int, word: int) -> int:
     """Why some row cannot be taken, before anything has changed."""
-    rules, clock = rules_at(state.rules), max(state.last_event, state.last_label)
+    rules, clock = rules_at(state.rules), clock_of(state)
     reached = max(clock, rules.end)
     for turn in range(feed.count):
         entry, feed.failed = (
@@ -200,10 +200,19 @@ def _refusal(state: Any, feed: Any, order: int, word: int) -> int:
         if word == layout.KNOWN_AT or feed.lenient or time >= clock - rules.lateness:
             continue
         if feed.recalled or not _id_record(state, entry, False):
-            locate(state, entry)
-            if latest_heard(state) > time + rules.lateness or _may_be_forgotten(state, feed, entry):
+            heard = _latest_heard(state, feed, entry)
+            if heard > time + rules.lateness or _may_be_forgotten(state, feed, entry):
                 return statuses.TOO_OLD
     return statuses.OK
+
+
+@helper
+def _latest_heard(state: Any, feed: Any, entry: int) -> float:
+    """Another table's event hears nothing, so it may come at any time."""
+    if longs_at(entry)[layout.TABLE]:
+        return layout.NEVER
+    locate(state, entry)
+    return max(latest_heard(state), latest_in_tables(state, entry) if feed.recalled else layout.NEVER)
 
 
 @helper
@@ -211,6 +220,17 @@ def _may_be_forgotten(state: Any, feed: Any, entry: int) -> bool:
     """Whether an event could be a repeat of one whose id is no longer kept."""
     old = doubles_at(entry)[layout.TIME] < max(state.horizon, dead_before(state))
     return bool(old and feed.observes and longs_at(entry)[layout.ID] != NO_NODE)
+
+
+@helper
+def _count_event(state: Any, entry: int, time: float) -> None:
+    fed = fed_words(state, longs_at(entry)[layout.TABLE])
+    state.events, state.late = state.events + 1, state.late + (time < fed[layout.LAST])
+    fed[layout.LAST], fed[layout.BEFORE] = _fed(fed[layout.LAST], fed[layout.BEFORE], time)
+    state.last_event = max(state.last_event, time)
+    key = longs_at(entry)[layout.ID]
+    kind = layout.NAMED if key > NO_NODE else layout.MADE_UP if key < NO_NODE else layout.UNNAMED
+    fed[kind] = max(fed[kind], time)
 
 
 @separate
@@ -222,12 +242,15 @@ def _take_events(state: Any, feed: Any, order: int) -> bool:
         if feed.observes and not (_take_waiting(state, time, False) and _make_room(state)):
             return False
         soon = _entry(state, feed, order, min(turn + _LOOK_AHEAD, feed.count - 1))
-        expect(state, soon)
+        if not longs_at(soon)[layout.TABLE]:
+            expect(state, soon)
         if feed.observes:  # the ids' index is large, and every new id misses the cache
-            for shelf in range(rules.subject_count, rules.subject_count + 2):
+            for shelf in range(rules.ids_shelf, rules.ids_shelf + 2):
                 prefetch(first_word(shelf_of(state, shelf), _id_key(soon, False)))
-        locate(state, entry)
-        if feed.recalled:
+        table = longs_at(entry)[layout.TABLE]
+        if not table:
+            locate(state, entry)
+        if feed.recalled and not table:
             row = longs_at(order)[turn] if order else turn
             recall(state, entry, feed.recalled + 4 * row * rules.kept_count)
         if not feed.observes:
@@ -236,9 +259,11 @@ def _take_events(state: Any, feed: Any, order: int) -> bool:
             state.repeated += 1
             continue
         _note_id(state, entry, False, time)
-        add_event(state, entry)
-        state.events, state.late = state.events + 1, state.late + (time < state.last_event)
-        state.last_event, state.event_before = _fed(state.last_event, state.event_before, time)
+        if not table:
+            add_event(state, entry)
+        elif not add_table_event(state, entry):
+            return False
+        _count_event(state, entry, time)
     return not feed.observes or _take_waiting(state, state.last_event, True)
 
 
@@ -302,7 +327,7 @@ def operate(state_address: int, operation: int, feed_address: int, unused: int) 
     elif operation == layout.EVENTS or operation == layout.LABELS:
         return take(state, feed, layout.TIME if operation == layout.EVENTS else layout.KNOWN_AT)
     else:
-        for number in range(rules.subject_count + 2):
+        for number in range(rules.ids_shelf + 2):
             if operation == layout.RELEASE:
                 release(shelf_of(state, number))
             elif not tidy(shelf_of(state, number), 0, dead_before(state)):

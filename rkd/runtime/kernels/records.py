@@ -4,7 +4,6 @@
 all the readings.
 """
 
-import math
 from typing import Any
 
 from rkd.base.jit import helper
@@ -26,11 +25,13 @@ from .addresses import (
 )
 from .build import separate
 from .ratings import advance_rating, heard_rating, rating_of, set_rating, sigmoid, take_back_rating
-from .shelves import SHELF_BYTES, add, find, first_word, header_at, make_room, mixed, shelf_at
+from .shelves import find, first_word, header_at, make_room, mixed
+from .state import dead_before, fed_until, fed_words, quantities_of, rules_at, shelf_of, staleness, writable
+from .tables import recall_tables
 from .tracks import add_to_track, latest_count, list_excesses, read_track, track_at, track_bytes
 from .vectors import filled, store
 
-rules_at, _subject_at, _role_at = map(record_at, (layout.RULES, layout.SUBJECT, layout.ROLE))
+_subject_at, _role_at = record_at(layout.SUBJECT), record_at(layout.ROLE)
 _SUBJECT_BYTES, _ROLE_BYTES = layout.SUBJECT.itemsize, layout.ROLE.itemsize
 _HEADER_BYTES = layout.HEADER.itemsize
 _VECTOR_WORDS, _LINE = LANES // 2, 64
@@ -47,21 +48,11 @@ def _subject(rules: Any, role: Any) -> Any:
 
 
 @helper
-def shelf_of(state: Any, number: int) -> Any:
-    return shelf_at(state.shelves + number * SHELF_BYTES)
-
-
-@helper
 def _key(role: Any, entry: int) -> int:
     first, second = longs_at(entry)[role.first], longs_at(entry)[role.second]
     if first == NO_NODE or not role.second:
         return int(first)
     return NO_NODE if second == NO_NODE else mixed(first, second) & (1 << 62) - 1
-
-
-@helper
-def quantities_of(state: Any) -> int:
-    return int(state.scratch + 8 * rules_at(state.rules).role_count)
 
 
 @helper
@@ -72,12 +63,6 @@ def _events(subject: Any, record: int, place: int) -> Any:
 @helper
 def _labels(subject: Any, record: int, place: int) -> Any:
     return track_at(part(_events(subject, record, place), track_bytes(subject.event_width)))
-
-
-@helper
-def dead_before(state: Any) -> float:
-    rules = rules_at(state.rules)
-    return float(max(state.last_event - rules.lifetime - rules.lateness, layout.NEVER / 2))
 
 
 @separate
@@ -107,28 +92,24 @@ def has_room(state: Any) -> bool:
     rules, fits = rules_at(state.rules), True
     for number in range(rules.subject_count):
         fits &= make_room(shelf_of(state, number), rules.role_count, dead_before(state))
-    return fits and make_room(shelf_of(state, rules.subject_count), 1, dead_before(state))
+    return fits and make_room(shelf_of(state, rules.ids_shelf), 1, dead_before(state))
 
 
 @separate
 def _writable(state: Any, number: int, entry: int, time: float) -> int:
-    """A role's record, made anew if it has none or has been idle too long; or 0 for a gap."""
-    rules, record = rules_at(state.rules), longs_at(state.scratch)[number]
+    """A role's record, or 0 for a gap."""
+    rules, records = rules_at(state.rules), longs_at(state.scratch)
     role = _role(rules, number)
     subject, key, shelf = _subject(rules, role), _key(role, entry), shelf_of(state, role.subject)
     if key == NO_NODE:
         return 0
-    record = record or find(shelf, key)  # the row's other role may just have made it
-    if not record or header_at(record).touched < time - rules.lifetime:
-        record = record or add(shelf, key)
-        copy(record, part(subject, subject.blank), subject.size)
-        header_at(record).key = key
-        if role.second:
-            keys = longs_at(record + _HEADER_BYTES)
-            keys[0], keys[1] = longs_at(entry)[role.first], longs_at(entry)[role.second]
-    header_at(record).touched = max(header_at(record).touched, time)
-    longs_at(state.scratch)[number] = record
-    return int(record)
+    # One that was not located may just have been made by the row's other role.
+    blank = part(subject, subject.blank)
+    records[number] = writable(shelf, key, records[number], blank, time, rules.lifetime)
+    if role.second:
+        keys = longs_at(records[number] + _HEADER_BYTES)
+        keys[0], keys[1] = longs_at(entry)[role.first], longs_at(entry)[role.second]
+    return int(records[number])
 
 
 @separate
@@ -142,14 +123,6 @@ def latest_heard(state: Any) -> float:
             if subject.event_width:
                 latest = max(latest, _events(subject, record, place).settled)
     return latest
-
-
-@helper
-def _upto(rules: Any, last: float, before: float, time: float) -> tuple[float, float]:
-    """The time as of which tracks are read, and how long none had been fed by then."""
-    fed = last if last < time else min(before, time)
-    fed = time if fed <= layout.NEVER else fed
-    return min(time, fed + rules.oldest), min(time - fed, rules.oldest)
 
 
 @helper
@@ -172,8 +145,9 @@ def recall(state: Any, entry: int, recalled: int) -> None:
         quantities_of(state),
     )
     readings = numbers + 4 * (2 * rules.numbers + rules.label_width + LANES)
-    events_upto, events_idle = _upto(rules, state.last_event, state.event_before, time)
-    labels_upto, labels_idle = _upto(rules, state.last_label, state.label_before, time)
+    fed = fed_words(state, 0)
+    events_upto, events_idle = fed_until(rules, fed[layout.LAST], fed[layout.BEFORE], time)
+    labels_upto, labels_idle = fed_until(rules, state.last_label, state.label_before, time)
     expected, out = filled(doubles_at(entry)[layout.BASE]), readings + 4 * (2 + RATINGS)
     for number in range(rules.role_count):
         role, record = _role(rules, number), longs_at(state.scratch)[number]
@@ -193,20 +167,16 @@ def recall(state: Any, entry: int, recalled: int) -> None:
         store(out, means)
         store(out + 4 * RATINGS, variances)
         expected, out = expected + role.sign * means, out + 8 * RATINGS
+    recall_tables(state, entry, out)
     first, lanes = floats_at(readings), stack_words(_VECTOR_WORDS)
     store(lanes, expected)
     copy(readings + 8, lanes, 4 * RATINGS)
-    first[0] = _staleness(rules, events_idle - rules.event_grace)
-    first[1] = _staleness(rules, labels_idle - rules.label_grace)
+    first[0] = staleness(rules, events_idle - rules.event_grace)
+    first[1] = staleness(rules, labels_idle - rules.label_grace)
     kept, result = ints_at(part(rules, rules.kept)), floats_at(recalled)
     low, high = floats_at(part(rules, rules.low)), floats_at(part(rules, rules.high))
     for place in range(rules.kept_count):
         result[place] = min(max(first[kept[place]], low[place]), high[place])
-
-
-@helper
-def _staleness(rules: Any, overdue: float) -> float:
-    return math.log1p(overdue / rules.unit) if overdue > 0 else 0.0
 
 
 @separate
@@ -261,7 +231,7 @@ def _rate(state: Any, entry: int, code: float, at: float) -> float:
 
 @helper
 def code_of(rules: Any, entry: int) -> Any:
-    return doubles_at(entry + 8 * (layout.FIRST_KEY + rules.keys + rules.numbers))
+    return doubles_at(entry + rules.entry_bytes - 8 * rules.outputs)
 
 
 @separate

@@ -4,6 +4,7 @@ from typing import Any
 
 from rkd.base.jit import helper
 from rkd.student.memory import HALF_LIVES, HORIZONS, LARGEST_QUANTITY, SHRINKAGE, USUAL
+from rkd.student.other_tables import MEAN_SHRINKAGE
 
 from .. import memory_layout as layout
 from ..layout import LANES
@@ -68,13 +69,18 @@ def _is_high(values: int, width: int) -> bool:
     return width > 1 and bool(floats_at(values)[1] > 0)
 
 
-@separate
-def read_track(
-    rules: Any, track: Any, width: int, numbers: int, count: int, time: float, upto: float, out: int
-) -> int:
-    """Write its readings, with the gaps of the row's `count` `numbers`, and give where they end."""
-    shares, ages = _shares(rules, track, time, upto), floats_at(out)
-    since = max(upto - track.settled, 0.0)
+@helper
+def _read_counts(
+    rules: Any,
+    track: Any,
+    width: int,
+    shares: tuple[Vector, Vector],
+    time: float,
+    upto: float,
+    out: int,
+) -> tuple[int, Vector]:
+    """Write its three ages and then its counts. Gives where those start, and the counts."""
+    ages, since = floats_at(out), max(upto - track.settled, 0.0)
     ages[1], ages[2] = since + track.high, since + track.low
     if track.latest < time and latest_count(track):
         since = max(upto - track.latest, 0.0)
@@ -84,14 +90,46 @@ def read_track(
     store(out, log1p(where_less(held, rules.lifetime, held, rules.lifetime) * (1 / rules.unit)))
     out += 12
     counts = maximum(_heard(track, width, 0, shares), 0)
-    each = 1 / (counts + SHRINKAGE)
     store(out, log1p(counts))
+    return out, counts
+
+
+@separate
+def read_track(
+    rules: Any, track: Any, width: int, numbers: int, count: int, time: float, upto: float, out: int
+) -> int:
+    """Write its readings, with the gaps of the row's `count` `numbers`, and give where they end."""
+    shares = _shares(rules, track, time, upto)
+    out, counts = _read_counts(rules, track, width, shares, time, upto, out)
+    each = 1 / (counts + SHRINKAGE)
     for quantity in range(1, width):
         store(out + quantity * _ROW, _heard(track, width, quantity, shares) * each)
     for number in range(count):
         gap = floats_at(numbers)[number] * counts - _heard(track, width, 1 + number, shares)
         store(out + (width + number) * _ROW, gap * each)
     return out + (width + count) * _ROW
+
+
+@helper
+def signed_log(values: Vector) -> Vector:
+    sizes = log1p(maximum(values, 0 - values))
+    return where_less(values, 0, 0 - sizes, sizes)
+
+
+@separate
+def read_amounts(
+    rules: Any, track: Any, width: int, usual: int, time: float, upto: float, out: int
+) -> int:
+    """`read_track` for a table of events: its means less the `usual` ones, and then its totals."""
+    shares = _shares(rules, track, time, upto)
+    out, counts = _read_counts(rules, track, width, shares, time, upto, out)
+    each = 1 / (counts + MEAN_SHRINKAGE)
+    for quantity in range(1, width):
+        excess = _heard(track, width, quantity, shares) - floats_at(usual)[quantity - 1] * counts
+        store(out + quantity * _ROW, signed_log(excess * each))
+    for quantity in range(1, width):
+        store(out + (width - 1 + quantity) * _ROW, signed_log(_heard(track, width, quantity, shares)))
+    return out + (2 * width - 1) * _ROW
 
 
 @separate
