@@ -90,9 +90,12 @@ class RemoteStudent(Predictor):
         student, logits = self._answer(x, neighbors, observe)
         return student.named(student.head.decide(student.head.transform(logits)))
 
-    def observe(self, rows: Any) -> None:
-        """Remember rows without answering them. One whose id and time it has seen counts once."""
-        self._observed(rows, (RECEIPT,))
+    def observe(self, rows: Any, table: str | None = None) -> None:
+        """Remember questions, or the rows of a `table` of events, without answering them."""
+        if table is None:
+            self._observed(rows, (RECEIPT,))
+        else:
+            self._changed(memory_requests.events(rows, self.remembering(), table), (RECEIPT,))
 
     def observe_labels(self, rows: Any, labels: Any, at: Any = None) -> None:
         """Remember the rows' labels, which became known `at` a time, or else at the clock."""

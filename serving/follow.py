@@ -16,7 +16,7 @@ import numpy as np
 
 from rkd.base.errors import RkdError, require
 from rkd.runtime.schema import NamedTensors
-from rkd.runtime.timed_rows import times_given
+from rkd.runtime.timed_rows import label_times_given
 from rkd.student.encoding import time_of
 
 from . import memory_requests
@@ -43,6 +43,7 @@ class _Entry:
     """Or for a bad entry, what is wrong with it."""
     label: Any = None
     at: Any = None
+    table: str | None = None
 
 
 def _json_or_text(text: str) -> Any:
@@ -84,21 +85,23 @@ class Follower:
     def _parsed(self, entry_id: bytes, given: dict[bytes, bytes]) -> _Entry:
         try:
             fields = {name.decode(): value.decode() for name, value in given.items()}
-            if "table" in fields:
-                raise RkdError(f"This student has no table of events named {fields['table']!r}.")
+            table = fields.get("table")
+            own = self._encoding.timed[self._encoding.table_number(table)]
+            if table is not None and fields.keys() & {"label", "forget"}:
+                raise RkdError("An event of another table has no label, and erases nothing.")
             row = json.loads(fields.get("forget") or fields.get("row", "null"))
             if not isinstance(row, dict):
                 raise RkdError("It needs a field row or forget, holding a JSON object.")
             if "forget" in fields:
                 return _Entry(entry_id, "forget", row=row)
-            if missing := [c.name for c in self._encoding.columns if c.name not in row]:
+            if missing := [c.name for c in own.columns if c.name not in row]:
                 raise RkdError(f"Its row has no column {missing[0]!r}.")
-            cells = (np.array(c.typed(row[c.name])) for c in self._encoding.time_columns)
+            cells = (np.array(c.typed(row[c.name])) for c in own.time_columns)
             when = float(time_of(*cells))
             if "label" not in fields:
-                return _Entry(entry_id, "row", when, row)
+                return _Entry(entry_id, "row", when, row, table=table)
             label, at = _json_or_text(fields["label"]), fields.get("at")
-            when = when if at is None else times_given(at, 1, self._encoding)[0]
+            when = when if at is None else label_times_given(at, np.array([when]), own)[0]
             return _Entry(entry_id, "label" if at is None else "label at", when, row, label, at)
         except (RkdError, ValueError, RecursionError) as error:
             return _Entry(entry_id, "bad", np.inf, str(error))
@@ -110,7 +113,7 @@ class Follower:
         if first.kind == "forget":
             return memory_requests.erasures(first.row, encoding)
         if first.kind == "row":
-            return memory_requests.events(rows, encoding)
+            return memory_requests.events(rows, encoding, first.table)
         at = None if first.at is None else [entry.at for entry in run]
         labels = [entry.label for entry in run]
         return memory_requests.labels(rows, labels, at, encoding, self._remote.head)
@@ -155,7 +158,8 @@ def _runs(entries: list[_Entry], most: int) -> Iterator[list[_Entry]]:
     """Those of one kind in order of time, which count in one request as they would one by one."""
     run: list[_Entry] = []
     for entry in entries:
-        joins = run and run[-1].kind == entry.kind and run[-1].time <= entry.time
+        joins = run and (run[-1].kind, run[-1].table) == (entry.kind, entry.table)
+        joins = joins and run[-1].time <= entry.time
         if run and (not joins or len(run) == most or entry.kind in ("bad", "forget")):
             yield run
             run = []

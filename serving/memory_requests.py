@@ -101,15 +101,16 @@ def _timed_tensors(rows: Any, encoding: Encoding) -> tuple[NamedTensors, Array]:
     return timed_tensors(rows, encoding)
 
 
-def _rows(rows: Any, encoding: Encoding) -> Change:
+def _rows(rows: Any, encoding: Encoding, table: str | None = None) -> Change:
     """Each gets a random mark, so that one with no id counts once however often it is sent."""
-    tensors, times = _timed_tensors(rows, encoding)
+    tensors, times = _timed_tensors(rows, encoding.timed[encoding.table_number(table)])
+    tensors = {names.tensor_name(table, name): tensor for name, tensor in tensors.items()}
     marks = np.frombuffer(secrets.token_bytes(8 * len(times)), np.int64)
     return Change(tensors | {names.ONCE: marks[:, None]}, times)
 
 
-def events(rows: Any, encoding: Encoding) -> Change:
-    change = _rows(rows, encoding)
+def events(rows: Any, encoding: Encoding, table: str | None = None) -> Change:
+    change = _rows(rows, encoding, table)
     observed = np.ones((len(change.times), 1), bool)
     return replace(change, tensors=change.tensors | {names.OBSERVE: observed})
 

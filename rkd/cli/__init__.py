@@ -15,7 +15,7 @@ from rkd.base.errors import RkdError, needing
 from rkd.base.signals import unwinding_on_signals
 from rkd.base.threads import cpu_quota, usable_cores
 
-from . import bench, distill, export, predict, pretrain, refresh, replay, score, serve, threshold
+from . import bench, distill, export, forecast, predict, pretrain, refresh, replay, score, serve, threshold
 from .config_file import apply_config_file
 
 _INTERNAL_ERROR = 70
@@ -44,6 +44,7 @@ app.command(pretrain.pretrain, config=apply_config_file, sort_key=1)
 app.command(pretrain.evaluate, config=apply_config_file, sort_key=2)
 app.command(predict.predict, sort_key=10)
 app.command(replay.replay, sort_key=10)
+app.command(forecast.forecast, sort_key=10)
 app.command(score.score, sort_key=11)
 app.command(refresh.refresh, sort_key=12)
 app.command(threshold.threshold, sort_key=12)

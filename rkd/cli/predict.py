@@ -14,6 +14,7 @@ def predict(
     *,
     out: Path | None = None,
     edges: Path | None = None,
+    events: tuple[str, ...] = (),
     features: Path | None = None,
     id_column: str | None = None,
     decimal: Literal[".", ","] | None = None,
@@ -36,6 +37,7 @@ def predict(
         input: A table or a folder of its parts, a folder with a nodes table, or .npy or .npz.
         out: A .csv, .tsv or .parquet file; by default CSV on standard output.
         edges: For a context student, a table of the edges that touch these rows.
+        events: A table of events that these rows should hear, as FILE or NAME=FILE.
         features: A features.json for these rows; by default the one beside the input.
         id_column: By default the one named in training.
         decimal: The table's decimal mark, where its cells do not show it.
@@ -51,6 +53,7 @@ def predict(
     """
     from rkd import load
     from rkd.data.options import DataOptions
+    from rkd.data.tables.others import files_of
     from rkd.predict.answers import Scorer
     from rkd.predict.inputs import Reader
     from rkd.predict.outputs import check_destination
@@ -58,6 +61,7 @@ def predict(
     student = load(run, threads=1, device=device)
     options = DataOptions(
         id_column=id_column or DataOptions.id_column,
+        events=events,
         decimal=decimal,
         dates=dates,
         source_column=source_column,
@@ -70,7 +74,7 @@ def predict(
         Reader(student.network, input, edges, features, options),
     )
     if out:
-        check_destination(out, run, [reader.source, reader.edges, features])
+        check_destination(out, run, [reader.source, reader.edges, features, *files_of(options)])
     if reader.takes_edges and not reader.edges:
         print("No --edges given, so each row is scored without them.", file=sys.stderr)
     if ray and student.memory:

@@ -12,8 +12,8 @@ def refresh(
     run: Path,
     /,
     *,
-    data: str,
     out: Path,
+    data: str | None = None,
     add: Annotated[bool, SWITCH] = False,
     overwrite: Annotated[bool, SWITCH] = False,
     allow_loss: Annotated[bool, SWITCH] = False,
@@ -23,9 +23,9 @@ def refresh(
 
     Args:
         run: A run folder, or its student folder.
-        data: All the rows that it should know, old and new, in the form that trained it.
         out: The run folder to write.
-        add: Keep the student's memory, and take --data as only the new rows and labels.
+        data: All the rows that it should know, old and new, in the form that trained it.
+        add: Keep the student's memory, and take --data and --events as only what is new.
         overwrite: Replace the run in --out.
         allow_loss: Write the run even if it loses most of its rows or labels.
     """

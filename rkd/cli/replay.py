@@ -16,6 +16,8 @@ def replay(
     /,
     *,
     out: Path | None = None,
+    events: tuple[str, ...] = (),
+    lookup: tuple[str, ...] = (),
     id_column: str | None = None,
     label_column: str | None = None,
     label_time: str | None = None,
@@ -31,6 +33,8 @@ def replay(
         run: A run folder, or its student folder.
         input: A table or a folder of its parts, in any order. Labels are optional.
         out: A .csv, .tsv or .parquet file; by default CSV on standard output.
+        events: Each table of events that it was distilled with, as FILE or NAME=FILE.
+        lookup: A newer lookup to use in place of the student's own.
         id_column: By default the one named in training.
         label_column: By default the one named in training.
         label_time: When each label became known, as a column or a delay; by default as in training.
@@ -39,6 +43,7 @@ def replay(
         explain: Also write what each column and each link's past adds to the answer.
     """
     from rkd import load
+    from rkd.data.tables.others import files_of
     from rkd.predict import stream
     from rkd.predict.answers import Scorer
     from rkd.predict.inputs import Reader
@@ -54,12 +59,14 @@ def replay(
         id_column=id_column or DataOptions.id_column,
         label_column=label_column or DataOptions.label_column,
         label_time=label_time,
+        events=events,
+        lookup=lookup,
         decimal=decimal,
         dates=dates,
     )
     reader = Reader(student.network, input, options=options)
     if out:
-        check_destination(out, run, [reader.source])
+        check_destination(out, run, [reader.source, *files_of(options)])
     notes = stream.replay(Scorer(student, explain), reader, out, None)
     for line in [f"Wrote {reader.shares()['rows']:,} rows to {out}."] * bool(out) + notes:
         print(line, file=sys.stderr)

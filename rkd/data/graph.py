@@ -234,6 +234,6 @@ class Graph:
             )
         if not len(self.apart):
             raise RkdError(
-                f"In {self.name}, every training label's window reaches into the validation period. "
-                "Ask questions over a longer time, or with shorter windows."
+                f"In {self.name}, every training label's window reaches into the validation "
+                "period. Ask questions over a longer time, or with shorter windows."
             )

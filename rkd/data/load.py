@@ -96,7 +96,7 @@ def _hiding(graph: Graph, fold: int | None) -> Graph:
 
 
 def _check_no_options(name: object, options: DataOptions) -> None:
-    of_columns = "link", "text", "time_column", "weight_column"
+    of_columns = "link", "text", "time_column", "weight_column", "events", "lookup"
     meaningless = *of_columns, "directed", "edge_type", "edge_weight"
     told = [option for option in meaningless if getattr(options, option)]
     told += ["task"] * (options.task not in (None, "classification"))

@@ -13,7 +13,7 @@ _ROUNDING = {5: 1, 4: 2}
 """A class gives its first test node at four nodes, and its first validation node at two."""
 _ENOUGH_NODES, _ENOUGH_UNCOMMON, _ENOUGH_RAREST = 200, 100, 20
 """To judge by: in all, outside the commonest class, and in the rarest."""
-_ENOUGH_LATEST = 3000
+_ENOUGH_LATEST = 750
 _MOST_HIDDEN_SHARE = 0.25
 """Of all nodes. Beyond it, training would lose too much of the graph."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -35,7 +36,14 @@ def distill(
         from .run import run
 
     folder = None if out is None else Path(out)
-    return run(data, folder, _settings(settings), teacher_logits, overwrite, progress)
+    return run(
+        _with_tables(data, settings),
+        folder,
+        _settings(settings),
+        teacher_logits,
+        overwrite,
+        progress,
+    )
 
 
 def fit(
@@ -45,7 +53,16 @@ def fit(
     with needing("train"):
         from .run import fit_only
 
-    return fit_only(data, _settings(settings), teacher_logits, progress)
+    return fit_only(_with_tables(data, settings), _settings(settings), teacher_logits, progress)
+
+
+def _with_tables(data: Any, settings: dict[str, Any]) -> Any:
+    """Other tables that are given by name, as frames must be, move from `settings` to the data."""
+    named = {
+        key: one for key in ("events", "lookup") if isinstance(one := settings.get(key), Mapping)
+    }
+    settings |= {key: tuple(map(str, tables)) for key, tables in named.items()}
+    return ({**data} if isinstance(data, Mapping) else {"nodes": data}) | named if named else data
 
 
 def _settings(given: dict[str, Any]) -> Settings:

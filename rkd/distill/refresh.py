@@ -3,7 +3,7 @@
 import time
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,17 +13,15 @@ from rkd.data.graph import Graph
 from rkd.data.load import load_graph_like, source_of
 from rkd.data.options import DataOptions
 from rkd.data.tables.edges import trained_options
-from rkd.predict.events import Events
-from rkd.predict.inputs import Reader
-from rkd.runtime.example_rows import SAMPLE_FILE, Sample, sample_of_graph, saved_sample
-from rkd.runtime.history import remember
-from rkd.runtime.memory_state import MEMORY_FILES, MemoryState
+from rkd.runtime.example_rows import SAMPLE_FILE, sample_of_graph
+from rkd.runtime.memory_state import MEMORY_FILES
 from rkd.runtime.student import Student
 from rkd.student.network import Network
 from rkd.student.node_store import NodeStore
 
 from .context.entities import Entities
-from .refresh_checks import check_events, check_loses_little
+from .refresh_checks import check_loses_little
+from .refresh_memory import Refreshed, with_memory
 
 RUN_MARKER = "student/student.json"
 RUN_FILES = (
@@ -58,12 +56,6 @@ def with_store_of(network: Network, graph: Graph) -> Network:
     return network
 
 
-class _Refreshed(NamedTuple):
-    student: Student
-    sample: Sample | None
-    summary: dict[str, Any]
-
-
 def refresh(
     run: Path,
     data: Any,
@@ -79,9 +71,13 @@ def refresh(
         raise RkdError(f"{run} is a plain student, which stores no nodes. Distil it again instead.")
     if add and not student.memory:
         raise RkdError(f"--add is for a student with a memory. Give {run} all its rows instead.")
+    if (options.events or options.lookup) and not student.memory:
+        raise RkdError("--events and --lookup are for a student that was distilled with them.")
+    if data is None and not (options.events or options.lookup):
+        raise RkdError("Give the rows in --data; or for other tables, --events or --lookup.")
     check_replaceable(out, overwrite, "run", RUN_MARKER)
     if student.memory:
-        done = _with_memory(student, run, Path(data), options, allow_loss, add)
+        done = with_memory(student, run, data and Path(data), options, allow_loss, add)
     else:
         done = _with_store(student, data, options, allow_loss)
     summary = {"source": source_of(data), **done.summary}
@@ -94,7 +90,7 @@ def refresh(
     return summary
 
 
-def _with_store(student: Student, data: Any, options: DataOptions, allow_loss: bool) -> _Refreshed:
+def _with_store(student: Student, data: Any, options: DataOptions, allow_loss: bool) -> Refreshed:
     graph = load_graph_like(data, student.network, 0, options)
     # Nothing is judged after a refresh, so a test row's label is stored like any other.
     graph = replace(graph, train=np.union1d(graph.train, graph.test), test=graph.test[:0])
@@ -110,39 +106,4 @@ def _with_store(student: Student, data: Any, options: DataOptions, allow_loss: b
         "notes": list(graph.notes),
     }
     sample = sample_of_graph(graph, refreshed.network, np.arange(graph.num_nodes))
-    return _Refreshed(refreshed, sample, summary)
-
-
-def _with_memory(
-    student: Student, run: Path, data: Path, options: DataOptions, allow_loss: bool, add: bool
-) -> _Refreshed:
-    old, network = student.memory, student.network
-    assert old is not None
-    events = Events(Reader(network, data, options=options, labels=True))
-    if not (events.rows or add):
-        raise RkdError(f"{data} has no rows.")
-    if not allow_loss:
-        check_events(events, old, add)
-    events.identify()
-    memory = old if add else MemoryState(old.recall)
-    before, last = memory.counts, old.last_event
-    remember(
-        memory, events.entries, network.head, events.y, None if events.assumed else events.known_at
-    )
-    grown = {name: count - before[name] for name, count in memory.counts.items()}
-    notes = events.strange_notes()
-    if repeats := events.rows - grown["events"]:
-        notes.append(f"{repeats:,} rows had been seen before, and count once.")
-    if waiting := memory.counts["waiting"]:
-        notes.append(f"{waiting:,} labels become known after the last row, and wait for that time.")
-    if memory.last_event < last:
-        notes.append(f"The old memory had later rows, until {old.written(last)}. They are gone.")
-    summary = {
-        "entries": memory.counts["values"],
-        "nodes": grown["events"],
-        "labels": grown["labels"],
-        "clock": None if memory.clock is None else memory.written(memory.clock),
-        "notes": notes,
-    }
-    refreshed = Student(network, student.profile, weights_of=student, memory=memory)
-    return _Refreshed(refreshed, saved_sample(run, network), summary)
+    return Refreshed(refreshed, sample, summary)

@@ -10,7 +10,9 @@ from rkd.data.graph import Graph
 from rkd.data.summary import listed
 from rkd.data.tables.table import Table
 from rkd.predict.events import Events
+from rkd.predict.other_tables import GivenTables
 from rkd.runtime.memory_state import MemoryState
+from rkd.student.encoding import Encoding
 from rkd.student.head import Head
 from rkd.student.node_vectors import tallies_of
 from rkd.student.operations import Pool
@@ -37,6 +39,29 @@ def check_loses_little(graph: Graph, label_column: str, old: Pool, new: Pool) ->
 def check_events(events: Events, old: MemoryState, adding: bool) -> None:
     """If `adding`, the rows may be few, and may have no labels or only those of one class."""
     _refuse(_event_problems(events, old, adding))
+
+
+def check_other_tables(
+    others: GivenTables, old: MemoryState, encoding: Encoding, adding: bool
+) -> None:
+    _refuse(_other_tables_problems(others, old, encoding, adding))
+
+
+def _other_tables_problems(
+    others: GivenTables, old: MemoryState, encoding: Encoding, adding: bool
+) -> Iterator[str]:
+    if others.absent and not adding:
+        yield (
+            f"A refresh starts from an empty memory, and would lose the events of "
+            f"{others.absent[0]}. Give them in --events, or to add only new rows, pass --add."
+        )
+    for number, rows in others.lookups.items():
+        held, name = old.held(number), list(encoding.lookups)[number]
+        if len(held) and (kept := np.isin(held, old.hidden(rows.keys)).mean()) < _LEAST_KEPT:
+            yield (
+                f"The new lookup {name} has only {kept:.0%} of the old one's keys. It replaces the "
+                "old one whole, so give it every row, with its keys written as in training."
+            )
 
 
 def _refuse(problems: Iterator[str]) -> None:
@@ -87,7 +112,8 @@ def _event_problems(events: Events, old: MemoryState, adding: bool) -> Iterator[
         yield f"{name} has no labels."
     if not adding or events.rows >= _ENOUGH_ROWS:
         yield from (_no_value(name, link) for link in events.empty_links())
-    for what, before, after in ("rows", "events", events.rows), ("labels", "labels", len(y)):
+    rows = events.rows + sum(map(len, events.others.entries.values()))
+    for what, before, after in ("rows", "events", rows), ("labels", "labels", len(y)):
         if not adding and after < _LEAST_KEPT * old.counts[before]:
             yield (
                 f"The new memory would have only {after / old.counts[before]:.0%} as many {what} "

@@ -144,6 +144,8 @@ def _inputs(graph: Graph, settings: Settings, logits: Array | None) -> list[Matr
     inputs = [graph.x, graph.y, graph.train, graph.val, graph.test, graph.times, logits]
     inputs += [graph.weights]
     inputs += [edges.matrix for edges in graph.edges] + [link.values for link in graph.links]
+    inputs += [array for rows in graph.events for array in (rows.x, rows.links, rows.times)]
+    inputs += [array for rows in graph.lookups for array in (rows.x, rows.keys)]
     if (saved := encoder_folder(settings)) and Path(saved).is_dir():
         inputs += saved_format.read(Path(saved), "encoder")[1].values()
     return [array for array in inputs if array is not None]

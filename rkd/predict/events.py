@@ -17,6 +17,7 @@ from rkd.data.tables.cells import as_ids, is_text, to_numpy
 from rkd.data.tables.encode import ids_of, times_of
 from rkd.data.tables.label_times import delay_of, label_times
 from rkd.data.tables.labels import read_labels
+from rkd.data.tables.others import roster_of
 from rkd.data.tables.table import Cells, Table, plain_name
 from rkd.runtime import memory_layout as layout
 from rkd.runtime.history import in_order_known
@@ -25,6 +26,7 @@ from rkd.student.encoding import DAY
 from rkd.student.keys import NO_NODE
 
 from .inputs import Chunk, RawChunk, Reader, Tally
+from .other_tables import GivenTables
 
 _TURN_ROWS = 16_384
 
@@ -50,13 +52,16 @@ class Events:
     have no ids until `identify` is called.
 
     If nothing says when the labels became known, `assumed` is set, and the delay is training's.
+    `empty` has the lookups of the student's `memory`, or those that were given in their place.
     """
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: Reader, memory: MemoryState) -> None:
         network, options = reader.network, reader.options
-        assert network.recall is not None and network.encoding is not None
-        self.reader, self.head, self.empty = reader, network.head, MemoryState(network.recall)
-        self._encoding = network.encoding
+        assert network.encoding is not None
+        self.reader, self.head, self._encoding = reader, network.head, network.encoding
+        self.others = GivenTables(options, self._encoding, memory)
+        self.empty = self.others.renew_lookups(memory.emptied())
+        self.roster: list[str] = []
         chunks, entries, ys, rests = zip(*in_order(self._part, reader.batches()), strict=True)
         for chunk in chunks:
             reader.tally.add(chunk.tally)
@@ -90,6 +95,7 @@ class Events:
             if name and name in table:
                 columns[table.names[plain_name(name)]] = table[name]
         assert chunk.link_keys is not None
+        self.roster += roster_of(table, self._encoding)
         entries = self.empty.entries(chunk.x, chunk.link_keys, times)
         return _Part(chunk, entries, y, replace(table, columns=columns, first=None))
 
@@ -140,23 +146,32 @@ class Events:
         """At least one turn. The `past` rows come first, and hear one another from an empty memory.
 
         The others hear `saved`; or if `fed`, a copy that goes on to observe them and their labels.
+        Either way, they hear any later events of other tables that were given.
         """
         past, labels = (
             self.past(saved),
             in_order_known(self._order, self.head, self.y, self.known_at),
         )
         if past or saved is None:
+            if self.others.absent:
+                why = "Rows from before the memory's clock are replayed. " * (saved is not None)
+                raise RkdError(
+                    f"{why}A replay starts from an empty memory, so it needs each table of events "
+                    f"that the student hears: pass --events {self.others.absent[0]}=FILE."
+                )
             self.identify(only_repeated=True)
-            yield from self._turns(MemoryState(self.empty.recall), self._order[:past], labels)
+            yield from self._turns(self.empty.emptied(), self._order[:past], labels)
         if saved is None or 0 < past == self.rows:
             return
+        if fed or self.others.entries or self.others.lookups:
+            saved = self.others.renew_lookups(saved.copy())
         if not fed:
             yield from self._turns(saved, self._order[past:], None)
             return
         self.identify()
         dates = self.known_at if self.has_ids else self.times  # ids tell which labels it has
         new = labels if saved.clock is None else labels[dates[labels] >= saved.clock]
-        yield from self._turns(saved.copy(), self._order[past:], new)
+        yield from self._turns(saved, self._order[past:], new)
 
     def _turns(self, state: MemoryState, rows: Array, labels: Array | None) -> Iterator[Turn]:
         """With `labels`, the rows that have them as they become known, `state` is fed."""
@@ -164,10 +179,15 @@ class Events:
         ends = self.times[[turn[-1] for turn in turns[:-1]]]
         told = rows[:0] if labels is None else labels
         due = np.split(told, self.known_at[told].searchsorted(ends, "right"))
+        others = self.others.in_order(after=state)
+        last = self.times[rows].max(initial=-np.inf)
+        others_due = np.split(others, others[:, layout.TIME].searchsorted(np.r_[ends, last]))
+        observes = labels is not None or layout.OTHER_TABLES * bool(len(others))
 
         def gathered(number: int) -> tuple[Array, Array]:
             own, known = self.entries.take(turns[number], axis=0), due[number]
             targets, entries = self.head.targets(self.y[known]), self.entries.take(known, axis=0)
+            own = np.r_[own, others_due[number]] if len(others) else own
             return own, state.labelled(entries, targets, self.known_at[known])
 
         for turn, (entries, labelled) in zip(
@@ -176,8 +196,8 @@ class Events:
             if len(labelled):
                 state.expect_labels(labelled)
             with numbered(turn):
-                recalled = state.recalled(entries, observe=labels is not None)
-            yield Turn(turn, recalled)
+                recalled = state.recalled(entries, observes)
+            yield Turn(turn, recalled[: len(turn)])
 
     def chunk(self, rows: Array, recalled: Array) -> Chunk:
         """Any thread may call this."""
@@ -211,7 +231,8 @@ class Events:
                     f"{self.rows - past:,} rows were answered from the saved memory as of "
                     f"{clock}. {heard}"
                 )
-        return lines + self.label_notes() * bool(past)
+        missing = self.others.missing_notes(self.empty, self.entries)
+        return lines + self.label_notes() * bool(past) + missing
 
     def strange_notes(self) -> list[str]:
         count = np.count_nonzero(self.head.strange(self.y))

@@ -93,6 +93,8 @@ class Reader:
                 "--edges is for a context student that was trained with edges; distil one with "
                 "--student context."
             )
+        if (options.events or options.lookup) and not network.recall:
+            raise RkdError("--events and --lookup are for a student that was distilled with them.")
         if is_graph_folder(source):
             if self.takes_edges and not edges and tables_named(source, "edges"):
                 edges = find_table(source, "edges")

@@ -6,6 +6,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from rkd.base.arrays import Array
 from rkd.base.files import atomic_file
 from rkd.base.threads import in_order
@@ -14,8 +16,10 @@ from rkd.runtime.memory_state import MemoryState
 from .answers import Scorer
 from .events import Events
 from .far_values import FarValues
-from .inputs import RawChunk, Reader, Tally
+from .inputs import Chunk, RawChunk, Reader, Tally
 from .outputs import Output
+
+_FORECAST_ROWS = 16_384
 
 
 def predict(scorer: Scorer, reader: Reader, out: Path | None) -> list[str]:
@@ -40,7 +44,8 @@ def replay(
 ) -> list[str]:
     """`predict` for a student with a memory. `saved` is as `Events.played` takes it."""
     output, far = Output(out), FarValues(reader.network, scorer.student.profile)
-    events = Events(reader)
+    assert scorer.student.memory is not None
+    events = Events(reader, scorer.student.memory)
     far.add(far.sample(events.x))
     tables = in_order(lambda turn: scorer.score(events.chunk(*turn)), events.played(saved))
     with _writing(output, out) as write:
@@ -49,6 +54,20 @@ def replay(
             write(output.prepared(table, not written), (written + len(table)) / max(events.rows, 1))
             written += len(table)
     return events.summary(saved) + reader.summary() + far.summary()
+
+
+def forecast(scorer: Scorer, out: Path | None, at: str | None) -> tuple[int, str]:
+    """Write an answer for every known value. Gives their number, and the time of the questions."""
+    output, asked, memory = Output(out), scorer.student.everyone(at), scorer.student.memory
+    assert memory is not None
+    values, count = pa.array(asked.values, pa.string()), len(asked.values)
+    with _writing(output, out) as write:
+        for start in range(0, max(count, 1), _FORECAST_ROWS):
+            rows = slice(start, start + _FORECAST_ROWS)
+            recalled = memory.recalled(asked.entries[rows])
+            table = scorer.score(Chunk(values[rows], asked.x[rows], recalled, None, Tally()))
+            write(output.prepared(table, not start), rows.stop / max(count, rows.stop))
+    return count, asked.time
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import hashlib
 
 import numpy as np
 import pyarrow as pa
+import scipy.sparse as sp
 
 from rkd.base.arrays import is_sparse
 from rkd.data.graph import Graph
@@ -21,6 +22,9 @@ def data_hash(graph: Graph) -> str:
     else:
         x = graph.x
         arrays += [graph.y, *((x.indptr, x.indices, x.data) if is_sparse(x) else (x,))]
+    for x in map(sp.csr_array, [one.x for one in graph.events] + [one.x for one in graph.lookups]):
+        arrays += [x.indptr, x.indices, x.data]
+    arrays += [rows.times for rows in graph.events] + [rows.links for rows in graph.events]
     for array in arrays:
         digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()

@@ -4,7 +4,7 @@ from typing import Any
 
 from rkd.runtime.memory_plan import record_sizes
 from rkd.runtime.student import Student
-from rkd.student.memory_words import column_of, role_names
+from rkd.student.memory_words import column_of, lookup_names, quantity_names, role_names
 
 
 def remembered(student: Student) -> dict[str, Any] | None:
@@ -15,12 +15,24 @@ def remembered(student: Student) -> dict[str, Any] | None:
     subjects = [
         {
             "name": " or ".join(role_names(memory, encoding, number)),
-            "events": bool(subject.has_events),
-            "numbers": [column_of(encoding, one) for one in memory.numbers[subject.numbers]],
+            "follows": [
+                *["events"] * subject.has_events,
+                *(column_of(encoding, one) for one in memory.numbers[subject.numbers]),
+                "labels",
+            ],
             "bytes": sizes[number],
         }
         for number, subject in enumerate(memory.subjects)
     ]
+    for number, (name, own) in enumerate(encoding.events.items()):
+        follows = [f"the number of {name}", *quantity_names(memory, encoding, number)]
+        for link in memory.tables[number].remembered_by:
+            who = f"{own.links[link].name} in {name}"
+            subjects.append({"name": who, "follows": follows, "bytes": sizes[len(subjects)]})
+    for number, (name, own) in enumerate(encoding.lookups.items()):
+        follows = list(dict.fromkeys(lookup_names(memory, encoding, number)))
+        who = f"{own.links[0].name} in {name}"
+        subjects.append({"name": who, "follows": follows, "bytes": sizes[len(subjects)]})
     return {
         "subjects": subjects,
         "values": state.counts["values"],

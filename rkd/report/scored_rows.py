@@ -67,7 +67,7 @@ def scored_rows(
     """
     if student.memory is None:
         return _of_chunks(student, reader, reader, unlabelled)
-    events, saved = Events(reader), student.memory
+    events, saved = Events(reader, student.memory), student.memory
     known, later = student.head.known(events.y), events.past(saved) < events.rows
     kept = np.flatnonzero(known | unlabelled)
     order = np.argsort(np.argsort(events.times[kept], kind="stable"))

@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from rkd.base.arrays import Array
-from rkd.student.encoding import DENSE_KINDS, Column
-from rkd.student.memory import HALF_LIVES, RATINGS
+from rkd.base.limits import LIMITS
+from rkd.student.encoding import DENSE_KINDS, Column, Encoding
+from rkd.student.memory import HALF_LIVES, RATINGS, Memory
 from rkd.student.network import Network
 from rkd.student.operations import Bins, Pool, Recall
 
@@ -29,7 +30,8 @@ def check_network(network: Network) -> None:
         _require(_recall_fits(network.recall, network), "its memory does not fit its columns")
     if encoding := network.encoding:
         _require(encoding.width == features, "its columns do not fit its features")
-        for column in encoding.columns:
+        others = encoding.events | encoding.lookups
+        for column in (column for one in (encoding, *others.values()) for column in one.columns):
             _require(_column_fits(column), f"its column {column.name!r} does not fit its width")
         relations = network.pool.relations if network.pool else ()
         linked = {link.name for link in encoding.links} <= {one.name for one in relations}
@@ -72,7 +74,7 @@ def _pool_fits(pool: Pool) -> bool:
     )
 
 
-def _places(array: Array, low: int, high: int) -> bool:
+def _places(array: Array, low: int, high: int | Array) -> bool:
     return array.dtype.kind == "i" and bool(((low <= array) & (array < high)).all())
 
 
@@ -107,6 +109,38 @@ def _recall_fits(recall: Recall, network: Network) -> bool:
         and _places(recall.kept, 0, len(memory.readings))
         and _finite(recall.low, recall.width)
         and _finite(recall.high, recall.width)
+        and _other_tables_fit(memory, encoding)
+    )
+
+
+def _other_tables_fit(memory: Memory, encoding: Encoding) -> bool:
+    if (len(memory.tables), len(memory.lookups)) != (len(encoding.events), len(encoding.lookups)):
+        return False
+    widths = np.array([len(lookup.gap) for lookup in memory.lookups], int)
+    tables = zip(memory.tables, encoding.events.values(), strict=True)
+    return (
+        len(memory.tables) <= LIMITS["tables of events"]
+        and all(
+            _finite(one.gap, 1 + len(one.features)) and _places(one.places, 0, memory.links)
+            for one in memory.lookups
+        )
+        and all(
+            own.time_columns
+            and (one.features, one.links) == (own.width, len(own.links))
+            and _places(one.numbers, 0, one.features)
+            and len(one.numbers) <= one.features
+            and all(_finite(array, len(one.numbers)) for array in vars(one.scaling).values())
+            and _finite(one.usual, len(one.numbers) + len(one.joined))
+            and _finite(one.half_lives, HALF_LIVES)
+            and (one.half_lives > 0).all()
+            and one.heard.shape[1:] == (2,)
+            and one.joined.shape[1:] == (3,)
+            and _places(np.r_[one.heard[:, 0], one.joined[:, 0]], 0, one.links)
+            and _places(one.heard[:, 1], 0, memory.links)
+            and _places(one.joined[:, 1], 0, len(widths))
+            and _places(one.joined[:, 2], 0, widths[one.joined[:, 1]])
+            for one, own in tables
+        )
     )
 
 

@@ -144,7 +144,7 @@ def remember(
         at = at.clip(state.clock)  # so that it replaces any label that the row had
     history = History.of_entries(state, tables, head, y, at)
     state.expect_labels(history.labelled)
-    with numbered(np.concatenate([np.arange(len(one)) for one in tables])[history.rows]):
+    with numbered(np.arange(len(y))), numbered(history.rows):
         state.observe(history.entries, lenient=True)
 
 
@@ -181,7 +181,7 @@ def _implied_times(state: MemoryState, times: Array, labelled: Array, latest: fl
 
 
 def ids_of_content(state: MemoryState, entries: Array) -> Array:
-    """Made-up ids, from all that the memory reads of each row. Equal rows of one table are numbered."""
+    """Made-up ids, from all that the memory reads of each row. Equal rows are numbered."""
     words, hashes = entries.view(np.uint64), np.zeros(len(entries), np.uint64)
     for word in (layout.TIME, *range(layout.FIRST_KEY, words.shape[1] - len(state.memory.outputs))):
         hashes = (hashes ^ words[:, word]) * _MIXER

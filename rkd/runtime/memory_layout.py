@@ -35,8 +35,8 @@ LOOKUP = record("shelf width gap places place_count")
 
 TIME, KNOWN_AT, ID, BASE, TABLE, FIRST_KEY = range(6)
 """An *entry* is all that the memory reads of a row, in 8-byte words: its time, the time when its
-label became known, its id's key, its expected label, its table, its keys, its numbers, and last of all
-its label's code. Table 0 is the questions, and the tables of events follow."""
+label became known, its id's key, its expected label, its table, its keys, its numbers, and last of
+all its label's code. Table 0 is the questions, and the tables of events follow."""
 
 HEADER = np.dtype([("key", "i8"), ("touched", "f8")], align=True)
 """Every record starts so. A pair's goes on with its two keys, and an id's with its label's
@@ -68,9 +68,9 @@ STATE = record(
     " secret_low secret_high",
     " ".join(CLOCKS),
 )
-"""There is a shelf for each subject, for each link of each table of events and for each lookup; then
-one of recent ids and one of older ones. `waiting` are entries whose labels are not known yet, the
-earliest first. `last_event` is that of any table. Ids before `horizon` are forgotten, and those
+"""There is a shelf for each subject, for each link of each table of events and for each lookup;
+then one of recent ids and one of older ones. `waiting` are entries whose labels are not known yet,
+the earliest first. `last_event` is that of any table. Ids before `horizon` are forgotten, and those
 until `older_ids_end` will be next. The secret is never saved."""
 FED_AT = STATE.itemsize - 8 * FED_WORDS * len(FED)
 COUNTERS = "events", "labels", "late", "repeated", "refused"
@@ -80,7 +80,9 @@ FEED = record(
     " table"
 )
 """`count` entries. `recalled` is float32 `[count, kept]`, or 0. The CSR features, the link keys and
-the table are for making the entries. A `lenient` feed may be late, and one that `only_checks` changes
-nothing. `failed` is the row that was refused, and `erased` counts the records forgotten."""
+the table are for making the entries. A `lenient` feed may be late, and one that `only_checks`
+changes nothing. `failed` is the row that was refused, and `erased` counts the records forgotten."""
+OTHER_TABLES = 2
+"""A feed that `observes` so much answers its questions without remembering them."""
 PREPARE, LOCK, UNLOCK, EVENTS, LABELS, HIDE, FORGET, TIDY, RELEASE = range(9)
 """What `kernels.memory.operate` is asked to do."""

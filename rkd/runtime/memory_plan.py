@@ -5,7 +5,14 @@ from typing import Any
 import numpy as np
 
 from rkd.base.arrays import Array
-from rkd.student.memory import HALF_LIVES, KEPT_BY_AN_INSTANT, LARGEST_QUANTITY, RATINGS, Memory, Subject
+from rkd.student.memory import (
+    HALF_LIVES,
+    KEPT_BY_AN_INSTANT,
+    LARGEST_QUANTITY,
+    RATINGS,
+    Memory,
+    Subject,
+)
 from rkd.student.operations import Recall
 from rkd.student.other_tables import LARGEST_AMOUNT, EventTable, Lookup
 
@@ -82,7 +89,11 @@ def _pack_other_tables(rules: Record, memory: Memory) -> None:
     block, shelf = rules.block, len(memory.subjects)
     tables = block.records(layout.EVENT_TABLE, len(memory.tables))
     for record, table in zip(tables, memory.tables, strict=True):
-        own, links, zeros = block.record(layout.RULES), table.remembered_by, np.zeros(table.features)
+        own, links, zeros = (
+            block.record(layout.RULES),
+            table.remembered_by,
+            np.zeros(table.features),
+        )
         _pack_entries(own, table, table.features, np.empty((0, 2), int))
         _pack_tracks(own, memory, table.half_lives, table.grace)
         own.set(feature_weights=zeros, number_weights=zeros)

@@ -42,10 +42,15 @@ class RefusedRow(RkdError):
 
 @contextmanager
 def numbered(rows: Array) -> Iterator[None]:
-    """For entries that are some of the user's rows, in another order: name the user's row."""
+    """For entries that are some of the user's rows, in another order: name the user's row.
+
+    Any further entries are the events of other tables.
+    """
     try:
         yield
     except RefusedRow as error:
+        if error.row >= len(rows):
+            raise RkdError(f"An event {error.why}") from None
         raise RefusedRow(int(rows[error.row]), error.why) from None
 
 
@@ -101,8 +106,15 @@ class MemoryState:
     @property
     def horizon(self) -> float:
         """The ids of events and labels from before this time may have been forgotten."""
-        faded = self.last_event - self.memory.lifetime - self.memory.lateness
-        return max(float(self._state["horizon"]), faded)
+        return max(float(self._state["horizon"]), self._faded)
+
+    @property
+    def _faded(self) -> float:
+        return self.last_event - self.memory.lifetime - self.memory.lateness
+
+    @property
+    def no_entries(self) -> Array:
+        return self._waiting[:0]
 
     @property
     def counts(self) -> dict[str, int]:
@@ -137,8 +149,11 @@ class MemoryState:
         labelled[:, -len(self.memory.outputs) :] = self.memory.label_code(targets)
         return labelled
 
-    def recalled(self, entries: Array, observe: bool = False) -> Array:
-        """float32 `[rows, recall.width]`. With `observe`, each row is then remembered, in turn."""
+    def recalled(self, entries: Array, observe: int = False) -> Array:
+        """float32 `[rows, recall.width]`. With `observe`, each row is then remembered, in turn.
+
+        That may be `OTHER_TABLES`, whose events recall nothing.
+        """
         recalled = np.empty((len(entries), self.recall.width), np.float32)
         with self._locked():
             self._run(layout.EVENTS, entries, recalled=recalled, observes=observe)
@@ -178,13 +193,19 @@ class MemoryState:
             hidden = self.hidden(keys)
             return int(self._run(layout.FORGET, count=len(hidden), links=hidden)["erased"])
 
-    def holds(self, keys: Array, lookup: int | None = None) -> Array:
-        """Whether it has a record for each of these linked values, or if given, that lookup has."""
+    def held(self, lookup: int | None = None) -> Array:
+        """The `hidden` keys of all its records, or of that lookup's."""
         shelves = range(len(self._shelves) - 2) if lookup is None else [self._first_lookup + lookup]
         with self._locked():
-            self._run(layout.TIDY)
-            held = [part.view(np.int64)[:, 0].copy() for n in shelves for part in self._records(n)]
-        return np.isin(self.hidden(keys), np.concatenate(held))
+            parts = [
+                part[:, : layout.HEADER.itemsize] for n in shelves for part in self._records(n)
+            ]
+            headers = np.concatenate(parts).view(layout.HEADER)[:, 0]
+        return np.asarray(headers["key"][headers["touched"] >= max(self._faded, layout.NEVER / 2)])
+
+    def known_values(self) -> tuple[list[str], Array]:
+        """Those of the roster that it still has a record for, with their keys."""
+        return self.roster.keep(lambda keys: np.isin(self.hidden(keys), self.held()))
 
     def set_lookup(self, number: int, keys: Array, x: Matrix) -> None:
         """Replace a lookup's rows by these, whose keys are distinct."""
@@ -196,9 +217,6 @@ class MemoryState:
         with self._locked():
             self._map({self._first_lookup + number: words})
 
-    def lookup_size(self, number: int) -> int:
-        return int(self._shelves["count"][self._first_lookup + number])
-
     def emptied(self) -> "MemoryState":
         """A new memory, which has these lookups and has heard nothing."""
         state, shelves = MemoryState(self.recall), range(self._first_lookup, len(self._shelves) - 2)
@@ -209,7 +227,7 @@ class MemoryState:
 
     def described(self) -> tuple[dict[str, Any], dict[str, Array]]:
         """A copy of all that it holds, as JSON and tensors."""
-        self.roster.keep(self.holds)
+        self.known_values()
         with self._locked():
             self._run(layout.TIDY)
             shelves = range(len(self._shelves))
@@ -245,7 +263,13 @@ class MemoryState:
             array for one in memory.subjects for array in (one.roles, one.numbers, one.priors)
         ]
         for table in memory.tables:
-            parts += [table.heard, table.numbers, table.joined, table.half_lives, table.scaling.scale]
+            parts += [
+                table.heard,
+                table.numbers,
+                table.joined,
+                table.half_lives,
+                table.scaling.scale,
+            ]
         parts += [array for one in memory.lookups for array in (one.features, one.scaling.scale)]
         return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rkd.base.arrays import Array, Matrix
+from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
 from rkd.student.encoding import Column, Encoding
 
@@ -17,10 +17,28 @@ from .layout import NO_MEMORY, NOT_FINITE, NOTHING, OBSERVE, OTHER_ROWS, OVERFLO
 from .memory_layout import LAST, MADE_UP, NEVER
 from .memory_state import MemoryState, numbered
 from .predictor import Predictor
-from .timed_rows import TimedRows, features_at, keys_given, label_times_given, timed_rows, times_given, values_in
+from .timed_rows import (
+    TimedRows,
+    features_at,
+    keys_given,
+    label_times_given,
+    timed_rows,
+    times_given,
+    values_in,
+)
 
 MAY_HAVE_OBSERVED = NOT_FINITE, OVERFLOW, NO_MEMORY
 """After these, to try again could count a row twice."""
+
+
+class Everyone(NamedTuple):
+    """A question about each known value of a link, as features and as entries."""
+
+    link: str
+    values: list[str]
+    x: Array
+    entries: Array
+    time: str
 
 
 class Observer(Predictor):
@@ -68,6 +86,18 @@ class Observer(Predictor):
         memory, encoding = self._remembering()
         return memory.forget(keys_given(values, encoding))
 
+    def forecast(self, at: Any = None) -> dict[str, Any]:
+        """Answer for every known value, as of `at` or else just after the memory's latest event.
+
+        Gives columns, as `pandas.DataFrame` takes them: the link's values, `prediction`, and for
+        each class its probability `p_CLASS`.
+        """
+        asked, head = self.everyone(at), self.head
+        recalled = self._remembering()[0].recalled(asked.entries)
+        outputs = head.transform(self.runtime.run(asked.x, recalled))
+        chances = {f"p_{name}": outputs[:, place] for place, name in enumerate(head.names)}
+        return {asked.link: asked.values, "prediction": self.named(head.decide(outputs)), **chances}
+
     def _observing(self, wanted: int, rows: Any) -> int:
         if self.memory is None:
             self._remembering()
@@ -79,8 +109,8 @@ class Observer(Predictor):
     def _forecast_link(self) -> Column | None:
         return self.encoding.forecast_link if self.encoding else None
 
-    def _everyone(self, at: Any) -> tuple[list[str], Matrix, Array]:
-        """A question about each known value: the values, their features, and what they recall."""
+    def everyone(self, at: Any) -> Everyone:
+        """The questions of `forecast`."""
         (memory, encoding), link = self._remembering(), self._forecast_link
         if link is None:
             raise RkdError(
@@ -95,9 +125,10 @@ class Observer(Predictor):
                 f"The memory's clock is at {memory.written(clock)}, so a forecast as of "
                 f"{memory.written(time)} would hear its own future. `rkd replay` answers past rows."
             )
-        names, keys = memory.roster.keep(memory.holds)
+        names, keys = memory.known_values()
         x = np.repeat(features_at(time, encoding), len(names), axis=0)
-        return names, x, memory.recalled(memory.entries(x, keys[:, None], np.full(len(x), time)))
+        entries = memory.entries(x, keys[:, None], np.full(len(x), time))
+        return Everyone(link.name, names, x, entries, memory.written(time))
 
     def _remembering(self) -> tuple[MemoryState, Encoding]:
         if self.memory is None or self.encoding is None:

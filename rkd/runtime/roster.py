@@ -57,7 +57,9 @@ class Roster:
             return np.empty(0, np.uint8)
         text = json.dumps(sorted(self._keys.items())).encode()
         nonce = hmac.digest(secret().encode(), text, "sha256")
-        return np.r_[np.frombuffer(nonce, np.uint8), _masked(np.frombuffer(text, np.uint8), nonce)]
+        return np.append(
+            np.frombuffer(nonce, np.uint8), _masked(np.frombuffer(text, np.uint8), nonce)
+        )
 
 
 def _masked(text: Array, nonce: bytes) -> Array:

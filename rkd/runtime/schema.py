@@ -9,6 +9,7 @@ import numpy as np
 from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
 from rkd.base.kinds import InputForm
+from rkd.student.encoding import Column
 from rkd.student.head import Classes, Head, Labels, Regression
 from rkd.student.keys import NO_NODE
 from rkd.student.network import Network
@@ -96,12 +97,13 @@ def _row_inputs(network: Network, form: InputForm) -> list[TensorSpec]:
         return [TensorSpec("indices", "INT32", NONZEROS), TensorSpec("values", "FP32", NONZEROS)]
     if network.encoding is None:
         raise RkdError("This student was not made from a table, so it has no columns to take.")
-    return [
-        TensorSpec(column.name, "FP64", column.width if column.kind == "vector" else 1)
-        if column.kind in {"number", "vector"}
-        else TensorSpec(column.name, "BYTES", padding="")
-        for column in network.encoding.columns
-    ]
+    return list(map(column_spec, network.encoding.columns))
+
+
+def column_spec(column: Column) -> TensorSpec:
+    if column.kind in {"number", "vector"}:
+        return TensorSpec(column.name, "FP64", column.width if column.kind == "vector" else 1)
+    return TensorSpec(column.name, "BYTES", padding="")
 
 
 def _neighbor_inputs(network: Network, form: InputForm) -> list[TensorSpec]:

@@ -68,7 +68,7 @@ class Student(Observer):
         return not self.encoding or all(column.kind == "number" for column in self.encoding.columns)
 
     def logits(self, x: Any, neighbors: Any = None, observe: bool = False) -> Array:
-        wanted = self._observing(LOGITS) if observe else LOGITS
+        wanted = self._observing(LOGITS, x) if observe else LOGITS
         answer: Array | int = self.runtime.call(x, neighbors, wanted)
         return (
             answer if isinstance(answer, np.ndarray) else self._helped(x, neighbors, wanted, answer)
@@ -77,7 +77,7 @@ class Student(Observer):
     def predict_proba(self, x: Any, neighbors: Any = None, observe: bool = False) -> Array:
         if not self._has_probabilities:
             self._check_probabilities()
-        wanted = self._observing(OUTPUTS) if observe else OUTPUTS
+        wanted = self._observing(OUTPUTS, x) if observe else OUTPUTS
         answer: Array | int = self.runtime.call(x, neighbors, wanted)
         return (
             answer if isinstance(answer, np.ndarray) else self._helped(x, neighbors, wanted, answer)
@@ -85,7 +85,7 @@ class Student(Observer):
 
     def predict(self, x: Any, neighbors: Any = None, observe: bool = False) -> Any:
         """With `observe`, each row is answered and then remembered, in order of time."""
-        wanted = self._observing(LABELS) if observe else LABELS
+        wanted = self._observing(LABELS, x) if observe else LABELS
         answer = self.runtime.call(x, neighbors, wanted)
         if not isinstance(answer, np.ndarray):
             answer = self._helped(x, neighbors, wanted, answer)
@@ -140,6 +140,10 @@ class Student(Observer):
         if not self.memory:
             return self, *self.explainer.explained(*self.parsed(rows, neighbors), place, top)
         memory, encoding = self._remembering()
+        if neighbors is not None:
+            raise RkdError("A student with a memory takes no neighbours: a row's links name them.")
+        if observe:
+            self._observing(LOGITS, rows)
         timed = timed_rows(rows, encoding)
         recalled = memory.recalled(memory.entries(*timed), observe)
         return self, *self.explainer.explained(timed.x, recalled, place, top)

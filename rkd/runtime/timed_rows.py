@@ -79,7 +79,10 @@ def values_in(rows: Any, link: Column) -> list[str]:
 def features_at(time: float, encoding: Encoding) -> Array:
     """`[1, width]`, of a question that has no feature but its time."""
     x, (*dates, last) = np.zeros((1, encoding.width), np.float32), encoding.time_columns
-    for column, value in (*((date, time // DAY * DAY) for date in dates), (last, time % DAY if dates else time)):
+    for column, value in (
+        *((date, time // DAY * DAY) for date in dates),
+        (last, time % DAY if dates else time),
+    ):
         x[:, encoding.slices[column.name]] = column.dense(np.array([value]))
     return x
 
@@ -109,7 +112,9 @@ def label_times_given(at: Any, times: Array, encoding: Encoding) -> Array:
     """When the labels of rows of these `times` became known."""
     known_at = times_given(at, len(times), encoding)
     if encoding.time_columns[0].kind == "time":  # as in a table, a date alone is that day's end
-        known_at += DAY * (np.resize(list(map(_is_date, _cells(at))), len(times)) & (times % DAY > 0))
+        known_at += DAY * (
+            np.resize(list(map(_is_date, _cells(at))), len(times)) & (times % DAY > 0)
+        )
     if (early := known_at < times).any():
         raise RkdError(f"The label of row {early.argmax() + 1} is dated before the row.")
     return known_at

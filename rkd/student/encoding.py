@@ -277,8 +277,9 @@ class Encoding:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Encoding":
-        others = {
+        parts: dict[str, Any] = {
             kind: {name: cls.from_json(one) for name, one in sorted(stored.get(kind, {}).items())}
             for kind in ("events", "lookups")
         }
-        return cls(**stored | others | {"columns": [Column(**one) for one in stored["columns"]]})
+        parts["columns"] = [Column(**column) for column in stored["columns"]]
+        return cls(**stored | parts)

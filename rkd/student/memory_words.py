@@ -52,7 +52,7 @@ def reading_names(network: Network) -> list[str]:
 def feature_name(encoding: Encoding, feature: int) -> str:
     """Such as `amount`, `brand = Private` or `rank is empty`."""
     column = next(one for one in encoding.columns if one.name == column_of(encoding, feature))
-    place = feature - encoding.slices[column.name].start
+    place = int(feature - encoding.slices[column.name].start)
     if column.kind in DENSE_KINDS:
         return column.name + " is empty" * (place >= len(column.fill))
     value = column.values[place] if column.values else str(place)
@@ -62,7 +62,10 @@ def feature_name(encoding: Encoding, feature: int) -> str:
 def lookup_names(memory: Memory, encoding: Encoding, number: int) -> list[str]:
     """For each place in a lookup's records."""
     name, own = list(encoding.lookups.items())[number]
-    return [f"found in {name}", *(feature_name(own, one) for one in memory.lookups[number].features)]
+    return [
+        f"found in {name}",
+        *(feature_name(own, one) for one in memory.lookups[number].features),
+    ]
 
 
 def quantity_names(memory: Memory, encoding: Encoding, number: int) -> list[str]:
@@ -83,7 +86,10 @@ def _name(reading: Reading, memory: Memory, encoding: Encoding) -> str:
     if number < 0:
         return "memory: the label that the row and its links' ratings lead one to expect"
     if reading.track == "table":
-        who, as_whom = links[reading.role].name, encoding.timed[1 + number].links[reading.fed_by].name
+        who, as_whom = (
+            links[reading.role].name,
+            encoding.timed[1 + number].links[reading.fed_by].name,
+        )
         phrase = _table_phrase(reading, memory, encoding)
     else:
         roles, phrase = role_names(memory, encoding, number), _phrase(reading, memory, encoding)
@@ -101,7 +107,10 @@ def _table_phrase(reading: Reading, memory: Memory, encoding: Encoding) -> str:
 
 
 def _phrase(reading: Reading, memory: Memory, encoding: Encoding) -> str:
-    subject, when = memory.subjects[reading.subject], _when(reading, memory.half_lives, memory.dated)
+    subject, when = (
+        memory.subjects[reading.subject],
+        _when(reading, memory.half_lives, memory.dated),
+    )
     if not subject.has_events:
         return "their past together"
     match reading.track, reading.what:

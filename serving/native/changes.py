@@ -14,15 +14,16 @@ from .. import memory_tensors as names
 from . import c_api as c
 from .c_api import c_string
 from .constants import UNSUPPORTED
-from .image import memory_of
+from .image import memory_of, table_of
 from .log_layout import ASKING, ERASURE, EVENTS, LABELS, SKIPPING
 from .reading import input_of, read_columns, split_texts, tensor_of
-from .records import FIRST_COLUMN, FORGET, GIVEN_LABEL, LABEL_TIME, OBSERVE, ONCE, POSITION, ROW_ID
+from .records import FORGET, GIVEN_LABEL, LABEL_TIME, OBSERVE, ONCE, POSITION
 
 _ONE_PURPOSE = (
     f"Send at most one of {names.OBSERVE}, {names.LABEL} and {names.FORGET}; a flag must be the "
     f"same in every row, and {names.LABEL_TIME} goes with {names.LABEL}."
 )
+_ONE_TABLE = f"Send the columns of one table; and with a table of events, a true {names.OBSERVE}."
 _ONLY_LINKS = f"With {names.FORGET}, which must be true, send one or more link columns alone."
 _BAD_LABEL = f"{names.LABEL} must hold a class as the output 'label' spells it, or a finite number."
 _NO_STATE = (
@@ -98,15 +99,21 @@ def _read_labels(model: Any, tensors: int, rows: int, change: Any, pool: int) ->
 @separate
 def read_change(model: Any, tensors: int, work: Any, change: Any, pool: int) -> int:
     memory, rows, columns, others = memory_of(model), work.rows, 0, 0
-    for column in range(memory.column_count):
-        given = tensor_of(tensors, FIRST_COLUMN + column).data != 0
-        columns += given
-        others += given and not longs_at(part(memory, memory.hashings))[column]
+    for number in range(memory.table_count):
+        table = table_of(model, number)
+        for column in range(table.column_count):
+            if tensor_of(tensors, table.first_column + column).data:
+                if columns and work.table != number:
+                    return c.refusal(c_string(_ONE_TABLE))
+                work.table, columns = number, columns + 1
+                others += not longs_at(part(table, table.hashings))[column]
     observed, forgets = _count_true(tensor_of(tensors, OBSERVE), rows), tensor_of(tensors, FORGET)
     labelled, timed = tensor_of(tensors, GIVEN_LABEL).data != 0, tensor_of(tensors, LABEL_TIME).data
     purposes = int(observed > 0) + int(labelled) + int(forgets.data != 0)
     if not rows or purposes > 1 or 0 < observed < rows or (timed and not labelled):
         return c.refusal(c_string(_ONE_PURPOSE))
+    if work.table and not observed:
+        return c.refusal(c_string(_ONE_TABLE))
     if forgets.data and (others or not columns or _count_true(forgets, rows) < rows):
         return c.refusal(c_string(_ONLY_LINKS))
     change.once, change.position = tensor_of(tensors, ONCE).data, tensor_of(tensors, POSITION).data
@@ -118,8 +125,12 @@ def read_change(model: Any, tensors: int, work: Any, change: Any, pool: int) -> 
     if not columns and not purposes:
         return 0
     work.observes = change.kind != ASKING
-    error = read_columns(model, tensors, work, pool, change.kind == ERASURE)
+    first, count = (
+        table_of(model, work.table).first_column,
+        table_of(model, work.table).column_count,
+    )
+    error = read_columns(model, tensors, first, count, work, pool, change.kind == ERASURE)
     ids = stack_words(1)
-    error = error or _cells_of(model, tensors, ROW_ID, rows, pool, ids)
+    error = error or _cells_of(model, tensors, first - 1, rows, pool, ids)
     work.ids = longs_at(ids)[0]
     return error or (_read_labels(model, tensors, rows, change, pool) if labelled else 0)

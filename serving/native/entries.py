@@ -17,12 +17,12 @@ from rkd.runtime.kernels.addresses import (
 )
 from rkd.runtime.kernels.build import separate
 from rkd.runtime.kernels.cells import CELL_BYTES
-from rkd.runtime.kernels.records import rules_at
+from rkd.runtime.kernels.state import clock_of, rules_at
 from rkd.runtime.memory_layout import FIRST_KEY, ID, KNOWN_AT, NEVER, TIME
 from rkd.student.keys import NO_NODE
 
 from .checksums import crc32
-from .image import memory_of, state_of
+from .image import memory_of, state_of, table_of
 from .log_layout import ENTRY, ERASURE, EVENTS, LABELS, LARGEST_ENTRY, LINKED, SLOT_BYTES
 
 entry_at, ENTRY_BYTES = record_at(ENTRY), ENTRY.itemsize
@@ -73,12 +73,12 @@ def key_in(entry: Any, slot: int) -> int:
 
 
 @helper
-def _write_cells(memory: Any, cells: int, out: int) -> int:
+def _write_cells(table: Any, cells: int, out: int) -> int:
     """One row's, unless `out` is 0. Gives their size."""
-    order, done = longs_at(part(memory, memory.order)), 0
-    for place in range(memory.column_count):
+    order, done = longs_at(part(table, table.order)), 0
+    for place in range(table.column_count):
         cell = cell_at(cells + order[place] * CELL_BYTES)
-        hashing = longs_at(part(memory, memory.hashings))[order[place]]
+        hashing = longs_at(part(table, table.hashings))[order[place]]
         size = LINKED if hashing else cell.size
         if out:
             longs_at(out + done)[0] = size
@@ -93,11 +93,11 @@ def _write_cells(memory: Any, cells: int, out: int) -> int:
 @helper
 def _write_slots(model: Any, feed: Any, entry: Any) -> None:
     """In the order of the cells."""
-    memory, slots, slot = memory_of(model), longs_at(part(entry, ENTRY_BYTES)), 0
-    order = longs_at(part(memory, memory.order))
+    table, slots, slot = table_of(model, entry.table), longs_at(part(entry, ENTRY_BYTES)), 0
+    order = longs_at(part(table, table.order))
     for row in range(entry.rows):
-        for place in range(memory.column_count):
-            link = order[place] - (memory.column_count - entry.links)
+        for place in range(table.column_count):
+            link = order[place] - (table.column_count - entry.links)
             if link >= 0:
                 key = longs_at(row_of(model, feed, row))[FIRST_KEY + link]
                 slots[slot], slots[slot + 1], slot = key, ~key, slot + 2
@@ -106,22 +106,22 @@ def _write_slots(model: Any, feed: Any, entry: Any) -> None:
 @separate
 def new_entry(model: Any, change: Any, cells: int, feed: Any) -> int:
     """For the caller to finish and to free; or 0."""
-    memory, links = memory_of(model), rules_at(state_of(model).rules).links
-    stride, labels = memory.column_count * CELL_BYTES, change.kind == LABELS
+    memory, table = memory_of(model), table_of(model, feed.table)
+    stride, labels = table.column_count * CELL_BYTES, change.kind == LABELS
     rows = feed.count if labels or change.kind == EVENTS else 0
-    size = ENTRY_BYTES + feed.count * links * SLOT_BYTES
+    size = ENTRY_BYTES + feed.count * table.links * SLOT_BYTES
     for row in range(rows):
         size += 8 + labels * 8 * (1 + memory.label_words)
-        size += _write_cells(memory, cells + row * stride, 0)
+        size += _write_cells(table, cells + row * stride, 0)
     address = malloc(size) if size < LARGEST_ENTRY else 0
     if not address:
         return 0
     clear(address, size)
     entry = entry_at(address)
-    entry.size, entry.kind, entry.rows, entry.links = size, change.kind, feed.count, links
-    entry.format, entry.latest = memory.format, NEVER
+    entry.size, entry.kind, entry.rows, entry.links = size, change.kind, feed.count, table.links
+    entry.format, entry.table, entry.latest = memory.format, feed.table, NEVER
     if change.kind == ERASURE:  # no table that ends at the clock can have heeded it
-        clock = max(state_of(model).last_event, state_of(model).last_label)
+        clock = clock_of(state_of(model))
         entry.latest = clock + abs(clock) * 1e-15 + 1e-300
     _write_slots(model, feed, entry)
     out = address + _rows_start(entry)
@@ -133,7 +133,7 @@ def new_entry(model: Any, change: Any, cells: int, feed: Any) -> int:
             doubles_at(out)[0], size = time, 8 * memory.label_words
             copy(out + 8, change.labels + row * size, size)
             out += 8 + size
-        out += _write_cells(memory, cells + row * stride, out)
+        out += _write_cells(table, cells + row * stride, out)
     return int(address)
 
 
@@ -143,13 +143,13 @@ def read_cells(model: Any, entry: Any, cells: int, starts: int, keys: int) -> bo
 
     `keys` `[rows, columns]` gets the links' keys. False if this version would hash them otherwise.
     """
-    memory, at, slot = memory_of(model), part(entry, _rows_start(entry)), 0
-    order, hashings = longs_at(part(memory, memory.order)), longs_at(part(memory, memory.hashings))
+    table, at, slot = table_of(model, entry.table), part(entry, _rows_start(entry)), 0
+    order, hashings = longs_at(part(table, table.order)), longs_at(part(table, table.hashings))
     for row in range(entry.rows):
         longs_at(starts)[row] = at
-        at += 8 + (entry.kind == LABELS) * 8 * (1 + memory.label_words)
-        for place in range(memory.column_count):
-            own = row * memory.column_count + order[place]
+        at += 8 + (entry.kind == LABELS) * 8 * (1 + memory_of(model).label_words)
+        for place in range(table.column_count):
+            own = row * table.column_count + order[place]
             cell, size, word = cell_at(cells + own * CELL_BYTES), longs_at(at)[0], at + 8
             cell.size, cell.value, longs_at(keys)[own] = size, word, NO_NODE
             if size == layout.NUMBER:

@@ -25,6 +25,7 @@ from .c_api import c_string
 from .changes import read_change
 from .constants import FINAL_RESPONSE, GPU_MEMORY, INTERNAL, RELEASE_ALL, UNAVAILABLE
 from .explaining import asks_for_reasons, read_reasons
+from .image import table_of
 from .loading import model_at
 from .log_layout import EVENTS
 from .reading import input_of, read_rows_and_neighbors, read_tensors
@@ -94,8 +95,9 @@ def _make_room(model: Any, request: int, work: Any, results: Any, pool: int) -> 
 def _failure(model: Any, work: Any, change: Any, status: int) -> int:
     if status == layout.NO_MEMORY:
         return c.out_of_memory()
-    if status == layout.UNUSUAL_CELL and 0 <= work.column < model.input_count - FIRST_COLUMN:
-        spec = input_of(model, FIRST_COLUMN + work.column)
+    first = table_of(model, work.table).first_column if model.memory else FIRST_COLUMN
+    if status == layout.UNUSUAL_CELL and 0 <= work.column < model.input_count - first:
+        spec = input_of(model, first + work.column)
         return c.refusal(part(spec, spec.bad_cell))
     if status == PROBLEM and change.row:
         return c.row_refusal(change.row, change.problem)
@@ -167,7 +169,7 @@ def _respond(model: Any, request: int, response: int, work: Any, pool: int) -> i
     if error:
         return error
     if model.memory:
-        if not work.cells or change.position or change.kind > EVENTS:
+        if not work.cells or work.table or change.position or change.kind > EVENTS:
             results[LOGITS] = results[ANSWER] = results[LABEL] = 0  # it asks no question
             results[REASON_NAMES] = results[CONTRIBUTIONS] = 0
             work.logits = work.outputs = work.labels = work.reasons = 0

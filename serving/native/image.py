@@ -15,9 +15,8 @@ from rkd.runtime.kernels.addresses import (
     stack_words,
 )
 from rkd.runtime.kernels.build import separate
-from rkd.runtime.kernels.memory import state_at
-from rkd.runtime.kernels.records import dead_before, rules_at, shelf_of
 from rkd.runtime.kernels.shelves import SHELF_BYTES, release, shelf_at, tidy
+from rkd.runtime.kernels.state import dead_before, rules_at, shelf_of, state_at
 
 from . import c_api as c
 from . import records
@@ -29,6 +28,7 @@ from .records import MEMORY_FILE
 
 _memory_at, image_at = record_at(records.MEMORY), record_at(records.IMAGE)
 _IMAGE_BYTES, _STATE_BYTES = records.IMAGE.itemsize, layout.STATE.itemsize
+_table_at, _TABLE_BYTES = record_at(records.LOGGED_TABLE), records.LOGGED_TABLE.itemsize
 _IMAGE_WORDS, _STATE_WORDS = _IMAGE_BYTES // 8, _STATE_BYTES // 8
 _SPARE_BYTES = 64
 """For vectors that reach past the last record."""
@@ -49,6 +49,12 @@ def memory_of(model: Any) -> Any:
 def state_of(model: Any) -> Any:
     memory = memory_of(model)
     return state_at(part(memory, memory.state))
+
+
+@helper
+def table_of(model: Any, number: int) -> Any:
+    memory = memory_of(model)
+    return _table_at(part(memory, memory.tables) + number * _TABLE_BYTES)
 
 
 @helper

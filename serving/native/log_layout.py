@@ -26,7 +26,7 @@ log's `end`. `serving` is the origin of the version that loaded last."""
 KEPT_AT = HEAD.itemsize - KEPT.itemsize
 
 ENTRY = record(
-    "checksum size after format writer kind rows links stream_time stream_part stream_number",
+    "checksum size after format writer kind table rows links stream_time stream_part stream_number",
     "latest",
 )
 """One request's change. It came `after` a position, and its rows' `latest` time is that of an event

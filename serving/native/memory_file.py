@@ -11,6 +11,7 @@ from rkd.runtime.block import Block, Record
 from rkd.runtime.memory_plan import pack_rules, record_sizes, scratch_bytes
 from rkd.runtime.student import Student
 
+from ..memory_tensors import input_names
 from . import records
 from .constants import PATH_WORDS
 from .log_layout import ENTRY
@@ -41,9 +42,9 @@ def add_memory(model: Record, student: Student, folder: Path, label_words: int) 
     assert student.memory and student.encoding
     recall, memory = student.memory.recall, student.memory.memory
     described, tensors = student.memory.described()
-    state, shelves = np.zeros((), layout.STATE), np.zeros(len(tensors) - 1, layout.SHELF)
+    state, shelves = np.zeros((), layout.STATE), np.zeros(len(record_sizes(memory)), layout.SHELF)
     for name in layout.CLOCKS:
-        state[name] = described[name]
+        state[name] = described.get(name, layout.NEVER)
     state["waiting_count"], shelves["size"] = len(tensors["waiting"]), record_sizes(memory)
     held = [tensors[f"shelf.{number}"] for number in range(len(shelves))]
     body = [_words(state), np.array(list(map(len, held)), np.int64), *held, tensors["waiting"]]
@@ -65,10 +66,8 @@ def add_memory(model: Record, student: Student, folder: Path, label_words: int) 
         shelf_count=len(shelves),
         scratch=np.zeros(scratch_bytes(memory), np.uint8),
     )
-    clock = max(described["last_event"], described["last_label"])
-    record.set(events_end=described["last_event"], labels_end=clock)
-    has_ids = len(held[-1]) + len(held[-2]) > 0 and not student.memory.known_by_content
-    record.set(has_ids=has_ids, gauges=np.zeros(records.GAUGES, np.int64))
+    clock = max(float(state["last_event"]), float(state["last_label"]))
+    record.set(labels_end=clock, gauges=np.zeros(records.GAUGES, np.int64))
     record.set(folder=np.zeros(PATH_WORDS, np.int64), fingerprint=described["fingerprint"])
     _describe_log(record, student, label_words)
     model.set(memory=record)
@@ -76,17 +75,28 @@ def add_memory(model: Record, student: Student, folder: Path, label_words: int) 
 
 def _describe_log(record: Record, student: Student, label_words: int) -> None:
     assert student.memory and student.encoding
-    columns, memory = student.encoding.columns, student.memory.memory
-    order = sorted(range(len(columns)), key=lambda place: columns[place].name)
-    hashings = [_digest(c.entity or c.name, c.folding) * (c.kind == "link") for c in columns]
-    names = [columns[place].name for place in order]
+    encoding, memory, first = student.encoding, student.memory.memory, records.FIRST_COLUMN
+    tables = record.block.records(records.LOGGED_TABLE, len(encoding.timed))
+    for number, (table, own) in enumerate(zip(tables, encoding.timed, strict=True)):
+        columns, fed = own.columns, student.memory.fed(number)
+        hashings = [_digest(c.entity or c.name, c.folding) * (c.kind == "link") for c in columns]
+        table.set(
+            first_column=first,
+            column_count=len(columns),
+            links=len(own.links),
+            order=np.array(sorted(range(len(columns)), key=lambda n: columns[n].name), np.int64),
+            hashings=np.array(hashings, np.int64),
+            has_ids=fed[layout.NAMED] > fed[layout.MADE_UP] == layout.NEVER,
+            end=fed[layout.LAST],
+        )
+        first += len(columns) + 1
+    names = [sorted(columns) for _, columns in input_names(encoding)]
     record.set(
         format=_digest(
             ENTRY.names, names, student.head.task, student.classes, record["fingerprint"]
         ),
-        column_count=len(columns),
-        order=np.array(order, np.int64),
-        hashings=np.array(hashings, np.int64),
+        tables=tables[0],
+        table_count=len(tables),
         class_count=len(student.classes),
         label_words=label_words,
         outputs=memory.outputs.astype(np.int64),

@@ -8,7 +8,7 @@ from typing import Any
 from rkd.base.jit import helper
 from rkd.runtime.kernels.addresses import longs_at, part, stack_words
 from rkd.runtime.kernels.build import separate
-from rkd.runtime.kernels.records import rules_at, shelf_of
+from rkd.runtime.kernels.state import clock_of, rules_at, shelf_of
 
 from . import c_api as c
 from .c_api import c_string
@@ -52,10 +52,10 @@ def _show(memory: Any, number: int, value: float) -> None:
 @separate
 def show_metrics(model: Any) -> None:
     memory, state, values = memory_of(model), state_of(model), 0
-    for number in range(rules_at(state.rules).subject_count):
+    for number in range(rules_at(state.rules).ids_shelf):
         values += shelf_of(state, number).count
     _show(memory, 0, float(values))
-    _show(memory, 1, max(state.last_event, state.last_label))
+    _show(memory, 1, clock_of(state))
     _show(memory, 2, float(state.events))
     _show(memory, 3, float(state.labels))
     _show(memory, 4, float(state.late))

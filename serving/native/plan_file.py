@@ -13,12 +13,13 @@ from rkd.runtime.explainer import packed_explainer
 from rkd.runtime.plan import packed
 from rkd.runtime.schema import TensorSpec
 from rkd.runtime.student import Student
+from rkd.student.encoding import Column
 from rkd.student.network import Network
 
 from .. import reason_tensors
 from .. import request_rules as rules
 from ..contract import TAG_OUTPUT, Interface
-from ..memory_tensors import LABEL, RECEIPT
+from ..memory_tensors import LABEL, RECEIPT, input_names
 from ..own_schemas import inputs_of, own_schemas
 from ..protocol import raw_texts
 from . import records
@@ -79,27 +80,27 @@ def _describe(record: Record, spec: TensorSpec) -> None:
 def _add_inputs(
     model: Record, network: Network, specs: Mapping[str, TensorSpec], takes_columns: bool
 ) -> None:
-    columns = network.encoding.columns if network.encoding and takes_columns else []
-    names = [column.name for column in columns]
-    taken = {*names, network.encoding.id_column} if network.recall and network.encoding else names
+    encoding = network.encoding if takes_columns else None
+    tables = input_names(encoding) if encoding else [("", [])]
+    taken = {*tables[0][1], tables[0][0] if network.recall else ""}
     slots = [None if name in taken else specs.get(name) for name in records.FIXED_INPUTS]
-    slots += [
-        specs.get(network.encoding.id_column) if network.recall and network.encoding else None
-    ]
-    slots += [specs[name] for name in names]
+    columns: list[Column | None] = [None] * len(slots)
+    for number, (row_id, names) in enumerate(tables):
+        slots += [specs.get(row_id) if network.recall else None, *(specs[name] for name in names)]
+        columns += [None, *(encoding.timed[number].columns if encoding else ())]
     inputs = model.block.records(records.INPUT, len(slots))
-    for record, spec in zip(inputs, slots, strict=True):
+    for record, spec, column in zip(inputs, slots, columns, strict=True):
         if spec:
             _describe(record, spec)
             expected = f"{spec.datatype} of shape [rows, {spec.width}]"
             record.set(misshapen=_c_string(f"The input {spec.name!r} must be {expected}."))
-    for record, column in zip(inputs[records.FIRST_COLUMN :], columns, strict=True):
-        record.set(
-            vector=column.kind == "vector",
-            missing=_c_string(rules.missing_column(column.name)),
-            bad_cell=_c_string(rules.bad_cell(column.name, column.kind)),
-        )
-    model.set(inputs=inputs[0], input_count=len(inputs))
+        if spec and column:
+            record.set(
+                vector=column.kind == "vector",
+                missing=_c_string(rules.missing_column(spec.name)),
+                bad_cell=_c_string(rules.bad_cell(spec.name, column.kind)),
+            )
+    model.set(inputs=inputs[0], input_count=len(inputs), column_count=len(tables[0][1]))
 
 
 def _add_outputs(model: Record, network: Network, specs: Mapping[str, TensorSpec]) -> None:

@@ -102,9 +102,11 @@ def _read_tensors(model: Any, request: int, tensors: int, work: Any, pool: int) 
         return int(error)
     unread = longs_at(count)[0]
     # Asking for an absent input costs an error, so the likeliest are first, and the reasons' last.
-    first, usual = ROW_ID - FEATURES if model.memory else 0, model.input_count - FEATURES
+    first, own = ROW_ID - FEATURES if model.memory else 0, FIRST_COLUMN + model.column_count
     for turn in range(model.input_count):
-        slot = FEATURES + (first + turn) % usual if turn < usual else turn - usual
+        slot = FEATURES + (first + turn) % (own - FEATURES)
+        if turn >= own - FEATURES:  # those of the tables of events, and then round to the start
+            slot = (turn + FEATURES) % model.input_count
         spec = input_of(model, slot)
         if not unread or not spec.name:
             continue
@@ -144,10 +146,11 @@ def _gaps_to_nan(tensor: Any, count: int) -> None:
 
 
 @separate
-def read_columns(model: Any, tensors: int, work: Any, pool: int, optional: bool) -> int:
-    """If they are `optional`, one that was not sent is all gaps."""
-    count = model.input_count - FIRST_COLUMN
-    for slot in range(FIRST_COLUMN, model.input_count):
+def read_columns(
+    model: Any, tensors: int, first: int, count: int, work: Any, pool: int, optional: bool
+) -> int:
+    """So many inputs from the `first`. If they are `optional`, one not sent is all gaps."""
+    for slot in range(first, first + count):
         spec = input_of(model, slot)
         if not tensor_of(tensors, slot).data and not optional:
             return c.refusal(part(spec, spec.missing))
@@ -156,10 +159,7 @@ def read_columns(model: Any, tensors: int, work: Any, pool: int, optional: bool)
     if not work.cells:
         return c.out_of_memory()
     for column in range(count):
-        spec, tensor = (
-            input_of(model, FIRST_COLUMN + column),
-            tensor_of(tensors, FIRST_COLUMN + column),
-        )
+        spec, tensor = input_of(model, first + column), tensor_of(tensors, first + column)
         cells = work.cells + column * _CELL_BYTES
         if not tensor.data:
             for row in range(work.rows):
@@ -189,7 +189,9 @@ def _read_rows(model: Any, tensors: int, work: Any, pool: int) -> int:
     forms = int(columns) + int(work.features != 0) + int(indices.data != 0)
     if forms != 1 or (indices.data != 0) != (values.data != 0) or indices.width != values.width:
         return c.refusal(c_string(ONE_FORM))
-    return read_columns(model, tensors, work, pool, False) if columns else 0
+    if not columns:
+        return 0
+    return read_columns(model, tensors, FIRST_COLUMN, model.column_count, work, pool, False)
 
 
 @separate

@@ -12,8 +12,8 @@ PLAN_FILE, MEMORY_FILE = "plan.bin", "memory.bin"
 
 MODEL = record(
     "checksum build size plan table memory tag id_digits new_features needs_relations"
-    " inputs input_count outputs output_count class_names class_starts failures failure_count"
-    " explainer reason_names reason_starts"
+    " inputs input_count column_count outputs output_count class_names class_starts"
+    " failures failure_count explainer reason_names reason_starts"
 )
 """`checksum` is the CRC-32 of all that follows it, and `build` names the library that reads this.
 
@@ -35,7 +35,7 @@ FIXED_INPUTS = (
     *(names.OBSERVE, names.ONCE, names.POSITION, names.LABEL, names.LABEL_TIME, names.FORGET),
 )
 """The first of a model's inputs, with no `name` if it does not take them. The id column of a model
-with a memory follows, and then the other columns."""
+with a memory follows, and then the other columns; and so on for each table of events."""
 TOP, TARGET, FEATURES, INDICES, VALUES, KEYS, IDS, RELATIONS, WEIGHTS = range(9)
 OBSERVE, ONCE, POSITION, GIVEN_LABEL, LABEL_TIME, FORGET, ROW_ID, FIRST_COLUMN = range(9, 17)
 
@@ -52,16 +52,19 @@ CHANGE = record("kind once position labels label_times row problem")
 
 MEMORY = record(
     "origin format fingerprint state shelves shelf_count scratch image gauges"
-    " column_count order hashings class_count label_words outputs centers has_ids"
+    " tables table_count class_count label_words outputs centers"
     " folder head file open_segment position stream_time stream_part stream_number",
-    "events_end labels_end largest",
+    "labels_end largest",
 )
 """A version's memory, which all its instances share. `log_layout` has the terms.
 
 `origin` names the student together with the memory that it was published with, which ended at
-`events_end` and `labels_end`. `format` is equal for students that can read one another's log.
-`order` lists the columns by name, and `hashings` has a digest for each link, or 0.
+`labels_end`. `format` is equal for students that can read one another's log.
 `image` and `head` are addresses: of the file that was loaded, and of the state folder's head."""
+LOGGED_TABLE = record("first_column column_count links order hashings has_ids", "end")
+"""The questions, or a table of events. Its id is the input before `first_column`. `order` lists the
+columns by name, and `hashings` has a digest for each link, or 0. Its published rows came until
+`end`."""
 GAUGES = 7
 IMAGE = record("checksum size origin position stream_time stream_part stream_number")
 """`memory.bin` starts so, and goes on with a `STATE`, the count of each shelf, the shelves' records

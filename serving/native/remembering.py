@@ -9,6 +9,7 @@ from typing import Any
 from rkd.base.jit import helper
 from rkd.runtime import layout
 from rkd.runtime.kernels.addresses import (
+    bytes_at,
     cell_at,
     doubles_at,
     free,
@@ -22,9 +23,18 @@ from rkd.runtime.kernels.addresses import (
 from rkd.runtime.kernels.build import separate
 from rkd.runtime.kernels.cells import CELL_BYTES, column_at, value_in
 from rkd.runtime.kernels.encode import COLUMN_BYTES, encoded_at, encoding_at
-from rkd.runtime.kernels.live import ENCODED_WORDS, FEED_WORDS, answer_recalled, drop, read_entries
+from rkd.runtime.kernels.live import (
+    ENCODED_WORDS,
+    FEED_WORDS,
+    answer_recalled,
+    drop,
+    read_entries,
+    reader_of,
+)
 from rkd.runtime.kernels.memory import feed_at, take
+from rkd.runtime.kernels.state import clock_of
 from rkd.runtime.memory_layout import ID, KNOWN_AT, TIME
+from rkd.student.encoding import DAY
 from rkd.student.keys import FIRST_HASHED_KEY, NO_NODE
 
 from .. import memory_tensors as names
@@ -38,6 +48,7 @@ from .metrics import show_metrics
 from .replaying import advance, code_label, erase, leave_out_known
 
 PROBLEM = -1
+_DATE_BYTES, _DASH = len("2024-03-25"), ord("-")
 _RECEIPT_BYTES = 8 * len(names.Receipt._fields)
 _BEFORE_ITS_ROW = f"Its {names.LABEL_TIME} is not a time, or is before the row's own."
 _OTHER_POSITION = "The memory is at another position in the stream. Nothing was changed."
@@ -52,18 +63,21 @@ def _stopped(change: Any, problem: int) -> int:
 @helper
 def _complete_rows(model: Any, change: Any, feed: Any) -> int:
     """Give each row its label, and if it has no id, the caller's mark against repeats."""
-    state, plan = state_of(model), plan_at(part(model, model.plan))
-    encoding = encoding_at(part(plan, plan.encoding))
-    column = column_at(part(encoding, encoding.columns) + plan.time_cell * COLUMN_BYTES)
+    state, reader = state_of(model), reader_of(plan_at(part(model, model.plan)), 0)
+    encoding = encoding_at(part(reader, reader.encoding))
+    column = column_at(part(encoding, encoding.columns) + reader.time_cell * COLUMN_BYTES)
     for number in range(feed.count):
         row = row_of(model, feed, number)
         if change.once and longs_at(row)[ID] == NO_NODE:  # real ids are never negative
             longs_at(row)[ID] = NO_NODE - 1 - longs_at(change.once)[number] % FIRST_HASHED_KEY
         if change.kind == LABELS:
-            time, clock = doubles_at(row)[TIME], max(state.last_event, state.last_label)
+            time, clock = doubles_at(row)[TIME], clock_of(state)
             at = clock if time < clock else time
             if change.label_times:
-                at = value_in(column, cell_at(change.label_times + number * CELL_BYTES))
+                cell = cell_at(change.label_times + number * CELL_BYTES)
+                at = value_in(column, cell)
+                if cell.size == _DATE_BYTES and bytes_at(cell.value)[4] == _DASH and time % DAY:
+                    at += DAY  # as `label_times_given` has it
                 if at < time or not math.isfinite(at):
                     change.row = number + 1
                     return _stopped(change, c_string(_BEFORE_ITS_ROW))
@@ -123,7 +137,7 @@ def _change(model: Any, work: Any, change: Any, feed: Any) -> int:
 @helper
 def _write_receipts(model: Any, rows: int, erased: int, receipts: int) -> None:
     memory, state = memory_of(model), state_of(model)
-    clock = min(max(state.last_event, state.last_label, -FIRST_HASHED_KEY), FIRST_HASHED_KEY)
+    clock = min(max(clock_of(state), -FIRST_HASHED_KEY), FIRST_HASHED_KEY)
     for row in range(rows if receipts else 0):
         words = longs_at(receipts + row * _RECEIPT_BYTES)
         words[0], words[1], words[2] = erased, math.floor(clock), memory.stream_time

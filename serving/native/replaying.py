@@ -23,20 +23,22 @@ from rkd.runtime.kernels.encode import encoded_at
 from rkd.runtime.kernels.forgetting import forget
 from rkd.runtime.kernels.live import ENCODED_WORDS, FEED_WORDS, drop, read_entries
 from rkd.runtime.kernels.memory import feed_at, take
-from rkd.runtime.kernels.records import code_of, rules_at
+from rkd.runtime.kernels.records import code_of
+from rkd.runtime.kernels.state import rules_at
 from rkd.runtime.memory_layout import FIRST_KEY, ID, KNOWN_AT, TIME
 from rkd.student.keys import NO_NODE
 
 from .c_api import c_string
 from .constants import OUT_OF_MEMORY
 from .entries import entry_at, key_in, read_cells, row_of
-from .image import memory_of, state_of
+from .image import memory_of, state_of, table_of
 from .log_layout import ERASURE, LABELS, SKIPPING
 
 _REQUEST_WORDS = layout.REQUEST.itemsize // 8
 _OTHER_FORMAT = (
-    "The state folder's log was written for a model with other columns, links or classes, or with "
-    "another secret key, so this student cannot catch up from it. Give it another --state."
+    "The state folder's log was written for a model with other tables, columns, links or classes, "
+    "or with another secret key, so this student cannot catch up from it. "
+    "Give it another --state."
 )
 
 
@@ -58,11 +60,11 @@ def code_label(model: Any, row: int, values: int) -> None:
 @separate
 def leave_out_known(model: Any, feed: Any, word: int) -> None:
     """Drop the rows that this version's own table may have held, unless their ids will tell."""
-    memory, kept = memory_of(model), 0
-    end = memory.events_end if word == TIME else memory.labels_end
+    table, kept = table_of(model, feed.table), 0
+    end = table.end if word == TIME else memory_of(model).labels_end
     for number in range(feed.count):
         row = row_of(model, feed, number)
-        if not doubles_at(row)[word] <= end or (memory.has_ids and longs_at(row)[ID] > NO_NODE):
+        if not doubles_at(row)[word] <= end or (table.has_ids and longs_at(row)[ID] > NO_NODE):
             if kept < number:
                 copy(row_of(model, feed, kept), row, rules_at(state_of(model).rules).entry_bytes)
             kept += 1
@@ -85,7 +87,7 @@ def erase(model: Any, entry: Any, feed: Any) -> int:
 
 @helper
 def _restore_rows(model: Any, entry: Any, feed: Any, starts: int, keys: int) -> None:
-    columns, links = memory_of(model).column_count, rules_at(state_of(model).rules).links
+    columns, links = table_of(model, entry.table).column_count, table_of(model, entry.table).links
     for number in range(entry.rows):
         row, logged = row_of(model, feed, number), longs_at(starts)[number]
         longs_at(row)[ID] = longs_at(logged)[0]
@@ -128,7 +130,8 @@ def replay(model: Any, address: int) -> int:
     if entry.kind == ERASURE:
         status = erase(model, entry, feed_at(stack_words(FEED_WORDS)))
     elif entry.kind != SKIPPING:
-        work, count = request_at(stack_words(_REQUEST_WORDS)), entry.rows * memory.column_count
+        work = request_at(stack_words(_REQUEST_WORDS))
+        work.table, count = entry.table, entry.rows * table_of(model, entry.table).column_count
         work.rows, work.observes, work.memory = entry.rows, True, part(state, 0)
         work.cells = malloc(count * (CELL_BYTES + 8) + 8 * entry.rows)
         keys, status = work.cells + count * CELL_BYTES, layout.NO_MEMORY

@@ -1,7 +1,8 @@
-"""`--events` and `--lookup` in training: how the other tables join the questions, and are encoded."""
+"""`--events` and `--lookup` in training: how other tables join the questions and are encoded."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
@@ -43,7 +44,9 @@ class OtherTables:
     def of(cls, source: GraphSource, options: DataOptions) -> "OtherTables":
         events = named_sources(source.events or options.events, "--events")
         lookups = named_sources(source.lookups or options.lookup, "--lookup")
-        if (events or lookups) and not (options.link and options.time_column and source.edges is None):
+        if (events or lookups) and not (
+            options.link and options.time_column and source.edges is None
+        ):
             raise RkdError(
                 f"{'--events' if events else '--lookup'} is for one table of questions with --link "
                 "and --time-column, and no edge table."
@@ -51,12 +54,10 @@ class OtherTables:
         check_limit("tables of events", len(events), "--events")
         if both := events.keys() & lookups.keys():
             raise RkdError(f"--events and --lookup both have a table named {min(both)!r}.")
-        read = ({n: read_other(one, n, options) for n, one in of.items()} for of in (events, lookups))
-        tables = cls(*read)
-        for table in tables:
-            if not table.rows:
-                raise RkdError(f"{table.source} has no rows.")
-        return tables
+        read = (
+            {n: read_other(one, n, options) for n, one in of.items()} for of in (events, lookups)
+        )
+        return cls(*read)
 
     def __iter__(self) -> Iterator[Table]:
         return iter([*self.events.values(), *self.lookups.values()])
@@ -79,7 +80,9 @@ class OtherTables:
         if not self.events and not self.lookups:
             return graph
         assert graph.encoding is not None and graph.times is not None
-        joining = _Joining(graph, questions, options, {plain_name(c.name): c for c in graph.encoding.links}, [])
+        joining = _Joining(
+            graph, questions, options, {plain_name(c.name): c for c in graph.encoding.links}, []
+        )
         lookups = {name: joining.lookup(name, table) for name, table in self.lookups.items()}
         events = {name: joining.events(name, table) for name, table in self.events.items()}
         encoding = replace(
@@ -92,16 +95,25 @@ class OtherTables:
             encoding=encoding,
             events=tuple(rows for _, rows in events.values()),
             lookups=tuple(rows for _, rows in lookups.values()),
-            roster=tuple(name for table in (questions, *self) for name in roster_of(table, encoding)),
+            roster=tuple(
+                name for table in (questions, *self) for name in roster_of(table, encoding)
+            ),
         )
-        found = [self._missing(graph, questions, *each) for each in zip(lookups, graph.lookups, strict=True)]
+        found = [
+            self._missing(graph, questions, *each)
+            for each in zip(lookups, graph.lookups, strict=True)
+        ]
         return replace(graph, notes=(*graph.notes, *joining.notes, *found))
 
     def _missing(self, graph: Graph, questions: Table, name: str, rows: LookupRows) -> str:
         assert graph.encoding is not None
         table, (key,), shares = self.lookups[name], graph.encoding.lookups[name].links, {}
-        users = zip(("the questions", *self.events), (questions, *self.events.values()), strict=True)
-        for (user, cells), encoding, keys in zip(users, graph.encoding.timed, graph.link_keys, strict=True):
+        users = zip(
+            ("the questions", *self.events), (questions, *self.events.values()), strict=True
+        )
+        for (user, cells), encoding, keys in zip(
+            users, graph.encoding.timed, graph.link_keys, strict=True
+        ):
             if places := encoding.links_like(key):
                 shares[user] = rows.missing_share(keys[:, places])
                 if shares[user] == 1:
@@ -126,11 +138,15 @@ class _Joining:
     notes: list[str]
 
     def lookup(self, name: str, table: Table) -> tuple[Encoding, LookupRows]:
+        if not table.rows:
+            raise RkdError(f"{table.source} has no rows.")
         if plain_name(key := _key_of(table)) not in self.links:
             gaps = placeholders_told(table, self._told(table)).get(plain_name(key), ())
             self.links[plain_name(key)] = fit_link(table, key, gaps, self.options.link_case)[0]
         columns = self._columns(name, table, [key], np.arange(table.rows), _LOOKUP_KINDS)
-        link = replace(self.links[plain_name(key)], width=int(not columns))  # tensors cannot be empty
+        link = replace(
+            self.links[plain_name(key)], width=int(not columns)
+        )  # tensors cannot be empty
         encoding = Encoding("", [*columns, link])
         return encoding, lookup_rows(table, encoding)
 
@@ -146,15 +162,15 @@ class _Joining:
             )
         early = np.flatnonzero(order.times < graph.times[graph.hidden].min(initial=np.inf))
         if not len(early):
-            raise RkdError(f"{table.source} has no row from before the questions that are tested.")
+            self.notes.append(f"{name} has no rows that training may hear, so it teaches nothing.")
         taken = [column.name for column in (*links, *order.columns)]
-        columns = self._columns(name, table, taken, early, _EVENT_KINDS)
+        columns = self._columns(name, table, taken, early, _EVENT_KINDS) if len(early) else []
         encoding = Encoding("", columns + links, time_column=order.name)
         encoding = with_time_columns(self._with_ids(name, table, encoding), order)
         rows = event_rows(table, encoding)
         for link, keys in zip(encoding.links, rows.links.T, strict=True):
             asked = graph.link_keys[0][:, graph.encoding.links_like(link)]
-            if asked.size and not np.isin(keys[keys >= 0], asked).any():
+            if asked.size and keys.size and not np.isin(keys[keys >= 0], asked).any():
                 raise _no_shared_value(table, self.questions, link.name)
         return encoding, rows
 
@@ -167,6 +183,10 @@ class _Joining:
                 f"the questions' name for it. It has {_columns_of(table)}. A table without times "
                 "goes in --lookup."
             )
+        if not table.rows:
+            return TimeOrder(
+                [replace(column, periods=[], placeholders=[]) for column in asked], np.empty(0)
+            )
         unit = "count" if asked[0].kind == "number" else self.options.time_unit
         order = time_order(table, replace(self.options, time_unit=unit), None)
         assert order is not None
@@ -176,7 +196,11 @@ class _Joining:
         return order
 
     def _with_ids(self, name: str, table: Table, encoding: Encoding) -> Encoding:
-        if _ID not in table or _ID in map(plain_name, (*self.options.ignore, *self.links)):
+        if (
+            not table.rows
+            or _ID not in table
+            or _ID in map(plain_name, (*self.options.ignore, *self.links))
+        ):
             return encoding
         ids = as_text(table, _ID)
         if pc.count_distinct(ids).as_py() == table.rows:
@@ -193,7 +217,9 @@ class _Joining:
         options = self._told(table)
         told = options.label_column, options.label_time, options.weight_column
         reserved = {*NOT_FEATURES, *map(plain_name, (*taken, *options.ignore, *filter(None, told)))}
-        names = [one for one in table.names if one not in reserved and not _has_many_texts(table, one)]
+        names = [
+            one for one in table.names if one not in reserved and not _has_many_texts(table, one)
+        ]
         columns, _ = fit_columns(table, names, rows, options, [], placeholders_told(table, options))
         columns = [column for column in columns if column.kind in kinds]
         used = map(plain_name, (*taken, *options.ignore, _ID, *(one.name for one in columns)))
@@ -212,13 +238,20 @@ def _columns_of(table: Table) -> str:
 
 def _told_of(options: DataOptions, wanted: Callable[[str], bool]) -> DataOptions:
     """With only some of the columns that the flags name."""
-    named = {f: tuple(filter(wanted, getattr(options, f))) for f in ("categorical", "ignore", "text")}
-    return replace(options, **named, gap=tuple(g for g in options.gap if wanted(g.partition("=")[0])))
+    named: dict[str, Any] = {
+        f: tuple(filter(wanted, getattr(options, f))) for f in ("categorical", "ignore", "text")
+    }
+    return replace(
+        options, **named, gap=tuple(g for g in options.gap if wanted(g.partition("=")[0]))
+    )
 
 
 def _has_many_texts(table: Table, name: str) -> bool:
     """Such as codes and comments. Amounts that a text file holds are not texts."""
-    if not is_text(cells := table[name]) or pc.count_distinct(cells).as_py() <= LIMITS["categories"]:
+    if (
+        not is_text(cells := table[name])
+        or pc.count_distinct(cells).as_py() <= LIMITS["categories"]
+    ):
         return False
     sample = as_text(table, name, spread(cells, _SAMPLE_ROWS))
     return max(numeric_share(sample), time_share(sample)) <= 0.5

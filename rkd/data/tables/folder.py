@@ -100,7 +100,9 @@ def read_tables(
     def read(copies: Array | None, unfair: Array = _NO_NODES) -> Graph:
         hide_all, unused = bool(options.link), np.union1d(unfair, weightless(weights))
         ends = known_at if forecasts else None
-        targets = split_targets(y, head, given, seed, fold, times, hide_all, copies, tested, unused, ends)
+        targets = split_targets(
+            y, head, given, seed, fold, times, hide_all, copies, tested, unused, ends
+        )
         encoding, left_out = _fit_encoding(table, options, targets.hidden, digits, order, entities)
         if order and known_at is not None:
             encoding = with_time_columns(encoding, order)

@@ -24,13 +24,13 @@ from .table import Conventions, Table, plain_name
 
 
 def named_sources(
-    told: Iterable[str | os.PathLike[str]] | Mapping[str, PathOrFrame], flag: str
+    told: Iterable[str] | Mapping[str, PathOrFrame], flag: str
 ) -> dict[str, PathOrFrame]:
     """By name, in order. A file's name is its stem, unless it is given as NAME=FILE."""
     if isinstance(told, Mapping):
         return dict(sorted(told.items()))
     sources: dict[str, PathOrFrame] = {}
-    for text in map(os.fspath, told):
+    for text in told:
         name, equals, path = text.partition("=")
         if not equals or Path(text).exists() or os.sep in name:
             path = text
@@ -43,11 +43,21 @@ def named_sources(
     return dict(sorted(sources.items()))
 
 
+def files_of(options: DataOptions) -> list[Path]:
+    events, lookups = (
+        named_sources(options.events, "--events"),
+        named_sources(options.lookup, "--lookup"),
+    )
+    return [*events.values(), *lookups.values()]
+
+
 def read_other(source: PathOrFrame, name: str, options: DataOptions) -> Table:
     expected = *options.link, *(options.time_column or "").split(",")
     ignored = set(map(plain_name, options.ignore))
     conventions = Conventions(options.decimal, options.dates)
-    table = read_table(source, f"the table {name}", expected, conventions, is_spare=ignored.__contains__)
+    table = read_table(
+        source, f"the table {name}", expected, conventions, is_spare=ignored.__contains__
+    )
     check_no_totals(table, DataOptions.id_column)
     return table
 
@@ -58,7 +68,11 @@ def trained_sources(
     """`named_sources`, all of which a student must know."""
     sources = named_sources(told, flag)
     if strange := sources.keys() - known.keys():
-        advice = f" To give one under another file name, write {flag} {min(known)}=FILE." if known else ""
+        advice = (
+            f" To give one under another file name, write {flag} {min(known)}=FILE."
+            if known
+            else ""
+        )
         raise RkdError(
             f"{flag} names the table {min(strange)!r}, and this student was trained with "
             f"{', '.join(known) or 'none'}.{advice}"

@@ -76,7 +76,8 @@ def time_order(table: Table, options: DataOptions, trained: Encoding | None) -> 
 
 def with_time_columns(encoding: Encoding, order: TimeOrder) -> Encoding:
     """A memory reads each row's time, so a time that is no feature stays, as a constant one."""
-    columns, first = {column.name: column for column in encoding.columns}, float(order.times.min())
+    columns = {column.name: column for column in encoding.columns}
+    first = float(order.times.min()) if len(order.times) else 0.0
     for column in order.columns:
         if column.name in columns and columns[column.name].kind != column.kind:
             raise RkdError(

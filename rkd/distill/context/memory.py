@@ -51,14 +51,16 @@ class Replay:
         history, times = cache(lambda: History.of(graph, self.recall)), graph.times[rows]
         night = max(float(np.ptp(graph.times)) / _MOST_NIGHTS, DAY * memory.dated, 1e-9)
         readings = [memory.readings[place] for place in self.recall.kept]
-        of_others = np.array([one.track in ("table", "lookup") or one.what == "table" for one in readings])
+        of_others = np.array(
+            [one.track in ("table", "lookup") or one.what == "table" for one in readings]
+        )
         of_events = np.array(["events" in (one.track, one.what) for one in readings])
         on_time = [False, False, of_others | of_events, *[of_others] * bool(memory.tables)]
 
         def version(number: int) -> Array:
             ages = np.random.default_rng(number).uniform(0, _LONGEST_AGE * memory.oldest, len(rows))
             stale = history().recalled(rows, (times - ages * bool(number)) // night * night)
-            return np.where(on_time[number], context.heard.whole(0), stale)
+            return np.where(on_time[number], context.heard.of(np.arange(len(rows)), 0), stale)
 
         return replace(context, stale=Passes(len(on_time), version))
 

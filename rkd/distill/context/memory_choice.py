@@ -167,7 +167,11 @@ def _part_of(reading: Reading, memory: Memory) -> Hashable:
     if reading.track in ("table", "lookup"):
         of_amount = reading.what in ("mean", "total", "amount")
         return (reading.track, reading.subject, reading.quantity) if of_amount else None
-    if reading.track != "clock" and reading.subject >= 0 and not memory.subjects[reading.subject].has_events:
+    if (
+        reading.track != "clock"
+        and reading.subject >= 0
+        and not memory.subjects[reading.subject].has_events
+    ):
         return reading.subject
     of_number = reading.track == "events" and reading.what in ("mean", "excess", "gap")
     return (reading.subject, reading.quantity) if of_number else None

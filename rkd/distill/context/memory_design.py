@@ -32,10 +32,15 @@ def first_memory(graph: Graph, numbers: Array, categories: Array) -> Memory:
     labelled = np.flatnonzero(head.known(graph.y))
     gaps = [np.diff(np.unique(one)) for one in (times, *(rows.times for rows in graph.events))]
     steps = [float(np.median(one)) if len(one) else span for one in gaps]
-    step, whole_span = steps[0], float(np.ptp(np.concatenate([times, *(rows.times for rows in graph.events)]))) or 1.0
+    step, whole_span = (
+        steps[0],
+        float(np.ptp(np.concatenate([times, *(rows.times for rows in graph.events)]))) or 1.0,
+    )
     shortest = min(_SHORTEST_SHARE * span, _SHORTEST_AT_MOST if dated else np.inf)
     shortest = min(max(shortest, step / 2), span / HALF_LIVES)
-    graces = np.array([usual_silence(one, span) for one in (times, known_at[labelled])]).clip(shortest)
+    graces = np.array([usual_silence(one, span) for one in (times, known_at[labelled])]).clip(
+        shortest
+    )
     targets = head.targets(graph.y[graph.train])
     code = LabelCode.fitted(targets)
     outputs = np.arange(head.width)[-code.width :]

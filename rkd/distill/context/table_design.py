@@ -53,13 +53,19 @@ def _chosen(x: Matrix, encoding: Encoding, most: int) -> tuple[Array, Scaling]:
         usable[encoding.slices[column.name]] = False
     features = commonest(x, most, usable)
     sample = to_dense(x[:, features]).astype(float)
-    varies = np.ptp(sample, axis=0) > 0
+    varies = _varies(sample)
     features, sample = features[varies], sample[:, varies]
+    if not len(features):
+        return features, Scaling(*np.empty((3, 0), np.float32))
     mean = sample.mean(axis=0)
     center = np.where((abs(mean) > _OFF_CENTRE * sample.std(axis=0)) & (mean > 1), mean, 0)
     sizes = np.abs(sample - center)
     typical = sizes.sum(axis=0) / np.count_nonzero(sizes, axis=0)
     return features, Scaling(*(a.astype(np.float32) for a in (0 * center, center, 1 / typical)))
+
+
+def _varies(sample: Array) -> Array:
+    return np.asarray((sample != sample[:1]).any(axis=0))
 
 
 def _some(count: int) -> Array:
@@ -80,10 +86,15 @@ def _event_table(own: Encoding, rows: EventRows, graph: Graph, memory: Memory) -
         for link in own.links_like(lookup.links[0]):
             if set(heard[:, 0]) != {link}:  # else each event says what its questions look up
                 found = looked_up(memory, graph, number, some.links[:, link])
-                places = commonest(found, _MOST_JOINED, np.ptp(found, axis=0) > 0)
+                places = commonest(found, _MOST_JOINED, _varies(found))
                 joined += [(link, number, place) for place in places]
     numbers, scaling = _chosen(some.x, own, _MOST_OWN)
-    by_day = memory.dated and not (rows.times % DAY).any() and bool((graph.times % DAY).any())
+    by_day = (
+        memory.dated
+        and len(rows.times) > 0
+        and not (rows.times % DAY).any()
+        and bool((graph.times % DAY).any())
+    )
     half_lives = _half_lives(rows, heard, graph)
     table = EventTable(
         features=own.width,
@@ -97,7 +108,9 @@ def _event_table(own: Encoding, rows: EventRows, graph: Graph, memory: Memory) -
         grace=max(usual_silence(rows.times, memory.oldest), float(half_lives[0])),
         delay=DAY * by_day,
     )
-    return replace(table, usual=quantities(memory, graph, table, some).mean(axis=0))
+    return replace(
+        table, usual=quantities(memory, graph, table, some).sum(axis=0) / max(len(some.times), 1)
+    )
 
 
 def _half_lives(rows: EventRows, heard: Array, graph: Graph) -> Array:

@@ -38,7 +38,9 @@ def of_other_tables(memory: Memory, graph: Graph, nodes: Array) -> Iterator[Arra
         for own, link in table.heard:
             keys, times = np.unique(rows.links[:, own]), rows.times + table.delay
             past = Past.of(places_among(rows.links[:, own], keys)[None], times, [values])
-            last, sums = past.before(places_among(asking[:, link], keys), graph.times[nodes], lengths)
+            last, sums = past.before(
+                places_among(asking[:, link], keys), graph.times[nodes], lengths
+            )
             yield np.hstack([last, *sums, *divided(sums[..., 1:], sums[..., :1])], dtype=np.float32)
     for number, lookup in enumerate(memory.lookups):
         yield from (looked_up(memory, graph, number, asking[:, link]) for link in lookup.places)

@@ -53,7 +53,10 @@ _LOOK_AHEAD = 4
 @separate
 def prepare(state: Any, feed: Any) -> None:
     """Fill in the entries' keys, numbers and expected labels, from CSR features and link keys."""
-    size, rules = rules_at(state.rules).entry_bytes, rules_of_table(rules_at(state.rules), feed.table)
+    size, rules = (
+        rules_at(state.rules).entry_bytes,
+        rules_of_table(rules_at(state.rules), feed.table),
+    )
     slots, weights = (
         ints_at(part(rules, rules.slots)),
         floats_at(part(rules, rules.feature_weights)),
@@ -212,7 +215,9 @@ def _latest_heard(state: Any, feed: Any, entry: int) -> float:
     if longs_at(entry)[layout.TABLE]:
         return layout.NEVER
     locate(state, entry)
-    return max(latest_heard(state), latest_in_tables(state, entry) if feed.recalled else layout.NEVER)
+    return max(
+        latest_heard(state), latest_in_tables(state, entry) if feed.recalled else layout.NEVER
+    )
 
 
 @helper
@@ -253,7 +258,7 @@ def _take_events(state: Any, feed: Any, order: int) -> bool:
         if feed.recalled and not table:
             row = longs_at(order)[turn] if order else turn
             recall(state, entry, feed.recalled + 4 * row * rules.kept_count)
-        if not feed.observes:
+        if not feed.observes or (feed.observes == layout.OTHER_TABLES and not table):
             continue
         if _id_record(state, entry, False) or _may_be_forgotten(state, feed, entry):
             state.repeated += 1

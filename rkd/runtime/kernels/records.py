@@ -26,7 +26,16 @@ from .addresses import (
 from .build import separate
 from .ratings import advance_rating, heard_rating, rating_of, set_rating, sigmoid, take_back_rating
 from .shelves import find, first_word, header_at, make_room, mixed
-from .state import dead_before, fed_until, fed_words, quantities_of, rules_at, shelf_of, staleness, writable
+from .state import (
+    dead_before,
+    fed_until,
+    fed_words,
+    quantities_of,
+    rules_at,
+    shelf_of,
+    staleness,
+    writable,
+)
 from .tables import recall_tables
 from .tracks import add_to_track, latest_count, list_excesses, read_track, track_at, track_bytes
 from .vectors import filled, store

@@ -128,7 +128,9 @@ def read_amounts(
         excess = _heard(track, width, quantity, shares) - floats_at(usual)[quantity - 1] * counts
         store(out + quantity * _ROW, signed_log(excess * each))
     for quantity in range(1, width):
-        store(out + (width - 1 + quantity) * _ROW, signed_log(_heard(track, width, quantity, shares)))
+        store(
+            out + (width - 1 + quantity) * _ROW, signed_log(_heard(track, width, quantity, shares))
+        )
     return out + (2 * width - 1) * _ROW
 
 
