@@ -137,6 +137,12 @@ class Graph:
         return np.setdiff1d(self.train, reaching(self.train, self.val, self.times, self.known_at))
 
     @property
+    def end(self) -> float:
+        """The time of the latest row of any table."""
+        assert self.times is not None
+        return float(max(self.times.max(), *(one.times.max(initial=-np.inf) for one in self.events), -np.inf))
+
+    @property
     def link_keys(self) -> list[Array]:
         """`[rows, links]`, for the nodes and then for each table of events."""
         own = np.column_stack([link.row_keys for link in self.links])

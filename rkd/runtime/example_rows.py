@@ -196,7 +196,7 @@ def sample_of_graph(graph: Graph, network: Network, nodes: Array) -> Sample:
     names = [column.name for column in network.encoding.columns if column.kind != "link"]
     if network.recall and graph.times is not None:
         keys = [link.row_keys[nodes[: len(sample)]] for link in graph.links]
-        return replace(sample, cells=remembered_rows(network, rows, keys, graph.times.max()))
+        return replace(sample, cells=remembered_rows(network, rows, keys, graph.end))
     return replace(sample, cells=[{name: row[name] for name in names} for row in rows])
 
 

@@ -29,7 +29,7 @@ from .times import time_share
 
 _EVENT_KINDS: tuple[Kind, ...] = "number", "category", "tokens"
 _LOOKUP_KINDS: tuple[Kind, ...] = *_EVENT_KINDS, "time", "vector"
-_SAMPLE_ROWS = 1000
+_SAMPLE_ROWS, _MOST_BANDS = 1000, 20
 _ID = DataOptions.id_column
 
 
@@ -220,6 +220,8 @@ class _Joining:
         names = [
             one for one in table.names if one not in reserved and not _has_many_texts(table, one)
         ]
+        bands = (one for one in names if _has_bands(table, one))
+        options = replace(options, categorical=(*options.categorical, *bands))
         columns, _ = fit_columns(table, names, rows, options, [], placeholders_told(table, options))
         columns = [column for column in columns if column.kind in kinds]
         used = map(plain_name, (*taken, *options.ignore, _ID, *(one.name for one in columns)))
@@ -255,6 +257,13 @@ def _has_many_texts(table: Table, name: str) -> bool:
         return False
     sample = as_text(table, name, spread(cells, _SAMPLE_ROWS))
     return max(numeric_share(sample), time_share(sample)) <= 0.5
+
+
+def _has_bands(table: Table, name: str) -> bool:
+    """A few values of which some are no numbers, such as 1, 2, 3 and 4+."""
+    if not is_text(cells := table[name]) or len(distinct := pc.unique(cells)) > _MOST_BANDS:
+        return False
+    return 0 < numeric_share(as_text(table, name, distinct)) < 1
 
 
 def _no_shared_value(table: Table, other: Table, name: str) -> RkdError:

@@ -30,13 +30,14 @@ _WORTH_KEEPING = 0.01
 _CHEAPER = 0.1
 """Another table's amount is kept for less, since a forecast has little else to go by."""
 _PRIOR_STEP, _PRIOR_ROUNDS = 3.0, 2
+_STRIPES, _JUDGED_EVERY = 24, 3
 _CLOCKS = 2
 """The first readings say how stale the memory is. The summed ratings follow."""
 
 
 @dataclass(frozen=True)
 class Probe:
-    """Quick trees on some `rows`: first the learned ones, and from `cut` on those of validation."""
+    """Quick trees on some `rows`: first the learned ones, and from `cut` on those that judge."""
 
     graph: Graph
     rows: Array
@@ -47,8 +48,9 @@ class Probe:
     @classmethod
     def of(cls, graph: Graph, usable: Array, settings: Settings) -> "Probe":
         rng = np.random.default_rng(0)
-        learned = rng.permutation(graph.apart)[:_MOST_LEARNED]
-        rows = np.r_[learned, rng.permutation(graph.val)[:_MOST_JUDGED]]
+        learned, judged = _in_stripes(graph) if graph.events else (graph.apart, graph.val)
+        learned = rng.permutation(learned)[:_MOST_LEARNED]
+        rows = np.r_[learned, rng.permutation(judged)[:_MOST_JUDGED]]
         columns = commonest(graph.x, _MOST_COLUMNS, usable)
         return cls(graph, rows, len(learned), columns, min(_ROUNDS, settings.epochs(_ROUNDS)))
 
@@ -68,6 +70,15 @@ class Probe:
     def loss(self, logits: Array) -> float:
         head = self.graph.head
         return float(head.errors(head.activate(logits), self.graph.y[self.rows[self.cut :]]).mean())
+
+
+def _in_stripes(graph: Graph) -> tuple[Array, Array]:
+    """Rows to learn and rows to judge by, from all periods, since a table may have begun late."""
+    assert graph.times is not None
+    rows = np.r_[graph.train, graph.val]
+    edges = np.unique(np.quantile(graph.times[rows], np.arange(_STRIPES) / _STRIPES, method="lower"))
+    judged = (len(edges) - edges.searchsorted(graph.times[rows], "right")) % _JUDGED_EVERY == 0
+    return (graph.train, graph.val) if judged.all() else (rows[~judged], rows[judged])
 
 
 def _gains(trees: Trees) -> Array:
