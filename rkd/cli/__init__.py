@@ -15,7 +15,19 @@ from rkd.base.errors import RkdError, needing
 from rkd.base.signals import unwinding_on_signals
 from rkd.base.threads import cpu_quota, usable_cores
 
-from . import bench, distill, export, forecast, predict, pretrain, refresh, replay, score, serve, threshold
+from . import (
+    bench,
+    distill,
+    export,
+    forecast,
+    predict,
+    pretrain,
+    refresh,
+    replay,
+    score,
+    serve,
+    threshold,
+)
 from .config_file import apply_config_file
 
 _INTERNAL_ERROR = 70

@@ -20,6 +20,7 @@ def score(
     review_cost: float | None = None,
     loss_column: str | None = None,
     weight_column: str | None = None,
+    events: tuple[str, ...] = (),
     features: Path | None = None,
     id_column: str | None = None,
     label_column: str | None = None,
@@ -38,6 +39,7 @@ def score(
         review_cost: What flagging one row costs. By default as in training.
         loss_column: What each positive row loses unless flagged. By default as in training.
         weight_column: How much each row counts. By default as in training; give '' for none.
+        events: A table of events that these rows should hear, as FILE or NAME=FILE.
         features: A features.json for these rows; by default the one beside the input.
         id_column: By default the one named in training.
         label_column: By default the one named in training.
@@ -46,22 +48,24 @@ def score(
     """
     from rkd import load
     from rkd.data.options import DataOptions
+    from rkd.data.tables.others import files_of
     from rkd.predict.outputs import check_destination
     from rkd.report.named_stakes import NamedStakes
     from rkd.report.new_rows import is_score_file, score_students
     from rkd.report.terminal import score_lines
 
     runs = [run, against] if against else [run]
-    if json and not is_score_file(json):
-        for folder in runs:
-            check_destination(json, folder, [input, edges, features], "--json")
     options = DataOptions(
         id_column=id_column or DataOptions.id_column,
         label_column=label_column or DataOptions.label_column,
+        events=events,
         decimal=decimal,
         dates=dates,
     )
     students, told = list(map(load, runs)), NamedStakes(weight_column, loss_column, review_cost)
+    if json and not is_score_file(json):
+        for folder in runs:
+            check_destination(json, folder, [input, edges, features, *files_of(options)], "--json")
     result = score_students(students, input, edges, features, options, told, report_by)
     if label_column and not result["labelled"]:
         raise RkdError(f"{input} has no label in a column {label_column!r}.")

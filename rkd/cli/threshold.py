@@ -24,6 +24,7 @@ def threshold(
     frozen: Annotated[bool, SWITCH] = False,
     new_rows: Annotated[bool, SWITCH] = False,
     edges: Path | None = None,
+    events: tuple[str, ...] = (),
     features: Path | None = None,
     id_column: str | None = None,
     label_column: str | None = None,
@@ -47,6 +48,7 @@ def threshold(
         frozen: Choose for a memory that will not be fed.
         new_rows: The student has stored none of these rows, though they have no ids to show it.
         edges: For a context student, a table of the edges that touch these rows.
+        events: A table of events that these rows should hear, as FILE or NAME=FILE.
         features: A features.json for these rows; by default the one beside the data.
         id_column: By default the one named in training.
         label_column: By default the one named in training.
@@ -71,6 +73,7 @@ def threshold(
         id_column=id_column or DataOptions.id_column,
         label_column=label_column or DataOptions.label_column,
         time_column=time_column,
+        events=events,
         decimal=decimal,
         dates=dates,
     )

@@ -140,7 +140,9 @@ class Graph:
     def end(self) -> float:
         """The time of the latest row of any table."""
         assert self.times is not None
-        return float(max(self.times.max(), *(one.times.max(initial=-np.inf) for one in self.events), -np.inf))
+        return float(
+            max(self.times.max(), *(one.times.max(initial=-np.inf) for one in self.events), -np.inf)
+        )
 
     @property
     def link_keys(self) -> list[Array]:
@@ -227,6 +229,20 @@ class Graph:
             copies=None if self.copies is None else self.copies[kept],
             events=tuple(rows.take(np.flatnonzero(rows.times < end)) for rows in self.events),
         ), kept
+
+    def with_lookups(self) -> Graph:
+        """With the columns that its rows look up, as `customers.age`, among their own."""
+        if self.encoding is None or not self.lookups:
+            return self
+        blocks, columns = [self.x], list(self.encoding.columns)
+        for (name, own), rows in zip(self.encoding.lookups.items(), self.lookups, strict=True):
+            for place in (places := self.encoding.links_like(own.links[0])):
+                role = f" of {self.links[place].name}" * (len(places) > 1)
+                width = own.width - own.links[0].width
+                blocks.append(rows.x[rows.places(self.links[place].row_keys)][:, :width])
+                columns += [replace(c, name=f"{name}.{c.name}{role}") for c in own.columns[:-1]]
+        x = sp.hstack(list(map(sp.csr_array, blocks)), "csr")
+        return replace(self, x=x, encoding=replace(self.encoding, columns=columns))
 
     def check_trainable(self) -> None:
         known = np.concatenate([self.train, self.val])

@@ -39,17 +39,18 @@ def with_memory(
     entries, y, known_at, roster = old.no_entries, head.no_labels(0), None, []
     if data is None:
         others = GivenTables(trained_options(options, network), encoding, old)
+        if not allow_loss:
+            check_other_tables(others, old, encoding, add)
     else:
         events = Events(Reader(network, data, options=options, labels=True), old)
         if not (events.rows or add):
             raise RkdError(f"{data} has no rows.")
         if not allow_loss:
+            check_other_tables(events.others, old, encoding, add)
             check_events(events, old, add)
         events.identify()
         entries, y, known_at = events.entries, events.y, None if events.assumed else events.known_at
         others, notes, roster = events.others, events.strange_notes(), events.roster
-    if not allow_loss:
-        check_other_tables(others, old, encoding, add)
     memory = others.renew_lookups(old if add else old.emptied())
     before, last, tables = memory.counts, old.last_event, [entries, *others.entries.values()]
     remember(memory, tables, head, y, known_at)

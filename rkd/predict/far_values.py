@@ -35,7 +35,10 @@ def _ranges(network: Network, histograms: dict[str, Any]) -> list[_Range]:
         numeric = (c.name for c in encoding.columns if c.kind in ("number", "vector"))
         starts = {name: encoding.slices[name].start for name in numeric}
     else:
-        starts = {name: n for n, name in enumerate(column_names(network)[0])}
+        starts = {
+            name: n
+            for n, name in enumerate(column_names(network.encoding, network.num_features)[0])
+        }
     ranges = []
     for name, start in starts.items():
         for feature, histogram in enumerate(histograms.get(name, ()), start):

@@ -41,7 +41,7 @@ class Change(NamedTuple):
 
 
 def _signals(network: Network, x: Matrix, neighbors: Heard, logits: Array) -> dict[str, Signals]:
-    columns = column_signals(network, x)
+    columns = column_signals(network.encoding, x)
     for column in network.encoding.columns if network.encoding else ():
         if column.kind == "time":  # later dates are expected, so only its gaps are compared
             columns[column.name] *= 0

@@ -1,6 +1,5 @@
 """How long one row takes, through the call that this student's users make."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,8 +7,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from rkd.data.graph import Graph
-from rkd.runtime.example_rows import Sample, sample_of_graph, user_calls
+from rkd.runtime.example_rows import Sample, dated, sample_of_graph, user_calls
 from rkd.runtime.student import Student
+from rkd.student.network import Network
 from rkd.training.saved_trees import TreeAnswers
 from rkd.training.trained import Trained
 
@@ -23,7 +23,7 @@ _LATEST_ROWS = 256
 def latency(graph: Graph, student: Student, trained: Trained) -> dict[str, Any]:
     """`neighbors` is how many ids a row names on average; the `trees` get ready-made features."""
     if student.memory:
-        sample = _next_rows(graph)
+        sample = _next_rows(graph, student.network)
     else:
         sample = sample_of_graph(graph, student.network, observed_nodes(graph))
     call, inputs = user_calls(student, sample)
@@ -36,17 +36,12 @@ def latency(graph: Graph, student: Student, trained: Trained) -> dict[str, Any]:
     }
 
 
-def _next_rows(graph: Graph) -> Sample:
+def _next_rows(graph: Graph, network: Network) -> Sample:
     """The latest rows with their real linked values, as if they came just after the last."""
-    assert graph.encoding and graph.times is not None
+    assert graph.times is not None
     nodes = np.argsort(graph.times, kind="stable")[-_LATEST_ROWS:]
-    rows = graph.raw_rows(nodes) or []
-    now = {column.name: rows[-1][column.name] for column in graph.encoding.time_columns}
-    if len(now) == 1:  # a time of day might wrap round, so it stays at the last instant
-        ((name, last),) = now.items()
-        dated = isinstance(last, str)
-        now[name] = str(np.datetime64(last, "s") + 1) if dated else math.nextafter(last, math.inf)
-    return Sample(sp.csr_array(graph.x[nodes]), None, nodes, [row | now for row in rows])
+    rows = dated(network, graph.raw_rows(nodes) or [], graph.end)
+    return Sample(sp.csr_array(graph.x[nodes]), None, nodes, rows)
 
 
 def _timed(call: Callable[..., Any], inputs: list[tuple[Any, ...]]) -> dict[str, Any]:

@@ -8,9 +8,9 @@ from scipy.stats import rankdata
 
 from rkd.base.arrays import Array, Matrix, to_dense
 from rkd.data.graph import Graph
+from rkd.student.encoding import Encoding
 from rkd.student.explain import column_names
 from rkd.student.head import Classes, Labels, Regression
-from rkd.student.network import Network
 
 from .estimates import Ranking, roc_auc
 from .profile import some_of
@@ -41,13 +41,13 @@ _TESTS: dict[type, _Test] = {
 """An honest column often explains most of a number, seldom of a class."""
 
 
-def leaks(graph: Graph, network: Network) -> list[dict[str, Any]]:
+def leaks(graph: Graph) -> list[dict[str, Any]]:
     """Columns from which alone the label can be read, and the share of it that each `explains`.
 
     Each half of the known rows is predicted by the mean label of the other half's rows that have
     a like value in the column.
     """
-    head, nodes = network.head, some_of(np.r_[graph.train, graph.val], _ROWS)
+    head, nodes = graph.head, some_of(np.r_[graph.train, graph.val], _ROWS)
     if len(nodes) < _FEWEST_ROWS:
         return []
     x, targets = graph.x[nodes], head.targets(graph.y[nodes])
@@ -59,8 +59,12 @@ def leaks(graph: Graph, network: Network) -> list[dict[str, Any]]:
     sparse = sp.csr_array(targets, dtype=np.float64)
     variance = sparse.power(2).sum(axis=0) - sparse.sum(axis=0) ** 2 / len(nodes)
     halves = np.random.default_rng(0).permutation(len(nodes)) % 2
+    if (
+        graph.lookups
+    ):  # a looked-up cell is the same in all of a value's rows, and may single it out
+        halves = graph.links[0].row_keys[nodes] % 2
     found: dict[str, float] = {}
-    for name, groups in _grouped(network, x, targets):
+    for name, groups in _grouped(graph.encoding, x, targets):
         gains, predicted = _predicted_by_group(groups, halves, sparse)
         if test.by_label:
             explained = float((gains[common] / variance[common]).max(initial=0))
@@ -79,16 +83,16 @@ def leaks(graph: Graph, network: Network) -> list[dict[str, Any]]:
     return [{"column": name, "explains": found[name]} for name in ranked]
 
 
-def _grouped(network: Network, x: Matrix, targets: Array) -> list[tuple[str, Array]]:
+def _grouped(encoding: Encoding | None, x: Matrix, targets: Array) -> list[tuple[str, Array]]:
     """Each row's group, by each simple column and by the features most like the label."""
-    kinds = {c.name: c.kind for c in network.encoding.columns} if network.encoding else {}
-    signals = [(n, s[:, 0]) for n, s in column_signals(network, x).items() if s.shape[1] == 1]
+    kinds = {c.name: c.kind for c in encoding.columns} if encoding else {}
+    signals = [(n, s[:, 0]) for n, s in column_signals(encoding, x).items() if s.shape[1] == 1]
     grouped = [
         (name, np.nan_to_num(values).astype(np.intp))
         for name, values in signals
         if kinds.get(name) == "category"
     ]
-    names, owners = column_names(network)
+    names, owners = column_names(encoding, x.shape[1])
     suspects = _most_correlated(x, targets)
     signals += zip((names[n] for n in owners[suspects]), to_dense(x[:, suspects]).T, strict=True)
     count = min(_MOST_GROUPS, len(targets) // _ROWS_A_GROUP)

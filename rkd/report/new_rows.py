@@ -11,6 +11,7 @@ import numpy as np
 from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
 from rkd.data.options import DataOptions
+from rkd.data.tables.others import named_sources
 from rkd.predict.inputs import Reader
 from rkd.runtime.student import Student
 from rkd.student.head import Classes, Head
@@ -43,7 +44,9 @@ def score_students(
     wanted = any(map(_takes_edges, students))
     given = [edges if _takes_edges(student) or not wanted else None for student in students]
     readers = [
-        Reader(student.network, source, its, features, options, labels=True)
+        Reader(
+            student.network, source, its, features, _for(student, students, options), labels=True
+        )
         for student, its in zip(students, given, strict=True)
     ]
     trained = NamedStakes.of(students[0].profile)
@@ -102,6 +105,18 @@ def is_score_file(path: Path) -> bool:
         return {"labelled", "drift"} <= set(json.loads(path.read_bytes()))
     except (OSError, ValueError, TypeError):
         return False
+
+
+def _for(student: Student, students: list[Student], options: DataOptions) -> DataOptions:
+    """Without the tables of events that only the other student hears."""
+    own, *everyone = (
+        set(one.encoding.events if one.encoding else ()) for one in (student, *students)
+    )
+    others = set.union(*everyone) - own
+    events = (
+        told for told in options.events if not others & set(named_sources([told], "--events"))
+    )
+    return replace(options, events=tuple(events))
 
 
 def _takes_edges(student: Student) -> bool:

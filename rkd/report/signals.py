@@ -7,7 +7,7 @@ import scipy.sparse as sp
 
 from rkd.base.arrays import Array, Matrix, is_sparse, to_dense
 from rkd.predict.neighbors import are_stored
-from rkd.student.encoding import Column
+from rkd.student.encoding import Column, Encoding
 from rkd.student.explain import column_names
 from rkd.student.head import Head
 from rkd.student.memory_words import reading_names
@@ -27,18 +27,18 @@ _SETTLED_SHARE = 0.02
 """A count whose half-life is this share of the longest has settled for nearly all rows."""
 
 
-def column_signals(network: Network, x: Matrix) -> Signals:
+def column_signals(encoding: Encoding | None, x: Matrix) -> Signals:
     """An array of many features counts as one column."""
     x = sp.csc_array(x) if is_sparse(x) else x
-    if encoding := network.encoding:
+    if encoding:
         return {
             column.name: _of_column(column, x[:, encoding.slices[column.name]])
             for column in encoding.columns
             if column.width
         }
-    if network.num_features > _MOST_NAMED_FEATURES:
+    if x.shape[1] > _MOST_NAMED_FEATURES:
         return {"features": _of_many(x)}
-    return dict(zip(column_names(network)[0], to_dense(x).T[:, :, None], strict=True))
+    return dict(zip(column_names(None, x.shape[1])[0], to_dense(x).T[:, :, None], strict=True))
 
 
 def _of_column(column: Column, block: Matrix) -> Array:

@@ -10,7 +10,6 @@ import numpy as np
 
 from rkd.base.arrays import Array
 from rkd.data.graph import Graph
-from rkd.student.network import Network
 
 from .profile import some_of
 from .signals import column_signals
@@ -28,7 +27,7 @@ _BAND, _FEWEST_IN_A_BAND, _CLIFF = 0.5, 30, 0.2
 the class is no more than `_CLIFF` of the way from its rate elsewhere to its rate in the range."""
 
 
-def telltales(graph: Graph, network: Network) -> list[dict[str, Any]]:
+def telltales(graph: Graph) -> list[dict[str, Any]]:
     """For each such `column`: the `values` that mean which `class`, the share of their rows that
     are of it (`purity`), and the share of the class that they mark (`covers`).
     """
@@ -36,8 +35,10 @@ def telltales(graph: Graph, network: Network) -> list[dict[str, Any]]:
     cases, least = _classes(graph, graph.y[nodes])
     if not cases:
         return []
-    columns = {c.name: c.kind for c in network.encoding.columns} if network.encoding else {}
-    signals = {name: its[:, 0] for name, its in column_signals(network, graph.x[nodes]).items()}
+    columns = {c.name: c.kind for c in graph.encoding.columns} if graph.encoding else {}
+    signals = {
+        name: its[:, 0] for name, its in column_signals(graph.encoding, graph.x[nodes]).items()
+    }
     for link in graph.links:
         signals[link.name] = np.where(link.values[nodes] < 0, np.nan, 0)
     found = []

@@ -13,6 +13,7 @@ import numpy as np
 
 from rkd.base.arrays import Array, Matrix
 
+from .encoding import Encoding
 from .memory_words import reading_names
 from .network import Network
 from .operations import Heard, Pool
@@ -21,12 +22,12 @@ _RARE_SHARE, _RARE_ROWS = 0.01, 5
 """An input that fewer rows have is absent from the baseline, which stays small and anonymous."""
 
 
-def column_names(network: Network) -> tuple[list[str], Array]:
+def column_names(encoding: Encoding | None, width: int) -> tuple[list[str], Array]:
     """The columns' names, and the column of each feature. Each feature of an array is a column."""
-    if network.encoding is None:
-        features = np.arange(network.num_features)
+    if encoding is None:
+        features = np.arange(width)
         return [f"feature {number}" for number in features], features
-    columns = network.encoding.columns
+    columns = encoding.columns
     owners = np.repeat(np.arange(len(columns)), [column.width for column in columns])
     return [column.name for column in columns], owners
 
@@ -57,7 +58,7 @@ def sources_of(
 
     Without a `baseline`, every input of the first layer starts from 0.
     """
-    names, features = column_names(network)
+    names, features = column_names(network.encoding, network.num_features)
     if network.recall:  # a link has no features, and its past has names of its own
         places, features = np.unique(features, return_inverse=True)
         names = [names[place] for place in places]

@@ -1,6 +1,7 @@
 """What a memory recalls, in float64 and straight from the whole history. Only tests run it."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -17,6 +18,7 @@ from .memory import (
     USUAL,
     Memory,
 )
+from .other_tables import MEAN_SHRINKAGE, amounts
 
 _Value = tuple[int, int, int]
 """A subject's number and its one or two keys."""
@@ -33,6 +35,13 @@ class ReferenceMemory:
     memory: Memory
     tracks: dict[tuple[_Value, str, int], _Track] = field(default_factory=lambda: defaultdict(list))
     ratings: dict[_Value, list[tuple[float, Array, Array]]] = field(default_factory=dict)
+    table_tracks: dict[tuple[int, int, int], _Track] = field(
+        default_factory=lambda: defaultdict(list)
+    )
+    """By the table, its link and the key."""
+    table_times: dict[int, list[float]] = field(default_factory=lambda: defaultdict(list))
+    lookups: dict[tuple[int, int], Array] = field(default_factory=dict)
+    """The records, by the lookup and the key."""
     times: dict[str, list[float]] = field(default_factory=lambda: {"events": [], "labels": []})
 
     def _numbers(self, x: Array) -> Array:
@@ -54,14 +63,16 @@ class ReferenceMemory:
             for role, (a, b) in enumerate(subject.roles)
         ]
 
-    def _sums(self, track: _Track, width: int, time: float, upto: float) -> tuple[Array, Array]:
+    def _sums(
+        self, track: _Track, width: int, time: float, upto: float, half_lives: Array | None = None
+    ) -> tuple[Array, Array]:
         """`[width, horizons]`, and the ages of the last instant, the last high and the last low."""
         sums, ages = np.zeros((width, HORIZONS)), np.full(3, self.memory.lifetime)
         for back, instant in reversed(
             list(enumerate(sorted({t for t, _ in track if t < time})[::-1]))
         ):
             total, age = sum(values for t, values in track if t == instant), upto - instant
-            by_time = 0.5 ** (age / self.memory.half_lives)
+            by_time = 0.5 ** (age / (self.memory.half_lives if half_lives is None else half_lives))
             sums += np.outer(total, [*by_time, KEPT_BY_AN_INSTANT**back, back == 0])
             high = width > 1 and np.asarray(total)[1] > 0
             ages[[0, 1 if high else 2]] = min(age, self.memory.lifetime)
@@ -103,7 +114,35 @@ class ReferenceMemory:
             mean, variance = self._rating(number, value, time, upto["labels"])
             parts += [mean, variance]
             expected += subject.signs[role] * mean
-        return np.concatenate([stale, expected, *parts])
+        return np.concatenate([stale, expected, *parts, *self._of_other_tables(links, time)])
+
+    def _looked_up(self, number: int, key: int) -> Array:
+        return self.lookups.get((number, key), self.memory.lookups[number].gap)
+
+    def _of_other_tables(self, links: Array, time: float) -> Iterator[Array]:
+        for number, table in enumerate(self.memory.tables):
+            last, unit = (
+                max((t for t in self.table_times[number] if t < time), default=time),
+                table.half_lives[0],
+            )
+            upto = min(time, last + self.memory.oldest)
+            yield np.log1p([max(0, upto - last - table.grace) / unit])
+            for own, asking in table.heard:
+                track = self.table_tracks[number, own, links[asking]]
+                sums, ages = self._sums(track, table.width, time, upto, table.half_lives)
+                means = (sums[1:] - np.outer(table.usual, sums[0])) / (sums[0] + MEAN_SHRINKAGE)
+                yield from map(_signed_log, (ages / unit, sums[0], *means, *sums[1:]))
+        for number, lookup in enumerate(self.memory.lookups):
+            yield from (_signed_log(self._looked_up(number, links[n])) for n in lookup.places)
+
+    def observe_event(self, number: int, x: Array, links: Array, time: float) -> None:
+        """A row of one of the tables of events."""
+        table = self.memory.tables[number]
+        joined = [self._looked_up(n, links[link])[place] for link, n, place in table.joined]
+        values = np.r_[1, amounts(x[None], table.numbers, table.scaling)[0], joined]
+        self.table_times[number].append(time + table.delay)
+        for link in table.remembered_by[links[table.remembered_by] != NO_NODE]:
+            self.table_tracks[number, link, links[link]].append((time + table.delay, values))
 
     def observe(self, x: Array, links: Array, time: float) -> None:
         self.times["events"].append(time)
@@ -149,6 +188,10 @@ class ReferenceMemory:
             updated = at, mean + sign * gain * surprise, variance * (1 - gain * slope)
             self.ratings.setdefault(value, []).append(updated)
         return float(surprise[0] / (memory.label_scale if memory.logistic else 1))
+
+
+def _signed_log(values: Array) -> Array:
+    return np.asarray(np.sign(values) * np.log1p(np.abs(values)))
 
 
 def _gaps(numbers: Array, sums: Array) -> Array:

@@ -48,8 +48,8 @@ def test_a_value_that_nearly_always_means_one_class_is_named(tmp_path, cover):
 @pytest.mark.parametrize("nodes", [400, 20_000])
 def test_a_strong_honest_number_is_no_telltale(kind, offset, nodes):
     for seed in range(10):
-        graph, trained = made(*calibrated(kind, nodes, seed, strength=2.5, offset=offset))
-        assert not telltales(graph, trained.network)
+        graph, _ = made(*calibrated(kind, nodes, seed, strength=2.5, offset=offset))
+        assert not telltales(graph)
 
 
 def test_copies_are_counted_and_are_no_more_evidence_than_one_row():

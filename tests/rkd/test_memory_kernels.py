@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from memories import random_history, random_memory
+from memories import other_tables, random_history, random_memory
 from rkd.runtime.memory_state import MemoryState, RefusedRow
 from rkd.student.memory import HALF_LIVES, IDS_KEPT
 from rkd.student.memory_reference import ReferenceMemory
@@ -209,3 +209,26 @@ def test_threads_lose_no_event():
     np.testing.assert_allclose(
         *(fed.afterwards(one, 1)[:, fed.by_time] for one in (shared, alone)), atol=1e-4
     )
+
+
+@given(SEEDS)
+def test_other_tables_are_recalled_as_the_reference_does(seed):
+    fed = Fed(seed, 20, **other_tables(np.random.default_rng(seed)))
+    rng, state, reference = fed.rng, fed.empty(), ReferenceMemory(fed.memory)
+    for number, lookup in enumerate(fed.memory.lookups):
+        x = np.float32(rng.normal(size=(3, 4)))
+        state.set_lookup(number, np.arange(3), x)
+        reference.lookups |= {(number, key): own for key, own in enumerate(lookup.records(x))}
+    tables = [fed.entries]
+    for number, table in enumerate(fed.memory.tables):
+        x, links, times, *_ = random_history(rng, 25)
+        x, links = 60 * x[:, : table.features] ** 3, links[:, [0, 1 + number]]
+        tables.append(state.entries(x, links, times, table=1 + number))
+        for row in zip(x, links, times, strict=True):
+            reference.observe_event(number, *row)
+    expected = []
+    for row in zip(fed.x, fed.links, fed.times, strict=True):
+        expected.append(reference.recall(*row))
+        reference.observe(*row)
+    recalled = state.recalled(np.concatenate(tables), observe=True)[:20]
+    np.testing.assert_allclose(recalled, expected, rtol=2e-4, atol=2e-4)

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from live_servers import assert_alike, eventually, live, metrics, published
-from memories import fed_student, payments
+from memories import fed_student, logins, payments, pings, student_of_tables
 from rkd import RkdError
 from rkd.bench.performance.valkey import valkey_server
 from rkd.serving.follow import Follower
@@ -91,3 +91,18 @@ def test_two_followers_and_a_killed_server_count_each_entry_once(stream, tmp_pat
         for follower in followers:
             follower.kill()
             follower.wait()
+
+
+def test_an_entry_with_a_table_is_one_of_its_events(stream, tmp_path):
+    (client, url), local = stream, student_of_tables()
+    published(tmp_path, local)
+    add_rows(client, pings(30), table="pings")  # which the student's table held
+    for start in 40, 60:
+        for table, rows in {"logins": logins(20, start), "pings": pings(20, start)}.items():
+            add_rows(client, rows, table=table)
+            local.observe(rows, table=table)
+    add_rows(client, logins(1, 90), table="logins", label="yes")
+    with live(tmp_path) as served:
+        assert Follower(url, served.remote).step() == client.xlen("payments")
+        assert_alike(served.remote, local, 100)
+    assert client.xlen("payments:refused") == 1

@@ -10,6 +10,7 @@ from rkd.student.encoding import Column, Encoding
 from rkd.student.keys import NO_NODE
 from rkd.student.memory import Memory, Subject
 from rkd.student.operations import Features, Recall
+from rkd.student.other_tables import EventTable, Lookup
 from rkd.student.scaling import Scaling
 
 FEATURES = 6
@@ -79,7 +80,80 @@ COLUMNS = [
 ]
 
 
-def memory_student(head="threshold", seed=0, columns=COLUMNS, **changes):
+PAGE = Column("page", "link", 0)
+_SIZE = Column("size", "number", 1, fill=[1.0])
+OTHER_ENCODINGS = {
+    "events": {
+        "logins": Encoding("id", [_SIZE, COLUMNS[2], LINKS[0], PAGE], time_column="time"),
+        "pings": Encoding("", [COLUMNS[2], *LINKS[1:]], time_column="time"),
+    },
+    "lookups": {
+        "accounts": Encoding("", [_SIZE, LINKS[0]]),
+        "pages": Encoding("", [_SIZE, COLUMNS[3], PAGE]),
+    },
+}
+
+
+def other_tables(rng):
+    """The fields of a memory for `OTHER_ENCODINGS`. A login is remembered with its page's cells."""
+
+    def scaling(count):
+        return Scaling(
+            *np.float32([[0] * count, rng.random(count) / 4, rng.uniform(0.5, 2, count)])
+        )
+
+    def table(features, heard, numbers, joined, delay):
+        joined, numbers = np.array(joined, int).reshape(-1, 3), np.array(numbers, int)
+        usual = np.float32(rng.random(len(numbers) + len(joined)))
+        parts = np.array(heard), numbers, scaling(len(numbers)), joined, usual
+        return EventTable(features, 2, *parts, np.geomspace(3, 900, 6), 5.0, delay)
+
+    def lookup(features, places):
+        gap = np.float32([0, *rng.normal(size=len(features))])
+        return Lookup(np.array(features), scaling(len(features)), gap, np.array(places, int))
+
+    return {
+        "tables": (
+            table(2, [[0, 0], [0, 1]], [0], [[1, 1, 0], [1, 1, 2], [0, 0, 1]], 0.0),
+            table(1, [[0, 0], [0, 1], [1, 2]], [], [], 1.0),
+        ),
+        "lookups": (lookup([0], [0, 1]), lookup([0, 2], [])),
+    }
+
+
+def student_of_tables(seed=0):
+    """One that has lookups, and has heard the first `payments`, `logins` and `pings`."""
+    student = memory_student(
+        seed=seed, others=OTHER_ENCODINGS, **other_tables(np.random.default_rng(seed))
+    )
+    accounts = [{"payer": f"account-{n}", "size": n} for n in range(5)]
+    pages = [{"page": f"page-{n}", "size": n, "kind": "till" * (n % 2)} for n in range(3)]
+    for number, (own, rows) in enumerate(
+        zip(student.encoding.lookups.values(), (accounts, pages), strict=True)
+    ):
+        x, keys = own.encode(rows)
+        student.memory.set_lookup(number, keys[:, 0], x)
+    student.observe(logins(40), table="logins")
+    student.observe(pings(30), table="pings")
+    student.observe(payments(40))
+    return student
+
+
+def logins(count, start=0):
+    return [
+        {"id": row["id"], "time": row["time"], "payer": row["payer"], "size": row["fee"]}
+        | {"page": f"page-{int(9 * row['fee']) % 4}"}
+        for row in payments(count, start, seed=5)
+    ]
+
+
+def pings(count, start=0):
+    return [
+        {n: row[n] for n in ("time", "payee", "shop")} for row in payments(count, start, seed=6)
+    ]
+
+
+def memory_student(head="threshold", seed=0, columns=COLUMNS, others=None, **changes):
     """An untrained student of `payments`, whose memory is empty."""
     rng, head = np.random.default_rng(seed), HEADS[head]
     memory = random_memory(rng, min(head.width, 3), head.has_probabilities, **changes)
@@ -87,7 +161,7 @@ def memory_student(head="threshold", seed=0, columns=COLUMNS, **changes):
         memory = replace(random_memory(rng, **changes), outputs=np.array([1]))
     kept = np.sort(rng.permutation(len(memory.readings))[:96])
     recall = Recall(memory, kept, *np.float32([[-3], [3]]).repeat(len(kept), axis=1))
-    encoding = Encoding("id", columns, time_column="time")
+    encoding = Encoding("id", columns, time_column="time", **others or {})
     return Student(network_on([Features(FEATURES), recall], head, encoding=encoding, seed=seed))
 
 

@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 
 from rkd.distill import fit
-from rkd.runtime.memory_state import MemoryState
 from rkd.runtime.student import Student
 
 START = pd.Timestamp("2024-01-01")
@@ -46,7 +45,7 @@ def quick_student(table, **settings):
 
 
 def emptied(student):
-    return Student(student.network, student.profile, memory=MemoryState(student.network.recall))
+    return Student(student.network, student.profile, memory=student.memory.emptied())
 
 
 def fed_one_by_one(student, table, times, known):

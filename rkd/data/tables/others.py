@@ -120,5 +120,7 @@ def roster_of(table: Table, encoding: Encoding) -> list[str]:
 
 def missing_note(name: str, users: Mapping[str, float]) -> str:
     """`users` has the share of each table's keys that the lookup lacks."""
-    shares = " and ".join(f"{share:.1%} of those in {table}" for table, share in users.items())
+    if not any(users.values()):
+        return f"The lookup {name} has every key in {' and '.join(users)}."
+    shares = " and ".join(f"{share:.1%} of those in {own}" for own, share in users.items() if share)
     return f"Keys that the lookup {name} lacks are read as gaps: {shares}."

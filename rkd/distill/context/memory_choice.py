@@ -76,7 +76,9 @@ def _in_stripes(graph: Graph) -> tuple[Array, Array]:
     """Rows to learn and rows to judge by, from all periods, since a table may have begun late."""
     assert graph.times is not None
     rows = np.r_[graph.train, graph.val]
-    edges = np.unique(np.quantile(graph.times[rows], np.arange(_STRIPES) / _STRIPES, method="lower"))
+    edges = np.unique(
+        np.quantile(graph.times[rows], np.arange(_STRIPES) / _STRIPES, method="lower")
+    )
     judged = (len(edges) - edges.searchsorted(graph.times[rows], "right")) % _JUDGED_EVERY == 0
     return (graph.train, graph.val) if judged.all() else (rows[~judged], rows[judged])
 
