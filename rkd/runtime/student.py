@@ -132,7 +132,7 @@ class Student(Observer):
         self, rows: Any, neighbors: Any, place: int, top: int | None, observe: bool
     ) -> tuple[Student, Array, list[dict[str, float]]]:
         if observe:
-            self._remembering()
+            self._observing(LOGITS, rows)
         if self.memory and neighbors is not None:
             raise RkdError("A student with a memory takes no neighbours: a row's links name them.")
         if found := self.explainer.of_dicts(rows, neighbors, place, top, observe):
@@ -140,10 +140,6 @@ class Student(Observer):
         if not self.memory:
             return self, *self.explainer.explained(*self.parsed(rows, neighbors), place, top)
         memory, encoding = self._remembering()
-        if neighbors is not None:
-            raise RkdError("A student with a memory takes no neighbours: a row's links name them.")
-        if observe:
-            self._observing(LOGITS, rows)
         timed = timed_rows(rows, encoding)
         recalled = memory.recalled(memory.entries(*timed), observe)
         return self, *self.explainer.explained(timed.x, recalled, place, top)

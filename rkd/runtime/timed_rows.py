@@ -113,7 +113,8 @@ def label_times_given(at: Any, times: Array, encoding: Encoding) -> Array:
     known_at = times_given(at, len(times), encoding)
     if encoding.time_columns[0].kind == "time":  # as in a table, a date alone is that day's end
         known_at += DAY * (
-            np.resize(list(map(_is_date, _cells(at))), len(times)) & (times % DAY > 0)
+            np.resize(np.array(list(map(_is_date, _cells(at))), bool), len(times))
+            & (times % DAY > 0)
         )
     if (early := known_at < times).any():
         raise RkdError(f"The label of row {early.argmax() + 1} is dated before the row.")

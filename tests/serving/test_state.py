@@ -201,7 +201,7 @@ def test_a_student_of_other_links_cannot_use_the_log(tmp_path):
         served.remote.observe(payments(2, 40))
     shutil.rmtree(tmp_path / "models")
     published(tmp_path, memory_student(columns=[replace(c, entity=None) for c in COLUMNS]), "other")
-    with pytest.raises(RkdError, match="other columns, links or classes"), live(tmp_path):
+    with pytest.raises(RkdError, match="other tables, columns, links or classes"), live(tmp_path):
         pass
 
 
