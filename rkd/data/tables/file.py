@@ -3,6 +3,7 @@
 import csv
 import io
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import reduce
 from itertools import islice
@@ -26,6 +27,7 @@ from .formats import (
     parquet_batches,
 )
 from .layout import DELIMITERS, SAMPLE_LINES, SPACES, Layout
+from .size import estimated_rows
 from .storage import (
     DAMAGED,
     EXCEL,
@@ -92,6 +94,14 @@ class TableFile:
         if first is None:
             yield self._table(batch)
 
+    def estimated_rows(self) -> int:
+        """Exact for Parquet. Other files are judged by their sizes and how they start."""
+        rows = 0
+        for path, _ in self.parts:
+            with _reading(path):
+                rows += estimated_rows(path)
+        return rows
+
     def read(self) -> Table:
         batches = list(self._arrow_tables())
         try:
@@ -118,7 +128,7 @@ class TableFile:
         """At least one for each part."""
         names = None
         for number, (path, shared) in enumerate(self.parts):
-            try:
+            with _reading(path):
                 for batch, done in self._part(path):
                     for name in shared.keys() - set(batch.column_names):
                         cells = pa.repeat(pa.scalar(shared[name], pa.string()), len(batch))
@@ -135,12 +145,6 @@ class TableFile:
                         )
                     self.done = (number + done) / len(self.parts)
                     yield batch
-            except (*DAMAGED, csv.Error, UnicodeDecodeError) as error:
-                if isinstance(error, UnicodeDecodeError) or "invalid UTF8" in str(error):
-                    raise RkdError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
-                if '\\"' in str(error):
-                    raise RkdError(f"{path} {_BACKSLASH}.") from None
-                raise RkdError(f"{path} cannot be read: {error}") from None
 
     def _part(self, path: Path) -> Batches:
         form = stem_and_format(path)[1]
@@ -227,6 +231,18 @@ class TableFile:
                 "Add a first line that names the columns."
             )
         return header
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (*DAMAGED, csv.Error, UnicodeDecodeError) as error:
+        if isinstance(error, UnicodeDecodeError) or "invalid UTF8" in str(error):
+            raise RkdError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
+        if '\\"' in str(error):
+            raise RkdError(f"{path} {_BACKSLASH}.") from None
+        raise RkdError(f"{path} cannot be read: {error}") from None
 
 
 def _rows(stream: Any, layout: Layout, block: int, keeps_empty: bool) -> Iterator[Any]:
