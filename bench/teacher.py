@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from rkd.base.addresses import ADDRESS
 from rkd.base.arrays import Array, Csr, Matrix
 from rkd.base.errors import RkdError
 from rkd.data.load import load_graph
@@ -48,6 +49,8 @@ def teacher_of(run: Path) -> ServedTeacher:
         )
     if not report["data"]["source"]:
         raise RkdError("the run was made from Python objects, so its graph cannot be read again")
+    if ADDRESS.fullmatch(report["data"]["source"]):
+        raise RkdError("the run was made from an address, whose credentials it does not keep")
     settings = Settings.of(report["settings"])
     graph = load_graph(report["data"]["source"], settings, settings.seed)
     model, scaling = (

@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+from .addresses import check_local
 from .errors import RkdError
 from .signals import unwinding_on_signals
 
@@ -50,6 +51,7 @@ def _copy_permissions(old: Path, new: Path) -> None:
 @contextmanager
 def atomic_file(path: Path) -> Iterator[Path]:
     """Yield a path to write; it becomes `path`, with its permissions, if the block succeeds."""
+    check_local(path)
     if path.exists() and not path.is_file():
         raise RkdError(f"{path} exists and is not a regular file; name a file to write.")
     path = path.resolve()
@@ -70,6 +72,7 @@ def atomic_file(path: Path) -> Iterator[Path]:
 
 def check_replaceable(path: Path, overwrite: bool, kind: str, marker: str) -> None:
     """Refuse a folder that holds anything, unless asked to overwrite and it has `marker`."""
+    check_local(path)
     folder = (
         next(parent for parent in path.resolve().parents if parent.exists())
         if path.resolve().name
@@ -95,6 +98,7 @@ def atomic_folder(path: Path, ours: Collection[str] = ()) -> Iterator[Path]:
     Files at any depth of `path` that the block does not write anew are the user's, and are carried
     over, unless `ours` has their path within the folder: an earlier output would mislead.
     """
+    check_local(path)
     path = path.resolve()
     partial = _sibling(path)
     with unwinding_on_signals():

@@ -8,9 +8,10 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from cyclopts import App, Parameter
+from cyclopts import App, CycloptsError, CycloptsPanel, Parameter
 
 from rkd import __version__
+from rkd.base.addresses import without_secrets
 from rkd.base.errors import RkdError, needing
 from rkd.base.signals import unwinding_on_signals
 from rkd.base.threads import cpu_quota, usable_cores
@@ -30,6 +31,7 @@ from . import (
 )
 from .config_file import apply_config_file
 
+_WRONG_USAGE = 2
 _INTERNAL_ERROR = 70
 """The exit status of a fault in rkd itself, as in sysexits.h. A user's mistake exits with 1."""
 _COLLECTION_THRESHOLDS = 10_000, 10, 1_000
@@ -87,8 +89,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with unwinding_on_signals(), needing(_extra_for(arguments)):
-            app(arguments, result_action="return_none", exit_on_error=True)
+            app(arguments, result_action="return_none", print_error=False, exit_on_error=False)
         sys.stdout.flush()
+    except CycloptsError as error:  # it may quote any argument
+        app.error_console.print(CycloptsPanel(without_secrets(str(error))))
+        sys.exit(_WRONG_USAGE)
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
@@ -98,8 +103,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if isinstance(error, MemoryError):
             sys.exit(f"rkd: Out of memory. {error}".strip())
         if isinstance(error, RkdError | OSError):
-            sys.exit(f"rkd: {error}")
-        traceback.print_exc()
+            sys.exit(f"rkd: {without_secrets(str(error))}")
+        sys.stderr.write(without_secrets(traceback.format_exc()))
         print(
             f"rkd: This is a fault in rkd {__version__}, not a mistake of yours. "
             "Please report it with the lines above.",

@@ -22,6 +22,7 @@ def distill(
 
     Args:
         data: A table, a folder of nodes and edges tables, an .npz file, a data set, or demo.
+            A table may be a glob of its parts, or at an address such as s3://.
         out: The run folder to write.
         config: A TOML file of these settings; flags win over it.
         overwrite: Replace the run in --out.

@@ -9,11 +9,11 @@ from rkd.base.errors import RkdError
 
 def predict(
     run: Path,
-    input: Path,
+    input: str,
     /,
     *,
     out: Path | None = None,
-    edges: Path | None = None,
+    edges: str | None = None,
     events: tuple[str, ...] = (),
     features: Path | None = None,
     id_column: str | None = None,
@@ -34,7 +34,8 @@ def predict(
 
     Args:
         run: A run folder, or its student folder.
-        input: A table or a folder of its parts, a folder with a nodes table, or .npy or .npz.
+        input: A table or a folder or glob of its parts, a folder with a nodes table, or .npy or
+            .npz. A table may be at an address such as s3://.
         out: A .csv, .tsv or .parquet file; by default CSV on standard output.
         edges: For a context student, a table of the edges that touch these rows.
         events: A table of events that these rows should hear, as FILE or NAME=FILE.
@@ -54,6 +55,7 @@ def predict(
     from rkd import load
     from rkd.data.options import DataOptions
     from rkd.data.tables.others import files_of
+    from rkd.data.tables.remote import located
     from rkd.predict.answers import Scorer
     from rkd.predict.inputs import Reader
     from rkd.predict.outputs import check_destination
@@ -71,7 +73,9 @@ def predict(
     )
     scorer, reader = (
         Scorer(student, explain),
-        Reader(student.network, input, edges, features, options),
+        Reader(
+            student.network, located(input), located(edges) if edges else None, features, options
+        ),
     )
     if out:
         check_destination(out, run, [reader.source, reader.edges, features, *files_of(options)])

@@ -12,7 +12,7 @@ from .shared import SWITCH
 
 def replay(
     run: Path,
-    input: Path,
+    input: str,
     /,
     *,
     out: Path | None = None,
@@ -31,7 +31,7 @@ def replay(
 
     Args:
         run: A run folder, or its student folder.
-        input: A table or a folder of its parts, in any order. Labels are optional.
+        input: A table, in any form that rkd predict reads and any order. Labels are optional.
         out: A .csv, .tsv or .parquet file; by default CSV on standard output.
         events: Each table of events that it was distilled with, as FILE or NAME=FILE.
         lookup: A newer lookup to use in place of the student's own.
@@ -44,6 +44,7 @@ def replay(
     """
     from rkd import load
     from rkd.data.tables.others import files_of
+    from rkd.data.tables.remote import located
     from rkd.predict import stream
     from rkd.predict.answers import Scorer
     from rkd.predict.inputs import Reader
@@ -64,7 +65,7 @@ def replay(
         decimal=decimal,
         dates=dates,
     )
-    reader = Reader(student.network, input, options=options)
+    reader = Reader(student.network, located(input), options=options)
     if out:
         check_destination(out, run, [reader.source, *files_of(options)])
     notes = stream.replay(Scorer(student, explain), reader, out, None)

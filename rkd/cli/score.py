@@ -10,10 +10,10 @@ from .shared import save_json
 
 def score(
     run: Path,
-    input: Path,
+    input: str,
     /,
     *,
-    edges: Path | None = None,
+    edges: str | None = None,
     against: Path | None = None,
     json: Path | None = None,
     report_by: str | None = None,
@@ -49,6 +49,7 @@ def score(
     from rkd import load
     from rkd.data.options import DataOptions
     from rkd.data.tables.others import files_of
+    from rkd.data.tables.remote import located
     from rkd.predict.outputs import check_destination
     from rkd.report.named_stakes import NamedStakes
     from rkd.report.new_rows import is_score_file, score_students
@@ -63,11 +64,14 @@ def score(
         dates=dates,
     )
     students, told = list(map(load, runs)), NamedStakes(weight_column, loss_column, review_cost)
+    source, edge_table = located(input), located(edges) if edges else None
     if json and not is_score_file(json):
         for folder in runs:
-            check_destination(json, folder, [input, edges, features, *files_of(options)], "--json")
-    result = score_students(students, input, edges, features, options, told, report_by)
+            check_destination(
+                json, folder, [source, edge_table, features, *files_of(options)], "--json"
+            )
+    result = score_students(students, source, edge_table, features, options, told, report_by)
     if label_column and not result["labelled"]:
-        raise RkdError(f"{input} has no label in a column {label_column!r}.")
+        raise RkdError(f"{source} has no label in a column {label_column!r}.")
     save_json(json, result)
     print(*score_lines(result, str(run), str(against)), sep="\n")

@@ -13,7 +13,7 @@ def threshold(
     run: Path,
     /,
     *,
-    data: Path,
+    data: str,
     aim: str,
     out: Path,
     overwrite: Annotated[bool, SWITCH] = False,
@@ -23,7 +23,7 @@ def threshold(
     weight_column: str | None = None,
     frozen: Annotated[bool, SWITCH] = False,
     new_rows: Annotated[bool, SWITCH] = False,
-    edges: Path | None = None,
+    edges: str | None = None,
     events: tuple[str, ...] = (),
     features: Path | None = None,
     id_column: str | None = None,
@@ -59,6 +59,7 @@ def threshold(
     from rkd import load
     from rkd.base.files import atomic_folder, check_replaceable, write_json
     from rkd.data.options import DataOptions
+    from rkd.data.tables.remote import located
     from rkd.distill.refresh import RUN_FILES, RUN_MARKER
     from rkd.predict.inputs import Reader
     from rkd.report.moved_threshold import Move, check_movable, moved_threshold
@@ -77,7 +78,8 @@ def threshold(
         decimal=decimal,
         dates=dates,
     )
-    reader = Reader(student.network, data, edges, features, options, labels=True)
+    source, edge_table = located(data), located(edges) if edges else None
+    reader = Reader(student.network, source, edge_table, features, options, labels=True)
     stakes = NamedStakes(weight_column, loss_column, review_cost)
     moved, summary = moved_threshold(student, reader, Move(aim, stakes, positive, frozen, new_rows))
     # The report is left behind, since its figures are those of the old threshold.
@@ -86,5 +88,5 @@ def threshold(
         for name in SAMPLE_FILE, *_SAME_AT_ANY_THRESHOLD:
             if (kept := run_folder(run) / name).exists():
                 (shutil.copytree if kept.is_dir() else shutil.copy)(kept, partial / name)
-        write_json(partial / "threshold.json", {"source": str(data.resolve())} | summary)
+        write_json(partial / "threshold.json", {"source": str(source.resolve())} | summary)
     print(*threshold_lines(summary, str(out)), sep="\n")

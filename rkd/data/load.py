@@ -19,8 +19,9 @@ from .options import DataOptions
 from .splits import and_copies
 from .tables.folder import read_tables, read_tables_like
 from .tables.frames import is_frame
+from .tables.remote import located
 from .tables.sources import GRAPH_KEYS
-from .tables.storage import is_graph_folder, is_table
+from .tables.storage import is_glob, is_graph_folder, is_table
 from .targets import to_hide
 
 _BUILT_IN = {"demo": demo_graph, **NAMED}
@@ -30,7 +31,7 @@ def source_of(data: Any) -> str | None:
     """What `load_graph` would need to find this graph again, from any folder."""
     if not isinstance(data, str | os.PathLike):
         return None
-    return str(data).lower() if _is_built_in(data) else str(Path(data).resolve())
+    return str(data).lower() if _is_built_in(data) else str(located(data).resolve())
 
 
 def _is_built_in(data: Any) -> bool:
@@ -109,9 +110,10 @@ def _holds_tables(data: Any) -> bool:
         return "edge_index" not in data and any(key in data for key in GRAPH_KEYS)
     if not isinstance(data, str | os.PathLike):
         return is_frame(data)
-    if (Path(data) / "edge_index.npy").is_file():
+    path = located(data)
+    if isinstance(path, Path) and (path / "edge_index.npy").is_file():
         return False
-    return is_graph_folder(Path(data)) or (Path(data).exists() and is_table(Path(data)))
+    return is_graph_folder(path) or is_glob(path) or (path.exists() and is_table(path))
 
 
 @contextmanager
@@ -122,16 +124,18 @@ def _arrays(data: Any) -> Iterator[tuple[str, Mapping[str, Any]]]:
             found = type(data).__name__
             raise RkdError(f"Expected a name, a path, a data frame or a PyG Data, not {found}.")
         yield "Data", arrays_of(data)
-    elif ((path := Path(data)) / "edge_index.npy").is_file():
+        return
+    path = located(data)
+    if isinstance(path, Path) and (path / "edge_index.npy").is_file():
         yield path.resolve().name, {file.stem: read_npy(file, "c") for file in path.glob("*.npy")}
-    elif path.is_file() and path.suffix.lower() == ".npz":
+    elif isinstance(path, Path) and path.is_file() and path.suffix.lower() == ".npz":
         with open_npz(path) as arrays:
             yield path.name, arrays
     else:
         problem = "has no nodes table" if path.is_dir() else "is not named as a table or an .npz"
         raise RkdError(
-            f"{data} {problem if path.exists() else 'does not exist'}. Give a CSV, Parquet, "
-            "Feather, JSON Lines or Excel table, a folder of its parts, a folder with nodes and "
-            "edges tables, an .npz file, or one of: "
+            f"{path} {problem if path.exists() else 'does not exist'}. Give a CSV, Parquet, "
+            "Feather, JSON Lines or Excel table, a folder or glob of its parts, a folder with "
+            "nodes and edges tables, a local .npz file, or one of: "
             f"{', '.join(_BUILT_IN)}."
         )

@@ -13,6 +13,7 @@ from rkd.data.graph import Graph
 from rkd.data.load import load_graph_like, source_of
 from rkd.data.options import DataOptions
 from rkd.data.tables.edges import trained_options
+from rkd.data.tables.remote import located
 from rkd.runtime.example_rows import SAMPLE_FILE, sample_of_graph
 from rkd.runtime.memory_state import MEMORY_FILES
 from rkd.runtime.student import Student
@@ -77,7 +78,7 @@ def refresh(
         raise RkdError("Give the rows in --data; or for other tables, --events or --lookup.")
     check_replaceable(out, overwrite, "run", RUN_MARKER)
     if student.memory:
-        done = with_memory(student, run, data and Path(data), options, allow_loss, add)
+        done = with_memory(student, run, data and located(data), options, allow_loss, add)
     else:
         done = _with_store(student, data, options, allow_loss)
     summary = {"source": source_of(data), **done.summary}

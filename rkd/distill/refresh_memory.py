@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from rkd.base.errors import RkdError
 from rkd.data.options import DataOptions
 from rkd.data.tables.edges import trained_options
+from rkd.data.tables.remote import Location
 from rkd.predict.events import Events
 from rkd.predict.inputs import Reader
 from rkd.predict.other_tables import GivenTables
@@ -25,7 +26,7 @@ class Refreshed(NamedTuple):
 def with_memory(
     student: Student,
     run: Path,
-    data: Path | None,
+    data: Location | None,
     options: DataOptions,
     allow_loss: bool,
     add: bool,

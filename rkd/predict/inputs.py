@@ -20,8 +20,9 @@ from rkd.data.tables.edges import trained_options
 from rkd.data.tables.encode import Encoded, encode
 from rkd.data.tables.file import TableFile
 from rkd.data.tables.labels import read_labels
+from rkd.data.tables.remote import Location
 from rkd.data.tables.rows import check_no_totals
-from rkd.data.tables.storage import find_table, is_graph_folder, tables_named
+from rkd.data.tables.storage import find_table, is_glob, is_graph_folder, tables_named
 from rkd.data.tables.table import Cells, Conventions, Table, plain_name
 from rkd.data.tables.tokens import TOKENS_COLUMN, TOKENS_FILE, TokenFile
 from rkd.runtime.encoder import CompiledEncoding
@@ -80,9 +81,9 @@ class Reader:
     def __init__(
         self,
         network: Network,
-        source: Path,
-        edges: Path | None = None,
-        features: Path | None = None,
+        source: Location,
+        edges: Location | None = None,
+        features: Location | None = None,
         options: DataOptions | None = None,
         labels: bool = False,
     ) -> None:
@@ -125,6 +126,8 @@ class Reader:
         """At least one."""
         size = self.most_rows(extra_outputs)
         if self.source.suffix.lower() in {".npy", ".npz"}:
+            if not isinstance(self.source, Path) or is_glob(self.source):
+                raise RkdError(f"Arrays are read only from one local file, not {self.source}.")
             x = read_matrix(self.source)
             count, size = max(1, x.shape[0]), min(size, max(256, 4 * _CHUNK_CELLS // x.shape[1]))
             for start in range(0, count, size):
@@ -201,7 +204,7 @@ class Reader:
 
     @cached_property
     def _array_labels(self) -> Array | None:
-        if self.source.suffix.lower() != ".npz":
+        if not isinstance(self.source, Path) or self.source.suffix.lower() != ".npz":
             return None
         with open_npz(self.source) as arrays:
             if "y" not in arrays:

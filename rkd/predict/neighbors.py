@@ -1,7 +1,6 @@
 """The neighbours of rows that are to be scored: from an edge table, and from their link columns."""
 
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from rkd.data.options import DataOptions
 from rkd.data.relations import EdgeKinds
 from rkd.data.tables.cells import keys_of
 from rkd.data.tables.edges import read_edges
+from rkd.data.tables.remote import Location
 from rkd.student.keys import NO_NODE, node_keys
 from rkd.student.neighbors import Neighbors
 from rkd.student.operations import Pool
@@ -26,7 +26,7 @@ def are_stored(pool: Pool, keys: Array) -> Array:
 class EdgeIndex:
     """An edge table, by the key of the node that hears, with the same rules as in training."""
 
-    def __init__(self, path: Path, pool: Pool, options: DataOptions, digits: int) -> None:
+    def __init__(self, path: Location, pool: Pool, options: DataOptions, digits: int) -> None:
         kinds = EdgeKinds.of(pool.relations, True if options.edge_type else None)
         weighted = pool.relations[0].weight_unit is not None
         for flag, needed, named in (

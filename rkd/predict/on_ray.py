@@ -11,6 +11,7 @@ from pyarrow import parquet
 from rkd.base.errors import RkdError, require
 from rkd.base.files import atomic_folder
 from rkd.data.tables.frames import table_of
+from rkd.data.tables.remote import Remote
 from rkd.data.tables.storage import is_parquet, parts_of
 
 from .answers import Scorer
@@ -49,6 +50,8 @@ def predict_on_ray(scorer: Scorer, reader: Reader, out: Path, address: str, work
     parts = [path for path, _ in parts_of(reader.source.resolve())]
     if other := next((path for path in parts if not is_parquet(path)), None):
         raise RkdError(f"--ray reads only Parquet, and {other} is not named as Parquet.")
+    paths = [path.inner_path if isinstance(path, Remote) else str(path) for path in parts]
+    filesystem = reader.source.filesystem if isinstance(reader.source, Remote) else None
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise RkdError(f"{out} exists; with --ray, --out must be a new folder.")
     reader.needs_ids = True  # without an order, only ids say which row is which
@@ -56,7 +59,7 @@ def predict_on_ray(scorer: Scorer, reader: Reader, out: Path, address: str, work
     data = require("ray.data", "ray")
     try:
         with atomic_folder(out) as partial:
-            rows = data.read_parquet(list(map(str, parts)), file_extensions=None)
+            rows = data.read_parquet(paths, filesystem=filesystem, file_extensions=None)
             count: int = rows.count()
             scored = rows.map_batches(
                 _Worker,

@@ -6,15 +6,19 @@ from typing import Any
 
 import pyarrow as pa
 
+from rkd.base.addresses import check_local
 from rkd.base.errors import RkdError
 from rkd.data.tables.file import TableFile
+from rkd.data.tables.remote import Location
 from rkd.data.tables.storage import (
     ARROW_CODECS,
     EXCEL,
     FEATHER,
     JSON_LINES,
+    is_glob,
     is_parquet,
     is_table,
+    parts_of,
     stem_and_format,
 )
 from rkd.data.tables.tokens import TOKENS_FILE
@@ -51,11 +55,13 @@ class Output:
 
 
 def check_destination(
-    out: Path, run: Path, inputs: Iterable[Path | None], flag: str = "--out"
+    out: Path, run: Path, inputs: Iterable[Location | None], flag: str = "--out"
 ) -> None:
     """Refuse an input, a file of the graph beside it, a part of it, and a file of the run."""
-    target = out.resolve()
-    for path in (path.resolve() for path in inputs if path and path.exists()):
+    check_local(out)
+    target, paths = out.resolve(), [path for path in inputs if isinstance(path, Path)]
+    matched = [part for path in filter(is_glob, paths) for part, _ in parts_of(path)]
+    for path in (Path(str(path)).resolve() for path in (*paths, *matched) if path.exists()):
         beside = target.parent == path.parent and stem_and_format(target)[0] in _GRAPH_FILES
         same = target.exists() and (target.samefile(path) or (beside and not _is_answers(target)))
         if same or target.is_relative_to(path):

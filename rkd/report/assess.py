@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
+from rkd.base.addresses import without_secrets
 from rkd.base.arrays import Array
 from rkd.data.graph import Graph
 from rkd.runtime.history import remembering
@@ -72,12 +73,20 @@ def assess(
         "telltales": telltales(joined),
         "latency": latency(graph, student, trained),
         **describe_machine(),
-        "settings": asdict(settings) | {"student": "context" if settings.context else "mlp"},
+        "settings": _settings(settings),
         "device": device,
         "seconds": round(time.monotonic() - started, 1),
     }
     student.report = report | {"verdict": verdict(report)}
     return student
+
+
+def _settings(settings: Settings) -> dict[str, Any]:
+    events, lookup = (
+        tuple(map(without_secrets, one)) for one in (settings.events, settings.lookup)
+    )
+    student = "context" if settings.context else "mlp"
+    return asdict(settings) | {"student": student, "events": events, "lookup": lookup}
 
 
 def _data(graph: Graph) -> dict[str, Any]:

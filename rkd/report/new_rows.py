@@ -12,6 +12,7 @@ from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
 from rkd.data.options import DataOptions
 from rkd.data.tables.others import named_sources
+from rkd.data.tables.remote import Location
 from rkd.predict.inputs import Reader
 from rkd.runtime.student import Student
 from rkd.student.head import Classes, Head
@@ -30,8 +31,8 @@ _NEVER = -1e9
 
 def score_students(
     students: list[Student],
-    source: Path,
-    edges: Path | None,
+    source: Location,
+    edges: Location | None,
     features: Path | None,
     options: DataOptions,
     told: NamedStakes | None = None,

@@ -33,6 +33,8 @@ def test_rows_are_estimated_from_footers_or_from_the_start(tmp_path):
     csv.write_csv(table, tmp_path / "t.csv")
     (tmp_path / "t.csv.gz").write_bytes(gzip.compress((tmp_path / "t.csv").read_bytes(), 1))
     feather.write_feather(table, tmp_path / "t.feather", chunksize=10_000)
+    (tmp_path / "copy.csv").hardlink_to(tmp_path / "t.csv")
+    assert TableFile(tmp_path / "*.csv").estimated_rows() == pytest.approx(2 * rows, rel=0.05)
     for name in "t.csv", "t.csv.gz", "t.feather":
         assert TableFile(tmp_path / name).estimated_rows() == pytest.approx(rows, rel=0.05)
 

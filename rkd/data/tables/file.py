@@ -1,4 +1,4 @@
-"""A table in a file or a folder, as Arrow columns. Text files give text columns, so `007` stays."""
+"""A table in one or more files, as Arrow columns. Text files give text columns, so `007` stays."""
 
 import csv
 import io
@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import reduce
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -27,6 +26,7 @@ from .formats import (
     parquet_batches,
 )
 from .layout import DELIMITERS, SAMPLE_LINES, SPACES, Layout
+from .remote import Location, size_of
 from .size import estimated_rows
 from .storage import (
     DAMAGED,
@@ -35,6 +35,7 @@ from .storage import (
     JSON_LINES,
     PARQUET,
     decompressed,
+    is_parquet,
     parts_of,
     stem_and_format,
 )
@@ -63,7 +64,7 @@ class TableFile:
 
     def __init__(
         self,
-        path: Path,
+        path: Location,
         expected: Iterable[str] = (),
         conventions: Conventions | None = None,
         is_data: Callable[[Layout], bool] | None = None,
@@ -95,12 +96,13 @@ class TableFile:
             yield self._table(batch)
 
     def estimated_rows(self) -> int:
-        """Exact for Parquet. Other files are judged by their sizes and how they start."""
-        rows = 0
-        for path, _ in self.parts:
+        """Exact for Parquet. Other files are judged by their sizes, and how the largest starts."""
+        paths, rows = [path for path, _ in self.parts], 0
+        measured = paths if all(map(is_parquet, paths)) else [max(paths, key=size_of)]
+        for path in measured:
             with _reading(path):
                 rows += estimated_rows(path)
-        return rows
+        return rows * sum(map(size_of, paths)) // max(1, sum(map(size_of, measured)))
 
     def read(self) -> Table:
         batches = list(self._arrow_tables())
@@ -146,7 +148,7 @@ class TableFile:
                     self.done = (number + done) / len(self.parts)
                     yield batch
 
-    def _part(self, path: Path) -> Batches:
+    def _part(self, path: Location) -> Batches:
         form = stem_and_format(path)[1]
         if form not in _TYPED:
             yield from self._excel(path) if form in EXCEL else self._text(path)
@@ -184,15 +186,15 @@ class TableFile:
             rows = (batch if keeps_empty else filled).select(kept)
             yield rows.rename_columns([names[place] for place in kept]), done
 
-    def _excel(self, path: Path) -> Batches:
+    def _excel(self, path: Location) -> Batches:
         sheet = Sheet(path, self._expected)
         names = self._names(path, sheet.layout)
         rows = sheet.below(sheet.layout.stop if self._has_header else sheet.layout.start)
         return self._named(names, in_batches(rows))
 
-    def _text(self, path: Path) -> Batches:
-        with path.open("rb") as file:
-            text = io.TextIOWrapper(decompressed(path, file), "utf-8", newline="")
+    def _text(self, path: Location) -> Batches:
+        with decompressed(path) as (stream, _):
+            text = io.TextIOWrapper(stream, "utf-8", newline="")
             written = list(islice(text, SAMPLE_LINES))
         lines = [line.removeprefix(_BYTE_ORDER_MARK) for line in written]
         layout = lines_of.layout_of(lines, self._expected)
@@ -209,15 +211,14 @@ class TableFile:
             if len(lines) < SAMPLE_LINES and not has_rows:
                 return
             block = max(4 * BATCH_CELLS, 8 * max(map(len, lines)))
-            with pa.OSFile(str(path)) as file:
-                stream = decompressed(path, file)
+            with decompressed(path) as (stream, done):
                 stream.read(len("".join(written[:skipped]).encode()))
                 for batch in _rows(stream, layout, block, keeps_empty):
-                    yield batch, file.tell() / file.size()
+                    yield batch, done()
 
         return self._named(names, batches())
 
-    def _names(self, path: Path, layout: Layout) -> list[str]:
+    def _names(self, path: Location, layout: Layout) -> list[str]:
         header = layout.header
         if not header:
             raise RkdError(f"{path} is empty: it has no header row.")
@@ -234,7 +235,7 @@ class TableFile:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def _reading(path: Location) -> Iterator[None]:
     try:
         yield
     except (*DAMAGED, csv.Error, UnicodeDecodeError) as error:

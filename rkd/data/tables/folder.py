@@ -35,6 +35,7 @@ from .label_times import assumed_delay, label_times
 from .labels import fit_labels, read_labels
 from .links import fit_link
 from .numbers import number_column
+from .remote import Location
 from .rows import RawRows, check_no_totals, unique_ids
 from .sources import GraphSource, read_table
 from .splits import SPLIT_COLUMNS, given_splits
@@ -304,7 +305,7 @@ def _edges(
 
 
 def _with_tokens(
-    file: Path | None, table: Table, ids: Cells, digits: int
+    file: Location | None, table: Table, ids: Cells, digits: int
 ) -> tuple[Table, list[str]]:
     if file is None:
         return table, []

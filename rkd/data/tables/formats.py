@@ -9,7 +9,6 @@ import io
 import logging
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -18,7 +17,8 @@ import pyarrow.compute as pc
 from rkd.base.errors import RkdError
 
 from .layout import SAMPLE_LINES, Layout, layout_with
-from .storage import decompressed
+from .remote import Location, opened
+from .storage import READ_BYTES, decompressed
 
 Batches = Iterator[tuple[Any, float]]
 BATCH_CELLS = 1 << 20
@@ -27,10 +27,11 @@ _EXCEL_DAY_ZERO = datetime.datetime(1899, 12, 31)
 """Excel stores a time of day as a moment of this day."""
 
 
-def parquet_batches(path: Path) -> Batches:
+def parquet_batches(path: Location) -> Batches:
     from pyarrow import parquet
 
-    with parquet.ParquetFile(path, pre_buffer=False, buffer_size=1 << 18) as file:
+    with opened(path) as source:
+        file = parquet.ParquetFile(source, pre_buffer=False, buffer_size=READ_BYTES)
         total, read = file.metadata.num_rows, 0
         if not total:
             yield file.read(), 1.0
@@ -52,8 +53,8 @@ def in_batches(table: Any) -> Batches:
         yield table.slice(start, size), min(1.0, (start + size) / total)
 
 
-def feather_batches(path: Path) -> Batches:
-    with pa.OSFile(str(path)) as file:
+def feather_batches(path: Location) -> Batches:
+    with opened(path) as file:
         return in_batches(without_views(pa.ipc.open_file(file).read_all()))
 
 
@@ -70,15 +71,15 @@ def _without_views(kind: Any) -> Any:
     return pa.large_string() if pa.types.is_string_view(kind) else kind
 
 
-def json_batches(path: Path) -> Batches:
+def json_batches(path: Location) -> Batches:
     """Read whole, since a late line may bring a new key or a column's first fraction."""
     from pyarrow import json
 
     def read(texts: list[str]) -> Any:
         schema = pa.schema([(name, pa.string()) for name in texts])
-        with pa.OSFile(str(path)) as file:
+        with decompressed(path) as (stream, _):
             return json.read_json(
-                decompressed(path, file),
+                stream,
                 json.ReadOptions(block_size=_LONGEST_LINE),
                 json.ParseOptions(explicit_schema=schema),
             )
@@ -99,12 +100,12 @@ def json_batches(path: Path) -> Batches:
 class Sheet:
     """The sheet of a workbook that holds the table. `expected` are names that mark its header."""
 
-    def __init__(self, path: Path, expected: set[str]) -> None:
+    def __init__(self, path: Location, expected: set[str]) -> None:
         import fastexcel
 
         logging.getLogger("fastexcel").setLevel(logging.ERROR)  # it warns of each empty column
         try:
-            self._book = fastexcel.read_excel(path)
+            self._book = fastexcel.read_excel(path.read_bytes())
             layouts = {name: self._layout(name, expected) for name in self._book.sheet_names}
         except fastexcel.FastExcelError as error:
             raise RkdError(f"{path} cannot be read: {str(error).splitlines()[0]}") from None

@@ -17,25 +17,29 @@ from rkd.student.encoding import Encoding
 from .cells import as_text, distinct_text
 from .encode import encode, ids_of, times_of
 from .links import link_keys
+from .remote import Location, located
 from .rows import check_no_totals
 from .sources import PathOrFrame, read_table
-from .storage import stem_and_format
+from .storage import root_of, stem_and_format
 from .table import Conventions, Table, plain_name
 
 
 def named_sources(
     told: Iterable[str] | Mapping[str, PathOrFrame], flag: str
 ) -> dict[str, PathOrFrame]:
-    """By name, in order. A file's name is its stem, unless it is given as NAME=FILE."""
+    """By name, in order. Unless told as NAME=FILE, a file has its stem, and a glob its folder's."""
     if isinstance(told, Mapping):
         return dict(sorted(told.items()))
     sources: dict[str, PathOrFrame] = {}
     for text in told:
-        name, equals, path = text.partition("=")
-        if not equals or Path(text).exists() or os.sep in name:
-            path = text
-            name = Path(path).resolve().name[: len(stem_and_format(Path(path).resolve())[0])]
-        if sources.setdefault(name, Path(path)) != Path(path):
+        name, equals, rest = text.partition("=")
+        if equals and not {"/", os.sep} & set(name) and not Path(text).exists():
+            path = located(rest)
+        else:
+            path = located(text)
+            named = root_of(path).resolve()
+            name = named.name[: len(stem_and_format(named)[0])]
+        if sources.setdefault(name, path) != path:
             raise RkdError(
                 f"{flag} has two tables named {name!r}. Put the parts of one table in a folder, or "
                 f"name each as in {flag} NAME=FILE."
@@ -43,7 +47,7 @@ def named_sources(
     return dict(sorted(sources.items()))
 
 
-def files_of(options: DataOptions) -> list[Path]:
+def files_of(options: DataOptions) -> list[Location]:
     events, lookups = (
         named_sources(options.events, "--events"),
         named_sources(options.lookup, "--lookup"),

@@ -1,31 +1,29 @@
 """How many rows a table has, found without reading it all."""
 
-from pathlib import Path
-
 import pyarrow as pa
 
 from .formats import Sheet
+from .remote import Location, opened
 from .storage import EXCEL, FEATHER, PARQUET, decompressed, stem_and_format
 
 _SAMPLE_BYTES = 1 << 22
 
 
-def estimated_rows(path: Path) -> int:
+def estimated_rows(path: Location) -> int:
     """Of one file. Exact for Parquet; otherwise as if its start were typical, with any header."""
     form = stem_and_format(path)[1]
     if form in EXCEL:
         return len(Sheet(path, set()).below(0))
-    with pa.OSFile(str(path)) as file:
-        if form in PARQUET:
-            from pyarrow import parquet
+    if form in PARQUET:
+        from pyarrow import parquet
 
+        with opened(path) as file:
             return int(parquet.read_metadata(file).num_rows)
-        if form in FEATHER:
+    if form in FEATHER:
+        with opened(path) as file:
             reader = pa.ipc.open_file(file)
-            return int(
-                reader.num_record_batches and len(reader.get_batch(0)) * reader.num_record_batches
-            )
-        stream = decompressed(path, file)
+            batches = reader.num_record_batches
+            return int(batches and batches * len(reader.get_batch(0)))
+    with decompressed(path, _SAMPLE_BYTES // 64) as (stream, done):
         sample = stream.read(_SAMPLE_BYTES)
-        share = 1.0 if len(sample) < _SAMPLE_BYTES else file.tell() / file.size()
-        return round(len(sample.splitlines()) / share)
+        return round(len(sample.splitlines()) / (1 if len(sample) < _SAMPLE_BYTES else done()))

@@ -1,9 +1,8 @@
-"""Where tables come from: each is a path, or a frame that is already in memory."""
+"""Where tables come from: each is a path, a glob, an address, or a frame in memory."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, TypeAlias
 
 from rkd.base.errors import RkdError
@@ -11,7 +10,8 @@ from rkd.base.errors import RkdError
 from .file import TableFile
 from .frames import is_frame, typed_table
 from .layout import Layout
-from .storage import find_table, is_graph_folder, tables_named
+from .remote import Location, Remote, located
+from .storage import find_table, is_graph_folder, root_of, tables_named
 from .table import Conventions, Table
 from .tokens import TOKENS_FILE
 
@@ -34,8 +34,8 @@ def read_table(
 
     Messages call a frame `name`, and a file by its path. The rest is as `TableFile` takes it.
     """
-    if isinstance(source, str | os.PathLike):
-        return TableFile(Path(source), expected, conventions, is_data, is_spare=is_spare).read()
+    if isinstance(source, str | os.PathLike | Remote):
+        return TableFile(located(source), expected, conventions, is_data, is_spare=is_spare).read()
     if not is_frame(source):
         raise RkdError(f"{name} must be a path or a data frame, not {type(source).__name__}.")
     return typed_table(source, name, conventions or Conventions())
@@ -49,7 +49,7 @@ class GraphSource:
     place: str
     nodes: PathOrFrame
     edges: PathOrFrame | None = None
-    tokens: Path | None = None
+    tokens: Location | None = None
     events: Mapping[str, PathOrFrame] | None = None
     lookups: Mapping[str, PathOrFrame] | None = None
 
@@ -63,11 +63,11 @@ class GraphSource:
             own = cls("the graph", "the graph", data["nodes"], data.get("edges"))
             own = own if "edges" in data else cls.of(data["nodes"], has_links)
             return replace(own, events=data.get("events"), lookups=data.get("lookup"))
-        if not isinstance(data, str | os.PathLike):
+        if not isinstance(data, str | os.PathLike | Remote):
             return cls(_ONE_TABLE, _ONE_TABLE, data)
-        path = Path(data)
+        path = located(data)
         if not is_graph_folder(path):
-            return cls(path.resolve().name, str(path), path)
+            return cls(root_of(path).resolve().name, str(path), path)
         has_edges = not has_links or tables_named(path, "edges")
         return cls(
             path.resolve().name,

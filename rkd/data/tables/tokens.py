@@ -3,7 +3,6 @@
 import json
 from collections import Counter
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -12,6 +11,7 @@ from rkd.base.errors import RkdError
 from rkd.student.spelling import canonical_id
 
 from .cells import positions_in
+from .remote import Location
 from .table import Cells, Table
 
 TOKENS_FILE, TOKENS_COLUMN = "features.json", "features"
@@ -24,7 +24,7 @@ def _whole(written: str) -> float:
 
 
 class TokenFile:
-    def __init__(self, path: Path, digits: int = 0) -> None:
+    def __init__(self, path: Location, digits: int = 0) -> None:
         self.path = path
         try:
             entries: Any = json.loads(
