@@ -81,8 +81,6 @@ def predict(
         check_destination(out, run, [reader.source, reader.edges, features, *files_of(options)])
     if reader.takes_edges and not reader.edges:
         print("No --edges given, so each row is scored without them.", file=sys.stderr)
-    if ray and student.memory:
-        raise RkdError("--ray cannot take a student with a memory. Leave it out.")
     if ray:
         from rkd.predict.on_ray import predict_on_ray
 

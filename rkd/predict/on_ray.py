@@ -1,31 +1,67 @@
 """`rkd predict --ray`: the same scoring, spread over a Ray cluster by Ray Data."""
 
 import os
+import pickle
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
+from rkd.base.arrays import Array
 from rkd.base.errors import RkdError, require
 from rkd.base.files import atomic_folder
+from rkd.data.tables.encode import times_of
 from rkd.data.tables.frames import table_of
 from rkd.data.tables.remote import Remote
 from rkd.data.tables.storage import is_parquet, parts_of
+from rkd.data.tables.table import Conventions, Table
+from rkd.runtime.memory_state import MemoryState, RefusedRow
 
 from .answers import Scorer
-from .inputs import Reader
+from .inputs import Chunk, Reader
 
 _BATCH_ROWS = 65_536
 
 
 class _Worker:
-    def __init__(self, scorer: Scorer, reader: Reader) -> None:
-        self.scorer, self.reader = scorer, reader
+    """A pickled memory holds no secret key, so each worker finds its own machine's."""
+
+    def __init__(self, pickled_scorer: bytes, reader: Reader) -> None:
+        self._pickled, self.reader = pickled_scorer, reader
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        """Made by the first batch, so that a wrong key fails the command with its own message."""
+        scorer: Scorer = pickle.loads(self._pickled)
+        return scorer
 
     def __call__(self, batch: pa.Table) -> pa.Table:
-        return self.scorer.score(self.reader.chunk(table_of(batch)))
+        options = self.reader.options
+        table = replace(table_of(batch), conventions=Conventions(options.decimal, options.dates))
+        chunk = self.reader.chunk(table)
+        if memory := self.scorer.student.memory:
+            chunk = replace(chunk, neighbors=self._recalled(memory, table, chunk))
+        return self.scorer.score(chunk)
+
+    def _recalled(self, memory: MemoryState, table: Table, chunk: Chunk) -> Array:
+        encoding, clock = self.reader.network.encoding, memory.clock
+        assert encoding is not None and chunk.link_keys is not None
+        times = times_of(table, encoding) if table.rows else np.empty(0)
+        if clock is not None and len(past := np.flatnonzero(times < clock)):
+            raise RkdError(
+                f"The row with id {chunk.ids[past[0]]} is dated before the memory's clock, "
+                f"{memory.written(clock)}, and would hear its own future. Such rows are replayed "
+                "in order of time, which --ray cannot do. Leave it out."
+            )
+        try:
+            return memory.recalled(memory.entries(chunk.x, chunk.link_keys, times))
+        except RefusedRow as error:  # its number is only its place in this batch
+            raise RkdError(f"The row with id {chunk.ids[error.row]} {error.why}") from None
 
 
 def _start(address: str, workers: int) -> Any:
@@ -47,6 +83,8 @@ def _start(address: str, workers: int) -> Any:
 
 def predict_on_ray(scorer: Scorer, reader: Reader, out: Path, address: str, workers: int) -> int:
     """Score a Parquet file, or a folder of them, into a folder, in no order; count the rows."""
+    if reader.options.events:
+        raise RkdError("--ray takes no --events. Add them to the memory with rkd refresh --add.")
     parts = [path for path, _ in parts_of(reader.source.resolve())]
     if other := next((path for path in parts if not is_parquet(path)), None):
         raise RkdError(f"--ray reads only Parquet, and {other} is not named as Parquet.")
@@ -63,7 +101,7 @@ def predict_on_ray(scorer: Scorer, reader: Reader, out: Path, address: str, work
             count: int = rows.count()
             scored = rows.map_batches(
                 _Worker,
-                fn_constructor_args=(scorer, reader),
+                fn_constructor_args=(pickle.dumps(scorer), reader),
                 batch_format="pyarrow",
                 batch_size=min(_BATCH_ROWS, reader.most_rows(scorer.extra_outputs)),
                 compute=data.ActorPoolStrategy(size=workers),

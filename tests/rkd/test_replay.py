@@ -1,15 +1,24 @@
 """`rkd replay`, and `predict`, `score` and `refresh` on a student with a memory."""
 
 import json
+import os
+import pickle
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from streams_in_time import SETTINGS, TRAINED, emptied, fed_one_by_one, quick_student, stream
 
 import rkd
+from builders import python
 from rkd.data.load import load_graph_like
 from rkd.distill import distill
+from rkd.predict.answers import Scorer
+from rkd.predict.inputs import Reader
+from rkd.predict.on_ray import _Worker
 from rkd.runtime.history import History
 
 TABLE = stream()
@@ -116,8 +125,40 @@ def test_predict_replays_the_past_and_answers_the_rest_from_the_saved_memory(run
     assert f"{past.sum()} rows are dated before" in said and "was not fed" in said
     assert_close(mixed[::-1][past], answers("replay", TABLE[::-1])[0][::-1][past])
     assert_close(mixed[::-1][~past], rkd.load(run).predict_proba(TABLE[~past])[:, 1])
-    with pytest.raises(SystemExit, match="--ray cannot take a student with a memory"):
-        answers("predict", TABLE, "--ray", "local")
+
+
+def test_ray_answers_from_the_saved_memory_and_writes_no_key(
+    run, answers, saved, tmp_path, monkeypatch
+):
+    pytest.importorskip("ray")
+    new = TABLE[TABLE.time >= CLOCK]
+    with tempfile.TemporaryDirectory() as logs:  # tmp_path is too long for Ray's sockets
+        monkeypatch.setenv("RAY_TMPDIR", logs)
+        flags = "--ray", "local", "--workers", 1, "--out", tmp_path / "out"
+        python("-m", "rkd", "predict", run, saved(new[::-1]), *flags)
+        written = [path.read_bytes() for path in Path(logs).rglob("*") if path.is_file()]
+    assert written and not any(os.environ["RKD_KEY"].encode() in text for text in written)
+    spread = pd.read_parquet(tmp_path / "out").sort_values("id")
+    np.testing.assert_allclose(spread.p_fraud, answers("predict", new)[0], atol=1e-6)
+
+
+def test_a_ray_worker_refuses_the_past_and_another_key(run, answers, saved, monkeypatch):
+    student, key = rkd.load(run), os.environ["RKD_KEY"]
+    pickled, reader = pickle.dumps(Scorer(student)), Reader(student.network, saved(TABLE))
+    halves = np.frombuffer(bytes.fromhex(key), ">i8").astype(np.int64)
+    assert not any(form in pickled for form in (key.encode(), bytes.fromhex(key), halves.tobytes()))
+    for rows, message in [
+        (TABLE[7:], "id 7 is dated before the memory's clock"),
+        (LATER[5:].assign(time=pd.NaT), "id 5 has no time"),
+        (LATER[3:].assign(time=pd.Timestamp("2204-01-01")), "id 3 .* too far ahead"),
+    ]:
+        with pytest.raises(rkd.RkdError, match=message):
+            _Worker(pickled, reader)(pa.table(rows))
+    with pytest.raises(SystemExit, match="--ray takes no --events"):
+        answers("predict", LATER, "--ray", "local", "--events", saved(LATER, "logins.csv"))
+    monkeypatch.setenv("RKD_KEY", "f" * 32)
+    with pytest.raises(rkd.RkdError, match="secret key that is not the one here"):
+        _Worker(pickled, reader)(pa.table(LATER))
 
 
 def test_score_replays_stored_rows_and_gives_the_live_score(run, answers, saved, cli, tmp_path):
