@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 import torch
 import training_probe
-from training_probe import SCHEDULE, Line, trained
+from streams_in_time import stream
+from training_probe import SCHEDULE, TABLES, Line, trained
 
 import rkd
 from builders import python, small_graph
@@ -107,6 +108,10 @@ def test_two_workers_make_every_update_from_half_a_batch_each(tmp_path, monkeypa
         optimizer.step()
     assert first["weight"] == second["weight"] == pytest.approx(by_hand.weight.tolist(), abs=1e-5)
     assert (rkd.load(tmp_path / "run").predict(graph["x"]) == graph["y"]).mean() > 0.6
+    for name in TABLES:
+        saved = rkd.load(tmp_path / name).logits(stream()[-50:])
+        for rank in 0, 1:
+            np.testing.assert_allclose(np.load(tmp_path / f"{name}-{rank}.npy"), saved, atol=1e-5)
 
 
 def test_sigterm_in_a_library_call_leaves_no_hidden_folder(tmp_path):

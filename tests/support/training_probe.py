@@ -1,10 +1,14 @@
 """A tiny objective whose updates can be followed by hand. torchrun runs this file as a script."""
 
 import json
+import os
 from pathlib import Path
 
+import numpy as np
 import torch
+from streams_in_time import SETTINGS, TRAINED, stream
 
+from rkd.distill import distill
 from rkd.teachers.collective import workers
 from rkd.teachers.inference import in_chunks
 from rkd.teachers.loop import Objective, Schedule, fit
@@ -12,6 +16,7 @@ from rkd.training.settings import Common
 from rkd.training.workers import open_session
 
 SCHEDULE = Schedule(epochs=6, learning_rate=0.1, weight_decay=0.0, patience=None)
+TABLES = {"plain": {"link": [], "time_column": None}, "links": {"time_column": None}, "memory": {}}
 
 
 class Line(Objective):
@@ -41,6 +46,15 @@ def trained(objective, out=None):
     return objective
 
 
+def train_tables():
+    """Each worker's own student answers. Machines may have different keys, and so do these."""
+    table, rank = stream().drop(columns="known"), workers()[0]
+    os.environ["RKD_KEY"] = "f" * 32 if rank else os.environ["RKD_KEY"]
+    for name, changes in TABLES.items():
+        student = distill(table[:TRAINED], name, **SETTINGS | changes)
+        np.save(f"{name}-{rank}.npy", student.logits(table[-50:]))
+
+
 if __name__ == "__main__":
     from rkd.cli import main
 
@@ -53,3 +67,4 @@ if __name__ == "__main__":
         Path(f"{workers()[0]}.json").write_text(json.dumps(result))
         flags = "--effort 0.1 --hidden 32 --teacher sampled-sage --no-refit"
         main(f"distill --data g.npz --out run {flags}".split())
+        train_tables()
