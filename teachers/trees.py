@@ -27,6 +27,7 @@ _SETTINGS = {
     "bagging_fraction": 0.8,
     "bagging_freq": 1,
     "lambda_l2": 3.0,
+    "bin_construct_sample_cnt": 25_000,  # with the usual 200,000, a fifth of the time is binning
     "deterministic": True,
     "force_col_wise": True,
     "num_threads": 1,

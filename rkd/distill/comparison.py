@@ -66,7 +66,7 @@ def teacher_answers(teachers: Teachers, tested: Examples) -> Answers:
     logits = by_node(tested, final.answer(tested))
     others = np.flatnonzero(np.isnan(logits[final.examples.nodes, 0]))
     for batch in final.examples.batches(others):
-        logits[batch.nodes] = final.mixture(final.honest_logits(batch))
+        logits[batch.nodes] = final.mixture(final.honest_logits(batch.rows))
     return Answers(logits, first.mixture(np.stack([one.held_out for one in first.members])))
 
 

@@ -20,7 +20,8 @@ from rkd.student.head import Head
 from .context import Context, Passes
 from .inputs import Inputs
 
-CHUNK_ROWS = 16_384
+CHUNK_ROWS = 2048
+"""So few that a model's hidden values stay in the cache."""
 _SWAPPED_SHARE = 0.2
 _MOST_SWAP_GROUPS, _PATTERNS = 512, 4093
 _STRIDE = 1_000_003

@@ -27,7 +27,7 @@ def lessons_from(
                 # Held-out answers jump from period to period, and a student would learn the jumps.
                 each = ensemble.logits(batch, in_turn if version else slice(None)).mean(axis=1)
             else:
-                each = ensemble.honest_logits(batch)
+                each = ensemble.honest_logits(batch.rows)
             for source, one in zip(sources, (ensemble.mixture(each), *each), strict=False):
                 source[batch.rows] = head.activate(one)
         session.bar.reach((version + 1) / len(answers))

@@ -178,25 +178,27 @@ class Mlp(nn.Module):
             weights[:-1] = [weight + identity for weight in weights[:-1]]
         return weights
 
+    def _kept_rows(self, count: int, rate: float) -> Tensor:
+        """`[count, 1]` of 0 or 1."""
+        return keep_mask(count, rate, self.device).sign()[:, None]
+
     def forward(self, batch: Tensors) -> tuple[Tensor, Tensor]:
         """Logits `[rows, head.width]`, and the last hidden vector."""
         design, noisy = self.design, self.training
         heard_weight = self._heard_weight()
         first_bias, *biases = self._biases(heard_weight)
         features = feature_dropout(batch.features, design.input_dropout * noisy)
-        output = features @ self.of_features + first_bias
+        output = (features @ self.of_features).add_(first_bias)
         if batch.bins and self.basis:
-            output = output + batch.bins @ (self.basis @ self.of_bins)
+            output += batch.bins @ (self.basis @ self.of_bins)
         if batch.heard is not None:
             given = batch.heard
             if noisy and design.heard_as == "damped" and isinstance(given, Tensor):
                 given = self.usually_heard + dropout(given - self.usually_heard, _DAMPED_DROPOUT)
             heard = given @ heard_weight
-            if noisy:
-                hears = keep_mask(len(heard), design.context_dropout, self.device).sign()
-                output = output.addcmul(heard, hears[:, None])
-            else:
-                output = output + heard
+            if noisy and design.context_dropout:
+                heard = heard * self._kept_rows(len(heard), design.context_dropout)
+            output += heard
         hidden = output
         self.penalty: Tensor | float = 0.0
         for weight, bias in zip(self._later_weights(), biases, strict=True):
@@ -204,7 +206,7 @@ class Mlp(nn.Module):
                 # An active unit costs as much as the next layer is wide.
                 cost = min(1.0, 0.2 + weight.shape[1] / weight.shape[0])
                 self.penalty = self.penalty + cost * activity_penalty(output, self.active)
-            hidden = output.relu()
+            hidden = output.relu_()
             output = torch.addmm(bias, dropout(hidden, design.dropout * noisy), weight)
         return output + self.prior, hidden
 

@@ -13,7 +13,7 @@ from rkd.teachers.checkpoint import State
 from rkd.teachers.inference import in_chunks
 from rkd.teachers.loop import Objective, Session, fit
 
-from .examples import Examples
+from .examples import CHUNK_ROWS, Examples
 from .methods import METHODS, Lessons, Method, distillation_loss
 from .model import Design, Mlp, Tensors
 
@@ -84,7 +84,7 @@ class Distillation(Objective):
         return self.model.outputs(self.examples.batch(rows))
 
     def logits(self, rows: Array) -> Array:
-        logits = in_chunks(lambda part: self.outputs(rows[part])[0], len(rows), together=True)
+        logits = in_chunks(lambda part: self.outputs(rows[part])[0], len(rows), CHUNK_ROWS, together=True)
         return logits.cpu().numpy()
 
     def trained_parameters(self) -> list[torch.nn.Parameter]:

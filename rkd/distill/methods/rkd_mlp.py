@@ -8,6 +8,7 @@ from rkd.base.arrays import Array
 from rkd.teachers.adam import Adam
 from rkd.teachers.inference import in_chunks
 
+from ..examples import CHUNK_ROWS
 from .base import Lessons, Method, StudentOutputs
 from .policy import MetaPolicy
 
@@ -119,6 +120,7 @@ class Rkd(Method):
         return in_chunks(
             lambda part: self.policy.choose(*self.state(nodes[part], student)),
             len(nodes),
+            CHUNK_ROWS,
             together=True,
         )
 

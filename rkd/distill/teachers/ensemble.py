@@ -97,10 +97,14 @@ class Ensemble:
             ]
         )
 
-    def honest_logits(self, batch: Batch) -> Array:
-        """`[members, rows, width]`: each row by the folds that did not learn its label."""
-        shares = self.honest_shares[:, batch.rows]
-        return np.asarray(np.einsum("mfrw,fr->mrw", self.logits(batch), shares))
+    def honest_logits(self, rows: Array) -> Array:
+        """`[members, rows, width]`: each example by the folds that did not learn its label."""
+        logits = np.zeros((len(self.members), len(rows), self.examples.head.width), np.float32)
+        for number, shares in enumerate(self.honest_shares[:, rows]):
+            if len(asked := np.flatnonzero(shares)):
+                own = self.logits(self.examples.batch(rows[asked]), slice(number, number + 1))
+                logits[:, asked] += own[:, 0] * shares[asked, None]
+        return logits
 
     def answer(self, examples: Examples) -> Array:
         """The mixture's logits for other examples, as the mean over the folds."""
