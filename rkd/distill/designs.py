@@ -26,6 +26,9 @@ _DECAY_A_PASS, _STRONGEST_DECAY = 60, 2.0
 """Dense rows are soon learned by heart, so their weights forget within a few passes."""
 _ACTIVE_UNITS, _PRUNED_WEIGHTS = 0.04, 0.5
 _TABLE_EPOCHS, _WHITENED_FROM = 10, 20_000
+_STUDENT_DECAY = 0.05
+"""A student has soft labels and noisy copies, so it needs less holding back than its teachers."""
+_OWN_DROPOUT = 0.3
 _CONTEXT_DROPOUT_OF_NODES = 0.35
 """Callers often have no neighbour of a node, while a row always has its linked values."""
 
@@ -67,10 +70,11 @@ def table_designs(graph: Graph, settings: Settings) -> tuple[Design, Design, Des
         teacher,
         hidden=settings.hidden or teacher.hidden,
         layers=settings.layers or teacher.layers,
-        schedule=replace(schedule, learning_rate=rate, patience=None),
+        schedule=replace(schedule, learning_rate=rate, weight_decay=_STUDENT_DECAY, patience=None),
         steps_per_epoch=steps(between(700, 800 if wide else 1300)),
         dropout=0.0,
         input_dropout=0.1 * wide,
+        heard_as="whitened" if settings.context else teacher.heard_as,
         label_weight=0.0,
     )
     return listener, teacher, student
@@ -88,8 +92,8 @@ def memory_designs(teacher: Design, student: Design) -> tuple[Design, list[Desig
     return teacher, [replace(student, heard_as="damped"), replace(student, heard_as="whitened")]
 
 
-def graph_students(observed: Observed, settings: Settings) -> list[Design]:
-    """The candidates for classes on a graph with few labels."""
+def graph_students(observed: Observed, settings: Settings, few_labels: bool) -> list[Design]:
+    """The candidates for classes on a plain graph."""
     size = observed.size
     shape = Design(
         hidden=settings.hidden or _width(observed),
@@ -98,6 +102,9 @@ def graph_students(observed: Observed, settings: Settings) -> list[Design]:
         label_weight=0.7,
         context_dropout=_CONTEXT_DROPOUT_OF_NODES,
     )
+    if settings.context and not few_labels:
+        # It would learn its many labels by heart from the features, and then need no neighbour.
+        shape = replace(shape, own_dropout=_OWN_DROPOUT, temperature=1.0)
     base = _in_batches(shape, settings, observed, epochs=20)
     if size.sparse:
         light = replace(base, dropout=0.2, input_dropout=0.15)
@@ -173,5 +180,10 @@ def plain_mlp(design: Design, labelled: int) -> Design:
     if design.input_dropout >= _HEAVY_DROPOUT and schedule.decoupled:
         schedule = replace(schedule, weight_decay=0.5 / labelled, decoupled=False)
     return replace(
-        design, schedule=schedule, label_weight=1.0, keeps_labelled=True, steps_per_epoch=steps
+        design,
+        schedule=schedule,
+        own_dropout=0.0,
+        label_weight=1.0,
+        keeps_labelled=True,
+        steps_per_epoch=steps,
     )

@@ -43,6 +43,8 @@ class Design:
     input_dropout: float = 0.0
     context_dropout: float = 0.03
     """The share of rows that hear nothing, as a row with no known neighbour will."""
+    own_dropout: float = 0.0
+    """The share of rows that must be answered without their own features."""
     bin_gain: float = 1.0
     """Below 1, slows the learning of bends, which few rows cannot support."""
     heard_as: Literal["given", "damped", "whitened"] = "given"
@@ -109,13 +111,21 @@ def as_array(weight: Tensor) -> Array:
 
 
 class Mlp(nn.Module):
-    """For the inputs of `examples`, and those of `pool`. Weights are `[inputs, outputs]`."""
+    """For the inputs of `examples`, and those of `pool`. Weights are `[inputs, outputs]`.
+
+    `own_gain` is as in `Context`.
+    """
 
     kept_blocks: Tensor
     prior: Tensor
 
     def __init__(
-        self, design: Design, examples: Examples, pool: Pool | Recall | None, device: torch.device
+        self,
+        design: Design,
+        examples: Examples,
+        pool: Pool | Recall | None,
+        device: torch.device,
+        own_gain: float = 1.0,
     ) -> None:
         super().__init__()
         self.design, self.examples, self.pool, self.device = design, examples, pool, device
@@ -148,7 +158,7 @@ class Mlp(nn.Module):
                     whitening_of(sample, design.heard_as == "damped")
                 ).to(device)
                 self.usually_heard = torch.from_numpy(sample.mean(axis=0)).to(device)
-        self.active, self.context_gain = 0.5, 1.0
+        self.active, self.own_gain, self.context_gain = 0.5, own_gain, 1.0
         self.to(device)
 
     def tensors(self, batch: Batch, hears: bool = True) -> Tensors:
@@ -188,9 +198,12 @@ class Mlp(nn.Module):
         heard_weight = self._heard_weight()
         first_bias, *biases = self._biases(heard_weight)
         features = feature_dropout(batch.features, design.input_dropout * noisy)
-        output = (features @ self.of_features).add_(first_bias)
+        output = features @ self.of_features
         if batch.bins and self.basis:
             output += batch.bins @ (self.basis @ self.of_bins)
+        if noisy and design.own_dropout:
+            output = output * self._kept_rows(len(output), design.own_dropout)
+        output = first_bias.add(output, alpha=self.own_gain)
         if batch.heard is not None:
             given = batch.heard
             if noisy and design.heard_as == "damped" and isinstance(given, Tensor):
@@ -248,6 +261,7 @@ class Mlp(nn.Module):
         ]
         if inputs.bins and self.basis:
             first.append((inputs.bins, as_array(self.basis @ self.of_bins)))
+        first = [(operation, self.own_gain * weight) for operation, weight in first]
         # Rounded first, since the bias takes away what these weights make of the usual inputs.
         heard_weight = round_to_bfloat16(as_array(self._heard_weight()))
         if self.pool:

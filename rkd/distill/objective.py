@@ -84,7 +84,9 @@ class Distillation(Objective):
         return self.model.outputs(self.examples.batch(rows))
 
     def logits(self, rows: Array) -> Array:
-        logits = in_chunks(lambda part: self.outputs(rows[part])[0], len(rows), CHUNK_ROWS, together=True)
+        logits = in_chunks(
+            lambda part: self.outputs(rows[part])[0], len(rows), CHUNK_ROWS, together=True
+        )
         return logits.cpu().numpy()
 
     def trained_parameters(self) -> list[torch.nn.Parameter]:
@@ -163,7 +165,8 @@ class Course:
         width = design.hidden if design.layers > 1 else examples.head.width
         with session.seeded(name):
             method = METHODS[self.method](self.lessons, width, design.schedule.epochs)
-            model = Mlp(design, examples, context.operation if context else None, session.device)
+            pool, gain = (context.operation, context.own_gain) if context else (None, 1.0)
+            model = Mlp(design, examples, pool, session.device, gain)
         if start:
             model.start_from(start)
         objective = Distillation(model, method, rows, judge)

@@ -15,7 +15,7 @@ from rkd.teachers.loop import Session
 from rkd.training.settings import Settings
 
 from .context.episodes import before_tests
-from .context.listener import learned_pool
+from .context.listener import listen
 from .context.memory import Replay
 from .context.memory_choice import chosen_memory
 from .context.neighborhoods import Neighborhoods
@@ -116,11 +116,12 @@ def make_examples(
         replay = chosen_memory(observed.graph, examples.inputs.gain > 0, settings)
         return replay.heard_by(examples, graph, rows), replay
     if around and plan.listener:
-        pool = learned_pool(around.entities, examples, around.rows, plan.listener, session)
+        learned = listen(around.entities, examples, around.rows, plan.listener, session)
+        pool = learned.pool
         assert pool.encoder is not None
         store = around.entities.store(pool.encoder, before_tests(observed.whole)[observed.nodes])
-        context = around.heard_by(examples, replace(pool, store=store)).context
-        examples = replace(examples, context=context)
+        context = around.context(replace(pool, store=store))
+        examples = replace(examples, context=replace(context, own_gain=learned.own_gain))
     return replace(examples, noisy_copies=plan.noisy_copies), around
 
 

@@ -130,7 +130,7 @@ def _suits_gnns(observed: Observed) -> bool:
 
 def _for_graph(observed: Observed, settings: Settings) -> Plan:
     """Classes on a plain graph, which GNNs teach."""
-    size, students = observed.size, graph_students(observed, settings)
+    size, students = observed.size, graph_students(observed, settings, _few_labels(observed.graph))
     return Plan(
         context="soft labels" if settings.context else None,
         passes=2 if size.large else 4,

@@ -41,3 +41,5 @@ class Context:
     heard: Passes
     stale: Passes | None = None
     """The same from memories that have not been kept fed, which only the student learns."""
+    own_gain: float = 1.0
+    """Below 1, a row's own features are learned more slowly than what it hears."""

@@ -14,6 +14,7 @@ from rkd.base.arrays import Array, Csr
 from rkd.student.node_store import NodeStore
 from rkd.student.node_vectors import NodeEncoder, statistics_of, surroundings
 from rkd.student.operations import Pool
+from rkd.teachers.checkpoint import State
 from rkd.teachers.collective import workers
 from rkd.teachers.loop import Objective, Session, fit
 from rkd.teachers.noise import feature_dropout
@@ -34,6 +35,10 @@ _MOST_JUDGED = 4
 _EPOCHS_A_PASS = 2
 _MOST_KEPT = 8
 """`Hops` are large and slow to make, so training goes round a few at a time."""
+_MANY_ROWS, _LONGER = 50_000, 3
+"""On so many rows, an encoder that was still improving is trained so many times as long."""
+_AT_ONCE, _QUIETER = 1, (0.25, 0.06)
+"""If no epoch after that one was better, the features are tried with these gains."""
 
 
 @dataclass(frozen=True)
@@ -227,14 +232,39 @@ class Listening(Objective):
         return -float(torch.cat(list(map(self._losses, self.judged))).mean())
 
 
-def learned_pool(
+@dataclass(frozen=True)
+class Listened:
+    """A trained encoder, in a `pool` with an empty store. `own_gain` is as in `Context`."""
+
+    pool: Pool
+    own_gain: float
+    history: State
+
+
+def listen(
     entities: Entities, examples: Examples, rows: Array, design: Design, session: Session
-) -> Pool:
-    """With an empty store. Example i is row `rows[i]` of the entities' graph."""
-    with session.seeded("node encoder"):
-        hidden = max(16, design.hidden // 4)
-        encoder = LearningEncoder(entities, examples.inputs.gain, hidden, design.input_dropout)
-        mlp = Mlp(design, examples, encoder.pool(), session.device)
-    objective = Listening(encoder, mlp, examples, rows, session.seed_of("listening"))
-    fit(objective, design.schedule, session, "node encoder")
-    return encoder.pool()
+) -> Listened:
+    """The best of a few trainings, by validation loss. Example i is the entities' row `rows[i]`."""
+
+    def train(design: Design, own_gain: float) -> Listened:
+        with session.seeded("node encoder"):
+            hidden, gain = max(16, design.hidden // 4), examples.inputs.gain * np.float32(own_gain)
+            encoder = LearningEncoder(entities, gain, hidden, design.input_dropout)
+            mlp = Mlp(design, examples, encoder.pool(), session.device, own_gain)
+        objective = Listening(encoder, mlp, examples, rows, session.seed_of("listening"))
+        history = fit(objective, design.schedule, session, "node encoder")
+        return Listened(encoder.pool(), own_gain, history)
+
+    best = train(design, 1.0)
+    if best.history.best_epoch + 1 == design.schedule.epochs and len(examples) >= _MANY_ROWS:
+        longer = train(replace(design, steps_per_epoch=_LONGER * design.steps_per_epoch), 1.0)
+        return max(best, longer, key=lambda one: one.history.best_score)
+    # One that is best at once has then learned the labels by heart, from features that say little.
+    for own_gain in _QUIETER:
+        if best.history.best_epoch > _AT_ONCE:
+            break
+        quieter = train(design, own_gain)
+        if quieter.history.best_score <= best.history.best_score:
+            break
+        best = quieter
+    return best

@@ -55,12 +55,12 @@ class Neighborhoods:
     def heard_by(self, examples: Examples, pool: Pool | None) -> Examples:
         """With what trees read, and what `pool` gives if there is one."""
         statistics = Passes(self.passes, lambda n: by_row(self.one_pass(n), self.statistics))
-        context = None
-        if pool:
-            context = Context(
-                pool, Passes(self.passes, lambda n: Pooled.of(pool, self.one_pass(n)))
-            )
-        return replace(examples, statistics=statistics, context=context)
+        return replace(
+            examples, statistics=statistics, context=self.context(pool) if pool else None
+        )
+
+    def context(self, pool: Pool) -> Context:
+        return Context(pool, Passes(self.passes, lambda n: Pooled.of(pool, self.one_pass(n))))
 
 
 def _heard_labels(graph: Graph, refits: bool) -> Graph:
