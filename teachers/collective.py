@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 import torch
-from torch import Tensor, distributed, nn
+from torch import Tensor, distributed
 
 _Value = TypeVar("_Value")
 
@@ -38,7 +38,7 @@ def copy_from(rank: int, tensor: Tensor) -> None:
     distributed.broadcast(tensor, rank)
 
 
-def average_gradients(parameters: Sequence[nn.Parameter]) -> None:
+def average_gradients(parameters: Sequence[Tensor]) -> None:
     """In one message, since its latency costs more than its bytes at these sizes."""
     for parameter in parameters:
         if parameter.grad is None:  # another worker's batch may have used it

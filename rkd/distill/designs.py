@@ -82,10 +82,9 @@ def table_designs(graph: Graph, settings: Settings) -> tuple[Design, Design, Des
 
 def memory_designs(teacher: Design, student: Design) -> tuple[Design, list[Design]]:
     """The table's, for rows that recall. Labels drift, so they are held back more."""
-    schedule, student = (
-        replace(teacher.schedule, weight_decay=1.0),
-        replace(student, context_dropout=0.0),
-    )
+    decayed = replace(student.schedule, weight_decay=teacher.schedule.weight_decay)
+    student = replace(student, schedule=decayed, context_dropout=0.0)
+    schedule = replace(teacher.schedule, weight_decay=1.0)
     teacher = replace(
         teacher, schedule=schedule, dropout=0.3, heard_as="damped", context_dropout=0.0
     )

@@ -140,7 +140,8 @@ def untrained(graph):
 
 
 def random_mlp(examples, pool):
-    mlp = Mlp(Design(hidden=16, layers=3, residual=True, heard_as="whitened"), examples, pool, CPU)
+    design = Design(hidden=16, layers=3, residual=True, heard_as="whitened")
+    mlp = Mlp(design, examples, pool, CPU, own_gain=0.25)
     for weight in mlp.parameters():
         weight.data += 0.2 * torch.randn_like(weight)
     return mlp
@@ -148,6 +149,17 @@ def random_mlp(examples, pool):
 
 def with_rows(network, around, present):
     return network.with_store(around.entities.store(network.pool.encoder, present))
+
+
+@pytest.mark.parametrize("noise", [False, True])
+def test_columns_of_noise_are_quietened_and_telling_ones_are_not(noise):
+    rng = np.random.default_rng(0)
+    table, x = linked_table(400)[["card"]], rng.normal(size=(400, 40))
+    label = np.sin(table.card % 60) + rng.normal(size=400) if noise else x.sum(axis=1)
+    table = table.join(pd.DataFrame(x).add_prefix("x")).assign(label=label)
+    graph = load_graph(table, DataOptions(link=("card",), task="regression"))
+    examples, _ = examples_of(graph, student="context", effort=0.5)
+    assert (examples.context.own_gain < 1) == noise
 
 
 @pytest.mark.parametrize("timed", [False, True])

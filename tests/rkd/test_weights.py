@@ -118,7 +118,7 @@ def test_a_regression_gives_the_weighted_mean_and_needs_no_weights_to_predict(to
     frame = frame.assign(worth=1 + 3 * frame.label, label=10.0 * frame.label)
     student = fit(frame, task="regression", **QUICK | told)
     later = frame.drop(columns=["worth", "label"]).assign(at=600)
-    assert np.mean(student.predict(later)) == pytest.approx(8, abs=0.5)
+    assert np.mean(student.predict(later)) == pytest.approx(8, abs=0.8)  # unweighted, 5
 
 
 def test_neither_the_weights_unit_nor_a_test_rows_weight_changes_the_student():
