@@ -18,7 +18,7 @@ from .matrix_files import open_npz, read_npy
 from .options import DataOptions
 from .splits import and_copies
 from .tables.folder import read_tables, read_tables_like
-from .tables.frames import is_frame
+from .tables.frames import is_columns, is_frame
 from .tables.remote import located
 from .tables.sources import GRAPH_KEYS
 from .tables.storage import is_glob, is_graph_folder, is_table
@@ -107,7 +107,7 @@ def _check_no_options(name: object, options: DataOptions) -> None:
 
 def _holds_tables(data: Any) -> bool:
     if isinstance(data, Mapping):
-        return "edge_index" not in data and any(key in data for key in GRAPH_KEYS)
+        return is_columns(data) or ("edge_index" not in data and bool(data.keys() & GRAPH_KEYS))
     if not isinstance(data, str | os.PathLike):
         return is_frame(data)
     path = located(data)

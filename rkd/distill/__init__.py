@@ -58,11 +58,14 @@ def fit(
 
 def _with_tables(data: Any, settings: dict[str, Any]) -> Any:
     """Other tables that are given by name, as frames must be, move from `settings` to the data."""
+    from rkd.data.tables.frames import is_columns
+
     named = {
         key: one for key in ("events", "lookup") if isinstance(one := settings.get(key), Mapping)
     }
     settings |= {key: tuple(map(str, tables)) for key, tables in named.items()}
-    return ({**data} if isinstance(data, Mapping) else {"nodes": data}) | named if named else data
+    is_graph = isinstance(data, Mapping) and not is_columns(data)
+    return ({**data} if is_graph else {"nodes": data}) | named if named else data
 
 
 def _settings(given: dict[str, Any]) -> Settings:

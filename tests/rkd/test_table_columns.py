@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from pyarrow import parquet
+from pyarrow import feather, parquet
 
 from rkd import RkdError
 from rkd.base.arrays import to_dense
@@ -253,3 +253,32 @@ def test_typed_columns_of_parquet(tmp_path):
     assert graph.ids[0] == str(ids[0])
     keys = graph.encoding.encode([{"a": 0, "mcc": 54, "items": [], "card": ids[1]}])[1]
     assert keys.item() == graph.links[0].keys[graph.links[0].values[1]]
+
+
+@pytest.mark.parametrize("view", [pa.list_view, pa.large_list_view])
+@pytest.mark.parametrize("write", [parquet.write_table, feather.write_feather])
+def test_a_list_view_in_a_file_is_a_list(tmp_path, view, write):
+    lists = {"v": cycled([0.5, 1.5], None, [2.5, 1.0]), "t": cycled(["a"], [], None, ["b", "a"])}
+    views = {
+        "v": pa.array(lists["v"], view(pa.float64())),
+        "t": pa.array(lists["t"], view(pa.string())),
+    }
+    path = tmp_path / ("t.parquet" if write is parquet.write_table else "t.feather")
+    write(pa.table(columns(**views)), path)
+    graph, expected = read(path), read(pa.table(columns(**lists)))
+    assert [column.kind for column in graph.encoding.columns] == ["number", "vector", "tokens"]
+    np.testing.assert_array_equal(to_dense(graph.x), to_dense(expected.x))
+
+
+def test_a_dict_of_columns_is_read_as_its_frame_is():
+    given = columns(
+        nodes=np.arange(COUNT) % 3, x=pd.Series(cycled("a", None, "b")), y=cycled(1, 2.5)
+    )
+    graph, expected = read(given), read(pd.DataFrame(given))
+    assert graph.encoding == expected.encoding
+    np.testing.assert_array_equal(to_dense(graph.x), to_dense(expected.x))
+    assert read({"nodes": given, "edges": {"source": [0], "target": [1]}}).adjacency.nnz == 2
+    with pytest.raises(RkdError, match="all of one length"):
+        read(given | {"short": [1]})
+    with pytest.raises(RkdError, match="no 'edge_index'"):
+        read({"x": np.eye(4), "y": np.arange(4) % 2})

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -40,7 +41,7 @@ def parquet_batches(path: Location) -> Batches:
         values = sum(group.column(n).num_values for n in range(group.num_columns))
         for batch in file.iter_batches(_batch_rows(values // max(1, group.num_rows))):
             read += len(batch)
-            yield pa.Table.from_batches([batch]), read / total
+            yield without_views(pa.Table.from_batches([batch])), read / total
 
 
 def _batch_rows(values_in_a_row: int) -> int:
@@ -59,14 +60,27 @@ def feather_batches(path: Location) -> Batches:
 
 
 def without_views(table: Any) -> Any:
-    """Polars writes text as views, which few of Arrow's functions take."""
-    return table.cast(pa.schema([f.with_type(_without_views(f.type)) for f in table.schema]))
+    """Text and lists may come as views, which few of Arrow's functions take."""
+    if not any("_view" in str(kind) for kind in table.schema.types):
+        return table
+    columns = (_as_plain_lists(cells) for cells in table.columns)
+    plain = [cells.cast(_without_views(cells.type)) for cells in columns]
+    return pa.table(plain, table.column_names, metadata=table.schema.metadata)
+
+
+def _as_plain_lists(cells: Any) -> Any:
+    """Arrow's own cast of a list view gives wrong offsets."""
+    if not (pa.types.is_list_view(cells.type) or pa.types.is_large_list_view(cells.type)):
+        return cells
+    cells = cells.combine_chunks()
+    offsets = np.r_[0, np.cumsum(pc.list_value_length(cells).fill_null(0), dtype=np.int64)]
+    return pa.LargeListArray.from_arrays(offsets, cells.flatten(), mask=cells.is_null())
 
 
 def _without_views(kind: Any) -> Any:
     if pa.types.is_dictionary(kind):
         return pa.dictionary(kind.index_type, _without_views(kind.value_type))
-    if pa.types.is_large_list(kind):
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
         return pa.large_list(_without_views(kind.value_type))
     return pa.large_string() if pa.types.is_string_view(kind) else kind
 

@@ -30,8 +30,21 @@ def is_frame(data: Any) -> bool:
     return named and not _has(data, "dtype")
 
 
+def is_columns(data: Any) -> bool:
+    """Whether it is a dict of columns, and not of a graph's tables or arrays."""
+    if not isinstance(data, Mapping) or data.keys() & {"edge_index", "x_data"}:
+        return False
+    columns = (
+        _is_sequence(c) and not is_frame(c) and not isinstance(c, Mapping) for c in data.values()
+    )
+    return bool(data) and all(columns) and getattr(data.get("x"), "ndim", 1) == 1
+
+
 def typed_table(frame: Any, source: str, conventions: Conventions) -> Table:
     """Each column as a Parquet file would hold it. One of mixed types is text, as in a CSV file."""
+    if isinstance(frame, Mapping):
+        check_distinct(source, frame)
+        frame = _of_columns({name: _of_numbers(_usual(cells)) for name, cells in frame.items()})
     table = _of_frame(frame, source)
     check_limit("features", len(table.names), source)
     columns, untyped = {}, set()
@@ -100,6 +113,14 @@ def _usual(cells: Any) -> Any:
         return cells.to_list()
     if _has(getattr(kind, "categories", kind), "closed"):  # the bands that `pandas.cut` makes
         return cells.astype("category").array.rename_categories(str)
+    return cells
+
+
+def _of_numbers(cells: Any) -> Any:
+    """A list such as `[1, 2.5]` is floats, as pandas makes it, unless that would lose digits."""
+    if isinstance(cells, list) and set(map(type, cells)) - {type(None)} == {int, float}:
+        with suppress(pa.ArrowException, OverflowError):
+            return pa.array(cells, pa.float64(), from_pandas=True)
     return cells
 
 

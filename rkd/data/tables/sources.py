@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from rkd.base.errors import RkdError
 
 from .file import TableFile
-from .frames import is_frame, typed_table
+from .frames import is_columns, is_frame, typed_table
 from .layout import Layout
 from .remote import Location, Remote, located
 from .storage import find_table, is_graph_folder, root_of, tables_named
@@ -36,7 +36,7 @@ def read_table(
     """
     if isinstance(source, str | os.PathLike | Remote):
         return TableFile(located(source), expected, conventions, is_data, is_spare=is_spare).read()
-    if not is_frame(source):
+    if not (is_frame(source) or is_columns(source)):
         raise RkdError(f"{name} must be a path or a data frame, not {type(source).__name__}.")
     return typed_table(source, name, conventions or Conventions())
 
@@ -56,7 +56,7 @@ class GraphSource:
     @classmethod
     def of(cls, data: Any, has_links: bool) -> "GraphSource":
         """From one table, a graph's folder, or a mapping. Only links excuse a folder its edges."""
-        if isinstance(data, Mapping):
+        if isinstance(data, Mapping) and not is_columns(data):
             if "nodes" not in data or data.keys() - set(GRAPH_KEYS):
                 found = ", ".join(map(repr, data))
                 raise RkdError(f"Expected the tables 'nodes' and perhaps 'edges', not {found}.")
