@@ -96,8 +96,8 @@ fi
 
 def write_requirements(model: Path) -> None:
     lines = [
-        f"# Triton's Python needs these, and rkd {__version__} on its own:",
-        "#   pip install -r requirements.txt && pip install --no-deps /path/to/rkd",
+        f"# Triton's Python needs these, and rkd {__version__} with no extra:",
+        "#   pip install -r requirements.txt /path/to/rkd",
         *(f"{package}=={metadata.version(package)}" for package in _RUNTIME_PACKAGES),
     ]
     (model / "requirements.txt").write_text("\n".join(lines) + "\n", encoding="utf-8")
