@@ -1,11 +1,13 @@
 """Whole commands, from process start to exit, on a small and a large input."""
 
+import string
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
 from rkd.base.files import atomic_file
@@ -16,6 +18,8 @@ from .workbench import PAYMENTS_DAYS, Workbench, timed_process
 
 _COLUMNS = 20
 _PREDICT_ROWS = {"parquet": (1000, 5_000_000), "csv": (1000, 1_000_000)}
+_WORDS, _VOCABULARY = 20, 20_000
+_TEXT_ROWS = 1000, 2_000_000
 _FIRST_ANSWER = "import sys, rkd; s = rkd.load(sys.argv[1]); s.predict([0] * s.num_features)"
 _SHORT_SECONDS = 3.0
 """A command that takes less is run three times, and the best counts."""
@@ -34,6 +38,21 @@ def _numbers(bench: Workbench) -> Path:
     csv.write_csv(pa.table(_columns(arrays["x"]) | {"label": arrays["y"]}), folder / "nodes.csv")
     csv.write_csv(pa.table(list(arrays["edge_index"]), ["source", "target"]), folder / "edges.csv")
     return folder
+
+
+def _texts(bench: Workbench, rows: int) -> Path:
+    """A synthetic table of five numbers and a text, whose words follow Zipf's law."""
+    if (path := bench.folder / f"texts-{rows}.parquet").exists():
+        return path
+    rng, letters = np.random.default_rng(0), list(string.ascii_lowercase)
+    words = pa.array("".join(rng.choice(letters, n)) for n in rng.integers(3, 9, _VOCABULARY))
+    drawn = (_VOCABULARY ** rng.random(rows * _WORDS)).astype(np.int32) - 1
+    lists = pa.ListArray.from_arrays(np.arange(rows + 1) * _WORDS, words.take(drawn))
+    x = rng.standard_normal((5, rows), np.float32).T
+    table = _columns(x) | {"text": pc.binary_join(lists, " "), "label": x[:, 0] > 0}
+    with atomic_file(path) as partial:
+        parquet.write_table(pa.table(table), partial)
+    return path
 
 
 def _best(*arguments: object) -> dict[str, Any]:
@@ -103,4 +122,8 @@ def predicting(bench: Workbench) -> str:
                     write(pa.table(_columns(x)), partial)
             name = f"predict, {rows:,} rows of {_COLUMNS} numbers, {kind} to {to}"
             commands[name] = "predict", run, source, "--out", bench.folder / f"predictions.{to}"
+    run, out = bench.run("texts", _texts(bench, 20_000)), bench.folder / "predictions.parquet"
+    for rows in _TEXT_ROWS:
+        name = f"predict, {rows:,} rows of {_WORDS} words and 5 numbers, parquet to parquet"
+        commands[name] = "predict", run, _texts(bench, rows), "--out", out
     return _table(_costs(bench, commands))

@@ -33,6 +33,8 @@ from .neighbors import EdgeIndex, joined
 
 _CHUNK_CELLS = 1 << 20
 """A chunk has at most so many outputs, or features of an array."""
+_MOST_TEXT_ROWS = 8192
+"""Larger chunks of text need fresh memory from the system each time, which is slow."""
 _FEWEST_COMPILED_ROWS = 2_000
 """Fewer are encoded sooner than SciPy, which holds the compiled encoder's rows, is imported."""
 
@@ -120,7 +122,9 @@ class Reader:
 
     def most_rows(self, extra_outputs: int) -> int:
         """In a chunk, if each row is given so many numbers beside its logits."""
-        return max(1, _CHUNK_CELLS // (self.network.head.width + extra_outputs))
+        rows = max(1, _CHUNK_CELLS // (self.network.head.width + extra_outputs))
+        has_text = any(column.kind == "text" for column in self.columns.values())
+        return min(rows, _MOST_TEXT_ROWS) if has_text else rows
 
     def batches(self, extra_outputs: int = 0) -> Iterator[RawChunk]:
         """At least one."""
@@ -192,10 +196,12 @@ class Reader:
             return None
         if (found := self._encoder.encode(table)) is None:
             return None
-        given = np.bincount(found[0].indices, minlength=encoding.width)
-        names = [name for name, column in self.columns.items() if column.kind == "category"]
-        unseen = {name: table.rows - int(given[encoding.slices[name]].sum()) for name in names}
-        return Encoded(*found, Counter(unseen))
+        x, unseen = found[0], Counter[str]()
+        if names := [name for name, column in self.columns.items() if column.kind == "category"]:
+            given = np.zeros(encoding.width, np.int64)
+            np.add.at(given, x.indices, 1)  # unlike bincount, this makes no 64-bit copy
+            unseen.update({n: table.rows - int(given[encoding.slices[n]].sum()) for n in names})
+        return Encoded(*found, unseen)
 
     @cached_property
     def _encoder(self) -> CompiledEncoding:

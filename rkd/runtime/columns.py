@@ -7,6 +7,7 @@ import numpy as np
 
 from rkd.base.arrays import Array, Csr
 from rkd.student.encoding import Column, Encoding
+from rkd.student.spelling import MOST_GROWTH
 
 from . import layout, native
 from .block import Block
@@ -29,7 +30,9 @@ def plain_values(given: Any, column: Column) -> Array:
     packed = block.joined()
     for start in range(0, len(given), _CHUNK_ROWS):
         cells, _kept = _cells(given[start : start + _CHUNK_ROWS])
-        _kernel()(packed.ctypes.data, cells.ctypes.data, len(cells), values[start:].ctypes.data)
+        _kernel("cells.read_values")(
+            packed.ctypes.data, cells.ctypes.data, len(cells), values[start:].ctypes.data
+        )
     return values
 
 
@@ -37,6 +40,21 @@ def plain_encoded(text: Any, column: Column) -> tuple[Csr, Array] | None:
     """The features and link keys of Arrow text, or None to leave them to the reference."""
     cells, _kept = _cells(text)
     return CompiledEncoding(Encoding("id", [column])).of_cells(cells)
+
+
+def spaced_words(text: Any) -> Any:
+    """Arrow text as its words, with a space after each, or None to leave it to the reference."""
+    import pyarrow as pa
+
+    cells, _kept = _cells(text)
+    scratch = np.empty(MOST_GROWTH * cells["size"].max(initial=0), np.uint8)
+    out = np.empty(2 * MOST_GROWTH * cells["size"].sum() + 1, np.uint8)
+    if _kernel("words.write_words")(
+        cells.ctypes.data, len(cells), out.ctypes.data, scratch.ctypes.data
+    ):
+        return None
+    offsets = pa.py_buffer(np.r_[0, cells["size"]])
+    return pa.LargeStringArray.from_buffers(len(cells), offsets, pa.py_buffer(out))
 
 
 def _cells(given: Any) -> tuple[Array, Any]:
@@ -50,5 +68,5 @@ def _cells(given: Any) -> tuple[Array, Any]:
 
 
 @cache
-def _kernel() -> Any:
-    return native.FOUR_WORDS(native.address_of("cells.read_values"))
+def _kernel(name: str) -> Any:
+    return native.FOUR_WORDS(native.address_of(name))

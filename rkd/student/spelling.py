@@ -204,10 +204,14 @@ def _forms(value: str) -> set[str]:
     return {*forms, stopped, value.replace(" ", SPACES[-1]), value.translate(_FULL_WIDTH)}
 
 
-def terms(text: str, folding: Folding = "full") -> list[str]:
-    """The words, in lower case, and then each two neighbouring words joined by a space."""
+def words(text: str, folding: Folding = "full") -> list[str]:
+    """In lower case."""
     if folding == "ascii" or text.isascii():
-        words = _WORD.findall(ascii_lower(text))
-    else:
-        words = _WORD_OF_ANY_SCRIPT.findall(ascii_lower(unified(text)))
-    return words + [f"{first} {second}" for first, second in pairwise(words)]
+        return _WORD.findall(ascii_lower(text))
+    return _WORD_OF_ANY_SCRIPT.findall(ascii_lower(unified(text)))
+
+
+def terms(text: str, folding: Folding = "full") -> list[str]:
+    """The words, and then each two neighbouring words joined by a space."""
+    found = words(text, folding)
+    return found + [f"{first} {second}" for first, second in pairwise(found)]

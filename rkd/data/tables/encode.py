@@ -137,7 +137,7 @@ def _entries(table: Table, column: Column) -> _Entries:
         texts, items = distinct_text(table, column.name)
         places = np.array(list(map(column.place, texts)), np.int64)[items]
     elif (joined := _joined_tokens(table, column)) is not None:
-        return np.repeat(rows, np.diff(joined.indptr)), joined.indices, joined.data
+        return _entries_of(joined)
     else:
         lists = as_lists(table, column.name)
         texts, items = distinct_text(table, column.name, lists.flatten())
@@ -147,6 +147,10 @@ def _entries(table: Table, column: Column) -> _Entries:
         rows, places = np.divmod(once, column.width)
     known = places >= 0
     return rows[known], places[known], np.ones(known.sum(), np.float32)
+
+
+def _entries_of(x: Csr) -> _Entries:
+    return np.repeat(np.arange(x.shape[0], dtype=np.int32), np.diff(x.indptr)), x.indices, x.data
 
 
 def _joined_tokens(table: Table, column: Column) -> Csr | None:
@@ -161,6 +165,10 @@ def _joined_tokens(table: Table, column: Column) -> Csr | None:
 
 
 def _text_entries(table: Table, column: Column) -> _Entries:
+    if table.rows >= FEWEST_ENCODED and (
+        found := plain_encoded(as_text(table, column.name), column)
+    ):
+        return _entries_of(found[0])
     texts, places = distinct_text(table, column.name)
     distinct = list(map(column.entries, texts))
     each = [distinct[place] for place in places.tolist()]

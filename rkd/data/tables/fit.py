@@ -13,7 +13,7 @@ from rkd.base.errors import RkdError
 from rkd.base.limits import LIMITS, check_limit
 from rkd.data.options import DataOptions
 from rkd.student.encoding import Column
-from rkd.student.spelling import GAPS, UNSPACED, canonical, terms
+from rkd.student.spelling import UNSPACED, canonical
 
 from .cells import (
     as_text,
@@ -31,12 +31,15 @@ from .fit_dense import LeftOut, fit_number, fit_time
 from .lists import are_bare_numbers, are_wrapped, as_lists, as_vectors, is_list, list_lengths
 from .numbers import are_plain_numbers, marks_shown, number_column, numeric_share, table_marks
 from .table import Cells, Table, plain_name
+from .terms import commonest_terms
 from .times import time_share, timed_column
 from .tokens import TOKENS_COLUMN
 
 _MOST_UNUSED_IDS = 65_536
 """Feature ids are feature numbers, unless they are so scattered that most would be unused."""
 _MOST_TERMS = 50_000
+_MOST_TEXTS = 200_000
+"""So many rows, spread over the table, say which terms are common."""
 _SAMPLE_ROWS = 20_000
 """So many rows, spread over the table, say what kind a column is."""
 _FEW_CATEGORIES = 20
@@ -213,15 +216,12 @@ def _words(table: Table, name: str, sample: Cells) -> Column:
 
 def _text(table: Table, name: str) -> Column:
     """The commonest terms that two rows or more have, weighted by inverse document frequency."""
-    rows = Counter[str]()
-    for text in as_text(table, name).to_pylist():
-        rows.update(set() if text in GAPS else set(terms(text)))
-    shared = sorted((term for term, count in rows.items() if count > 1))
-    values = sorted(sorted(shared, key=rows.__getitem__, reverse=True)[:_MOST_TERMS])
-    if not values:
+    text = spread(as_text(table, name), _MOST_TEXTS)
+    rows = commonest_terms(text, _MOST_TERMS)
+    if not rows:
         raise LeftOut("no two rows share a word")
-    weights = [round(1 + math.log((1 + table.rows) / (1 + rows[term])), 3) for term in values]
-    return Column(name, "text", len(values), values=values, weights=weights)
+    weights = [round(1 + math.log((1 + len(text)) / (1 + count)), 3) for count in rows.values()]
+    return Column(name, "text", len(rows), values=list(rows), weights=weights)
 
 
 def _list(table: Table, name: str) -> Column:
