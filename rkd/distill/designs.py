@@ -26,8 +26,8 @@ _DECAY_A_PASS, _STRONGEST_DECAY = 60, 2.0
 """Dense rows are soon learned by heart, so their weights forget within a few passes."""
 _ACTIVE_UNITS, _PRUNED_WEIGHTS = 0.04, 0.5
 _TABLE_EPOCHS, _WHITENED_FROM = 10, 20_000
-_STUDENT_DECAY = 0.05
-"""A student has soft labels and noisy copies, so it needs less holding back than its teachers."""
+_STUDENT_DECAY, _STUDENT_BATCH = 0.05, 640
+"""Soft labels are steadier than labels, so a student needs less of both than its teachers."""
 _OWN_DROPOUT = 0.3
 _CONTEXT_DROPOUT_OF_NODES = 0.35
 """Callers often have no neighbour of a node, while a row always has its linked values."""
@@ -71,6 +71,7 @@ def table_designs(graph: Graph, settings: Settings) -> tuple[Design, Design, Des
         hidden=settings.hidden or teacher.hidden,
         layers=settings.layers or teacher.layers,
         schedule=replace(schedule, learning_rate=rate, weight_decay=_STUDENT_DECAY, patience=None),
+        batch_size=min(teacher.batch_size, _STUDENT_BATCH),
         steps_per_epoch=steps(between(700, 800 if wide else 1300)),
         dropout=0.0,
         input_dropout=0.1 * wide,

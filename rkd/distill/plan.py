@@ -160,7 +160,9 @@ def _for_table(observed: Observed, settings: Settings, gnn: bool, given_teacher:
     copies = round(12 - size * (10 if graph.x.shape[1] >= _FEWEST_TO_SWAP else 12))
     if given_teacher or (gnn and not settings.context):
         copies = 0  # those answers are for a node with its neighbours, whatever its columns
-    plain = replace(network, hidden=student.hidden, layers=student.layers)
+    plain = replace(
+        network, hidden=student.hidden, layers=student.layers, batch_size=student.batch_size
+    )
     inputs = 0 if is_sparse(graph.x) else graph.x.shape[1]
     multiplications = student.hidden * (inputs + student.hidden * (student.layers - 2))
     return Plan(
