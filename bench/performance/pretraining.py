@@ -12,9 +12,9 @@ from rkd.training.settings import Common
 from rkd.training.workers import device_for
 
 from ..tables import format_table
+from .scale import ARXIV_SIZE
 from .workbench import Workbench
 
-_GRAPH = {"nodes": 170_000, "edges": 1_200_000, "features": 128, "classes": 40}
 _METHODS = "graphmae2", "graphmae", "s2gae", "perturbgcl", "gpa"
 _TIMED_BATCHES = 2 * BATCHES_IN_AN_EPOCH
 
@@ -34,7 +34,7 @@ def _cost(name: str, corpus: Corpus) -> dict[str, Any]:
 
 def on_a_large_graph(bench: Workbench) -> str:
     """Every batch is of one size, so a few are timed and the last column is worked out."""
-    corpus = load_material(bench.synthetic(**_GRAPH), Common()).corpus
+    corpus = load_material(bench.synthetic(**ARXIV_SIZE), Common()).corpus
     warm_up = replace(initialiser_for("s2gae", corpus), batches=1)
     pretrain(warm_up, corpus, Session(device=device_for("auto")))  # compiles the samplers
     rows = []

@@ -1,4 +1,4 @@
-"""The native runtime against its peers, and across cores."""
+"""The native runtime against its peers."""
 
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,6 @@ from ..tables import format_table
 from .workbench import Workbench
 
 _BATCHES = (1, 8, 10, 37, 256, 1024)
-_LARGE_BATCH = 16_384
 _QUICK = "--no-refit", "--teacher"
 
 
@@ -36,15 +35,8 @@ def _dense_students(bench: Workbench) -> dict[str, Path]:
     }
 
 
-def _median(call: Any, inputs: list[tuple[Any, ...]], seconds: float = 0.1) -> float:
+def _median(call: Any, inputs: list[tuple[Any, ...]], seconds: float) -> float:
     return float(np.median(time_calls(call, inputs, seconds)))
-
-
-def _across_cores(run: Path) -> dict[str, Any]:
-    student = rkd.load(run, threads=1)
-    x = to_dense(sample_for(run, student).take(0, _LARGE_BATCH).x)
-    alone, together = (_median(one.logits, [(x,)], 0.3) for one in (student, rkd.load(run)))
-    return {"speedup": alone / together}
 
 
 def _context_cost(plain: Path, context: Path) -> dict[str, Any]:
@@ -69,8 +61,8 @@ def _context_cost(plain: Path, context: Path) -> dict[str, Any]:
     return {"times": times}
 
 
-def _tables(bench: Workbench, runs: dict[str, Path]) -> str:
-    ratios, cores = [], []
+def _ratios(bench: Workbench, runs: dict[str, Path]) -> str:
+    ratios = []
     for name, run in runs.items():
         report = bench.once(f"latency {name}", measure_latency, run, _BATCHES, 1, 0.1, False, False)
         shape = "-".join(map(str, report["student"]))
@@ -78,15 +70,8 @@ def _tables(bench: Workbench, runs: dict[str, Path]) -> str:
             if found := [row["speedup"] for row in report["speedups"] if row["runtime"] == own]:
                 alone = next(row["p50_us"] for row in report["results"] if row["runtime"] == own)
                 ratios.append([name, shape, inputs, f"{alone:.1f}", *(f"{x:.1f}x" for x in found)])
-        speedup = bench.once(f"cores {name}", _across_cores, run)["speedup"]
-        cores.append([name, f"{speedup:.2f}x"])
     batches = (f"batch {batch}" for batch in _BATCHES)
-    return "\n\n".join(
-        [
-            format_table(["student", "shape", "input", "one row, µs", *batches], ratios),
-            format_table(["student", f"all cores over one, at batch {_LARGE_BATCH:,}"], cores),
-        ]
-    )
+    return format_table(["student", "shape", "input", "one row, µs", *batches], ratios)
 
 
 def against_peers(bench: Workbench) -> str:
@@ -97,8 +82,8 @@ def against_peers(bench: Workbench) -> str:
     times = bench.once("context", _context_cost, runs["Cora"], context)["times"]
     rows = [[b, f"{p:.1f}", f"{c:.1f}", f"{c / p:.2f}x"] for b, (p, c) in times.items()]
     header = "Cora, batch", "plain, µs", "10 neighbours, µs", "ratio"
-    return f"{_tables(bench, runs)}\n\n{format_table(header, rows)}"
+    return f"{_ratios(bench, runs)}\n\n{format_table(header, rows)}"
 
 
 def dense_against_peers(bench: Workbench) -> str:
-    return _tables(bench, _dense_students(bench))
+    return _ratios(bench, _dense_students(bench))

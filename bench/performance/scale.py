@@ -10,7 +10,7 @@ from rkd.base.threads import usable_cores
 from ..tables import format_table
 from .workbench import Workbench, timed_process
 
-_ARXIV_SIZE = {"nodes": 170_000, "edges": 1_200_000, "features": 128, "classes": 40}
+ARXIV_SIZE = {"nodes": 170_000, "edges": 1_200_000, "features": 128, "classes": 40}
 _MODELS = {"teacher": "teacher, %", "student": "student, %", "mlp": "plain MLP, %"}
 
 
@@ -20,7 +20,7 @@ def _unseen_accuracies(report: Any) -> list[str]:
 
 def at_arxivs_size(bench: Workbench) -> str:
     name = "arxiv-size-auto"
-    cost = bench.distil(name, bench.synthetic(**_ARXIV_SIZE))
+    cost = bench.distil(name, bench.synthetic(**ARXIV_SIZE))
     spent = f"{cost['seconds']:.0f}", f"{cost['peak_gb']:.1f}"
     row = ["arxiv-size", "auto", *spent, *_unseen_accuracies(bench.report(name))]
     header = ["synthetic graph", "--teacher", "seconds", "peak GB", *_MODELS.values()]
@@ -31,7 +31,7 @@ def _with_workers(bench: Workbench, name: str, workers: int, threads: int) -> di
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = "--master-addr=127.0.0.1", f"--master-port={free.getsockname()[1]}"
     launcher = "-m", "torch.distributed.run", f"--nproc-per-node={workers}", *address
-    flags = "--data", bench.synthetic(**_ARXIV_SIZE), "--out", bench.folder / name
+    flags = "--data", bench.synthetic(**ARXIV_SIZE), "--out", bench.folder / name
     loopback = "lo" if sys.platform == "linux" else "lo0"
     variables = os.environ | {"OMP_NUM_THREADS": str(threads), "GLOO_SOCKET_IFNAME": loopback}
     return timed_process(

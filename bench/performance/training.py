@@ -1,4 +1,4 @@
-"""Training against stock PyG, and the sampled teachers against the full-batch one."""
+"""Training against stock PyG."""
 
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,6 @@ from .workbench import Workbench, timed_process
 
 _SHORTENED = "--recipe", "paper", "--method", "glnn", "--effort", 0.25
 """A quarter of the epochs, which stock PyG takes minutes over. Start-up counts for more so."""
-_SEEDS = 2
 
 
 def _stock(bench: Workbench, name: str, report: Any) -> dict[str, Any]:
