@@ -142,7 +142,7 @@ def _checked_logits(given: Any, graph: Graph) -> Array:
 def _inputs(graph: Graph, settings: Settings, logits: Array | None) -> list[Matrix]:
     """Every array that the result depends on."""
     inputs = [graph.x, graph.y, graph.train, graph.val, graph.test, graph.times, logits]
-    inputs += [graph.weights]
+    inputs += [graph.weights, graph.known_at]
     inputs += [edges.matrix for edges in graph.edges] + [link.values for link in graph.links]
     inputs += [array for rows in graph.events for array in (rows.x, rows.links, rows.times)]
     inputs += [array for rows in graph.lookups for array in (rows.x, rows.keys)]
