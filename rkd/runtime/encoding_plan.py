@@ -61,7 +61,7 @@ def _pack_spellings(record: Record, places: Mapping[str, int]) -> None:
     terms = text * powers[np.repeat(ends, table["size"]) - np.arange(len(text)) - 1]
     sums = np.r_[0, terms.cumsum()]
     table["hash"] = sums[ends] - sums[table["start"]]
-    buckets = 1 << len(places).bit_length()
+    buckets = 4 << len(places).bit_length()  # most are empty, which settles an unknown text at once
     bucket = table["hash"] >> 32 & buckets - 1
     starts = np.r_[0, np.bincount(bucket, minlength=buckets).cumsum()].astype(np.int32)
     record.set(buckets=buckets, starts=starts, spellings=table[bucket.argsort()], text=text)
