@@ -137,6 +137,7 @@ def fit(objective: Objective, schedule: Schedule, session: Session, name: str) -
                     session.bar.warn(f"training goes on without checkpoints: {error}")
                     path = session.checkpoints = None
                 saved = now
+    optimizer.zero_grad()  # a run keeps many models, and gradients would double each
     if state.best_weights:
         objective.load_state_dict(state.best_weights)
     objective.eval()
