@@ -71,7 +71,7 @@ def table_designs(graph: Graph, settings: Settings) -> tuple[Design, Design, Des
         hidden=settings.hidden or teacher.hidden,
         layers=settings.layers or teacher.layers,
         schedule=replace(schedule, learning_rate=rate, weight_decay=_STUDENT_DECAY, patience=None),
-        batch_size=min(teacher.batch_size, _STUDENT_BATCH),
+        batch_size=teacher.batch_size if wide else min(teacher.batch_size, _STUDENT_BATCH),
         steps_per_epoch=steps(between(700, 800 if wide else 1300)),
         dropout=0.0,
         input_dropout=0.1 * wide,
