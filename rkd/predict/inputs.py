@@ -33,7 +33,7 @@ from .neighbors import EdgeIndex, joined
 
 _CHUNK_CELLS = 1 << 20
 """A chunk has at most so many outputs, or features of an array."""
-_MOST_TEXT_ROWS = 8192
+_MOST_TEXT_ROWS = 16_384
 """Larger chunks of text need fresh memory from the system each time, which is slow."""
 _FEWEST_COMPILED_ROWS = 2_000
 """Fewer are encoded sooner than SciPy, which holds the compiled encoder's rows, is imported."""
