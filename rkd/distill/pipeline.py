@@ -21,6 +21,7 @@ from .context.memory_choice import chosen_memory
 from .context.neighborhoods import Neighborhoods
 from .context.soft_labels import soft_label_context
 from .examples import Examples
+from .footprint import check_width
 from .inputs import Inputs
 from .lessons import lessons_from
 from .objective import Course, Trial
@@ -68,6 +69,8 @@ def fit_graph(
 def teach(graph: Graph, settings: Settings, session: Session, given: Array | None = None) -> Taught:
     observed = Observed.of(graph)
     plan = plan_for(observed, settings, given_teacher=given is not None)
+    if session.device.type == "cpu":
+        check_width(graph, plan)
     with session.stage("making examples", 0.1 if plan.context in ("episodes", "memory") else 0.0):
         examples, source = make_examples(observed, plan, settings, session)
     candidates = candidates_for(observed, examples, plan, settings, session, given)

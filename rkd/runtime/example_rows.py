@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 SAMPLE_FILE = "rows.safetensors"
 SAMPLE_ROWS = 2048
-_FEWEST_ROWS, _MOST_CELLS = 256, 2_000_000
+FEWEST_ROWS, _MOST_CELLS = 256, 2_000_000
 """Wide rows and rows of many neighbours are fewer, to keep the file small."""
 _MOST_CALLS, _MOST_CALLED_CELLS = 256, 4_000_000
 _LATENESS_USED = 1 / 8
@@ -188,7 +188,7 @@ def sample_of_graph(graph: Graph, network: Network, nodes: Array) -> Sample:
             neighbors = _renumbered(neighbors, graph.relations, network.pool.relations)
         sample = replace(sample, neighbors=neighbors, relations=network.pool.relations)
     cells = np.add(*sample.widths().values()).cumsum()
-    count = max(_FEWEST_ROWS, int(np.searchsorted(cells, _MOST_CELLS)))
+    count = max(FEWEST_ROWS, int(np.searchsorted(cells, _MOST_CELLS)))
     sample = sample.take(0, min(count, len(nodes)))
     rows = graph.raw_rows(nodes[: len(sample)])
     if network.encoding is None or rows is None:

@@ -1,8 +1,10 @@
 """Sizing a table, and refusing work that there is no room for."""
 
 import gzip
+from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import pytest
 from pyarrow import csv, feather, parquet
@@ -10,6 +12,7 @@ from pyarrow import csv, feather, parquet
 from rkd import RkdError
 from rkd.base.room import check_disk, check_memory
 from rkd.data.tables.file import TableFile
+from rkd.distill import distill, pipeline
 
 
 def test_too_little_room_is_refused_with_both_amounts(tmp_path):
@@ -20,6 +23,16 @@ def test_too_little_room_is_refused_with_both_amounts(tmp_path):
         check_memory(5e15, "Much")
     with pytest.raises(RkdError, match=r"5,000,000\.0 GB of disk space in .*yet" + free):
         check_disk(tmp_path / "not" / "yet", 5e15, "Much")
+
+
+def test_a_table_too_wide_for_the_memory_is_refused_before_any_training(tmp_path, monkeypatch):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=4e9))
+    monkeypatch.delattr(pipeline, "make_examples")
+    wide = {f"t{n}": [[1, 64_999], [2]] * 20 for n in range(15)}
+    wide |= {"label": ["a", "b"] * 20, "amount": np.arange(40) / 7}
+    with pytest.raises(RkdError, match=r"975,001 features .* 6\.5 GB of memory, and 4\.0 GB is"):
+        distill(wide, tmp_path / "run", device="cpu")
+    assert not list(tmp_path.iterdir())
 
 
 def test_rows_are_estimated_from_footers_or_from_the_start(tmp_path):
