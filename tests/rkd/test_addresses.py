@@ -3,6 +3,7 @@
 import json
 import lzma
 import os
+import pickle
 import shutil
 import socket
 import subprocess
@@ -171,6 +172,7 @@ def test_every_form_of_table_is_read_from_a_server(tmp_path, upload, monkeypatch
 
     monkeypatch.setattr(formats, "BATCH_CELLS", 16)
     long = TableFile(located(address("long.parquet")))
+    assert pickle.loads(pickle.dumps(long.path)).is_file()  # as Ray sends it to a worker
     assert long.estimated_rows() == 20 * COUNT
     assert next(long.batches()).rows == 256 and long.done < 0.5
 

@@ -6,13 +6,25 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 from urllib.parse import quote, unquote
 
 import pyarrow as pa
 
 from rkd.base.addresses import ADDRESS, without_secrets
 from rkd.base.errors import RkdError
+
+
+class _Info(NamedTuple):
+    """Unlike Arrow's own `FileInfo`, this can be pickled for a worker."""
+
+    is_file: bool
+    is_dir: bool
+    size: int
+
+    @classmethod
+    def of(cls, info: Any) -> "_Info":
+        return cls(info.is_file, info.type.name == "Directory", info.size or 0)
 
 
 @dataclass(frozen=True)
@@ -27,7 +39,7 @@ class Remote:
     key: PurePosixPath
     root: str = field(compare=False)
     filesystem: Any = field(compare=False, repr=False)
-    listed: Any = field(default=None, compare=False, repr=False)
+    listed: _Info | None = field(default=None, compare=False, repr=False)
 
     def __str__(self) -> str:
         return f"{self.store}{self.key}"
@@ -61,9 +73,9 @@ class Remote:
         return f"{self.root}{self.key}".strip("/") if self.root else str(self.key)
 
     @cached_property
-    def info(self) -> Any:
+    def info(self) -> _Info:
         with self._asking():
-            return self.listed or self.filesystem.get_file_info(self.inner_path)
+            return self.listed or _Info.of(self.filesystem.get_file_info(self.inner_path))
 
     def resolve(self) -> "Remote":
         return self
@@ -72,10 +84,10 @@ class Remote:
         return False
 
     def is_file(self) -> bool:
-        return bool(self.info.is_file)
+        return self.info.is_file
 
     def is_dir(self) -> bool:
-        return bool(self.info.type.name == "Directory")
+        return self.info.is_dir
 
     def exists(self) -> bool:
         return self.is_file() or self.is_dir()
@@ -85,7 +97,7 @@ class Remote:
 
         with self._asking():
             found = self.filesystem.get_file_info(fs.FileSelector(self.inner_path))
-        return [replace(self, key=self.key / one.base_name, listed=one) for one in found]
+        return [replace(self, key=self.key / one.base_name, listed=_Info.of(one)) for one in found]
 
     def read_bytes(self) -> bytes:
         with opened(self) as file:
@@ -127,4 +139,4 @@ def opened(path: Location) -> Any:
 
 
 def size_of(path: Location) -> int:
-    return path.stat().st_size if isinstance(path, Path) else int(path.info.size)
+    return path.stat().st_size if isinstance(path, Path) else path.info.size
