@@ -14,8 +14,8 @@ ADDRESS = re.compile(
     rf"(?P<host>[^/?]*)(?P<path>.*?)(?P<options>{_OPTIONS}.*)?",
     re.DOTALL,
 )
-_ONCE_A_PATH = re.compile(f"{_SCHEME}/")
-"""`Path` makes one slash of the two."""
+MANGLED = re.compile(f"{_SCHEME}/")
+"""An address that has been through `Path`, which makes one slash of the two."""
 
 
 def without_secrets(text: str) -> str:
@@ -26,5 +26,5 @@ def without_secrets(text: str) -> str:
 
 def check_local(path: Path) -> None:
     """Writing to an address would make a local folder named `s3:`."""
-    if _ONCE_A_PATH.match(path.as_posix()):
+    if MANGLED.match(path.as_posix()):
         raise RkdError(f"rkd cannot write to {path.parts[0]}// addresses. Name a local path.")

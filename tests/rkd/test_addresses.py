@@ -11,6 +11,7 @@ import time
 import urllib.request
 import zipfile
 from contextlib import suppress
+from pathlib import Path
 from urllib.parse import quote
 
 import pandas as pd
@@ -215,6 +216,7 @@ def test_no_refusal_shows_a_secret(tmp_path, upload, cli, capfd, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for told, message in {
         address("none.csv"): "none.csv does not exist",
+        Path(address("g")): "Give an address as a str",
         address("*.tsv"): "matches no file",
         address("cut.parquet"): "cut.parquet cannot be read",
         address("delta"): "Delta format",

@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote
 
 import pyarrow as pa
 
-from rkd.base.addresses import ADDRESS, without_secrets
+from rkd.base.addresses import ADDRESS, MANGLED, without_secrets
 from rkd.base.errors import RkdError
 
 
@@ -116,8 +116,12 @@ Location: TypeAlias = Path | Remote
 
 def located(told: str | os.PathLike[str] | Remote) -> Location:
     """Use this for what a user names, since `Path` would mangle an address."""
-    if not isinstance(told, str) or not (address := ADDRESS.fullmatch(told)):
-        return told if isinstance(told, Remote) else Path(told)
+    if isinstance(told, Remote):
+        return told
+    if not (address := ADDRESS.fullmatch(text := os.fspath(told))):
+        if MANGLED.match(text):
+            raise RkdError(f"{without_secrets(text)} lacks a slash. Give an address as a str.")
+        return Path(told)
     from pyarrow import fs
 
     scheme, credentials, host, path, options = address.groups("")
