@@ -25,6 +25,7 @@ PARTS = {
     "soak": ("soak", "soaked"),
     "memory": ("memory", "answering_and_remembering"),
     "replay": ("memory", "replaying"),
+    "large-tables": ("large_tables", "from_small_to_large"),
     "live": ("live", "on_triton"),
     "live-large": ("live", "with_a_large_memory"),
     "live-soak": ("live_soak", "soaked"),

@@ -59,3 +59,11 @@ def pad_cells(bounds: Array, columns: Array, cells: Array, width: int) -> tuple[
     indices, values = np.zeros(used.shape, np.int32), np.zeros(used.shape, np.float32)
     indices[used], values[used] = columns, cells
     return indices, values
+
+
+def places_among(keys: Array, known: Array) -> Array:
+    """Each key's place among the sorted `known` ones, or -1 for another and for a gap."""
+    places = known.searchsorted(keys)
+    if not len(known):
+        return places - 1
+    return np.where((known.take(places, mode="clip") == keys) & (keys >= 0), places, -1)

@@ -17,6 +17,7 @@ from rkd.student.keys import node_keys
 from rkd.student.neighbors import Neighbors, Relation
 
 from .forecasts import reaching
+from .large import Large
 from .others import EventRows, LookupRows
 from .tables.cells import keys_of
 
@@ -117,6 +118,10 @@ class Graph:
     """These two are in the order of the encoding's."""
     roster: tuple[str, ...] = ()
     """Every value of the encoding's `forecast_link`, as the tables spell it."""
+    large: Large | None = None
+    replay: object = None
+    """Where the nodes are a sample of timed rows: the whole, and once that has been played, what
+    `training.history` found."""
     strange_labels: Array = field(default_factory=lambda: np.empty(0, np.int64))
     """The nodes that count as unlabelled because a trained student lacks their class."""
 
@@ -140,6 +145,8 @@ class Graph:
     def end(self) -> float:
         """The time of the latest row of any table."""
         assert self.times is not None
+        if self.large:
+            return self.large.end
         return float(
             max(self.times.max(), *(one.times.max(initial=-np.inf) for one in self.events), -np.inf)
         )

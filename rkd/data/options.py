@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 DateOrder = Literal["day-first", "month-first", "year-first"]
+MOST_ROWS = 200_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,3 +64,8 @@ class DataOptions:
     """The edge table's column of edge weights."""
     drop_unknown_edges: bool = False
     """Leave out the edges with an end that is not in the node table."""
+
+    @property
+    def most_rows(self) -> int:
+        """A larger table is learned from a sample of its rows, which still hear all the others."""
+        return MOST_ROWS

@@ -4,27 +4,26 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rkd.base.arrays import Array, Matrix
-
-
-def places_among(keys: Array, known: Array) -> Array:
-    """Each key's place among the sorted `known` ones, or -1 for another and for a gap."""
-    places = known.searchsorted(keys)
-    return np.where((np.append(known, -1)[places] == keys) & (keys >= 0), places, -1)
+from rkd.base.arrays import Array, Matrix, places_among
 
 
 @dataclass(frozen=True)
 class EventRows:
-    """Features, link keys `[rows, links]`, float64 times, and the keys of any ids."""
+    """Features, link keys `[rows, links]`, float64 times, and the keys of any ids.
+
+    Each counts `delay` after its time, which is a day where events have only dates and the
+    questions have times of day.
+    """
 
     x: Matrix
     links: Array
     times: Array
     ids: Array | None
+    delay: float = 0.0
 
     def take(self, rows: Array) -> "EventRows":
         ids = None if self.ids is None else self.ids[rows]
-        return EventRows(self.x[rows], self.links[rows], self.times[rows], ids)
+        return EventRows(self.x[rows], self.links[rows], self.times[rows], ids, self.delay)
 
 
 @dataclass(frozen=True)

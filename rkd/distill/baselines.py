@@ -74,9 +74,10 @@ def tree_answers(
 ) -> dict[str, Answers]:
     """`trees` read what the student does, and for a plain one `trees_with_context` hear more.
 
-    Against a memory, they read the windows of `labelled`. Any that are too slow are left out.
+    Against a memory, they read the windows of `labelled`, or if it is large, the memory.
+    Any that are too slow are left out.
     """
-    if isinstance(taught.source, Replay):
+    if isinstance(taught.source, Replay) and not labelled.large:
         return _on_windows(taught, tested, labelled, taught.source.recall.memory, settings, session)
     observed, examples = taught.observed, taught.examples
     kinds = {"trees": (examples.alone, tested.alone)}

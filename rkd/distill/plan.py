@@ -13,8 +13,6 @@ from .mixture import Prior
 from .model import Design
 from .observed import Observed
 
-_MOST_ROWS = 200_000
-"""A larger table is learned from a sample of its rows, which still hear all the others."""
 _FEW_LABELLED = 0.2
 """Below this share of labelled nodes, GNNs that spread labels over many hops do better."""
 _FEWEST_LABELS, _FEWEST_LABELS_FOR_WORDS = 200, 5000
@@ -166,7 +164,7 @@ def _for_table(observed: Observed, settings: Settings, gnn: bool, given_teacher:
     inputs = 0 if is_sparse(graph.x) else graph.x.shape[1]
     multiplications = student.hidden * (inputs + student.hidden * (student.layers - 2))
     return Plan(
-        most_rows=_MOST_ROWS,
+        most_rows=settings.most_rows,
         bins=True,
         context="episodes" if hears else None,
         listener=listener,

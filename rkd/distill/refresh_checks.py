@@ -106,13 +106,12 @@ def _event_problems(events: Events, old: MemoryState, adding: bool) -> Iterator[
     if not adding and column not in events.columns:
         yield _no_label_column(events.columns, column)
     if strange.any():
-        first = events.cells(column)[int(strange.argmax())].as_py()
-        yield from _strange_labels(name, head, y, int(strange.sum()), first)
+        yield from _strange_labels(name, head, y, int(strange.sum()), events.first_strange)
     if not adding and not len(y):
         yield f"{name} has no labels."
     if not adding or events.rows >= _ENOUGH_ROWS:
         yield from (_no_value(name, link) for link in events.empty_links())
-    rows = events.rows + sum(map(len, events.others.entries.values()))
+    rows = events.rows + events.others.rows
     for what, before, after in ("rows", "events", rows), ("labels", "labels", len(y)):
         if not adding and after < _LEAST_KEPT * old.counts[before]:
             yield (

@@ -7,11 +7,12 @@ from rkd.base.errors import RkdError
 from rkd.data.options import DataOptions
 from rkd.data.tables.edges import trained_options
 from rkd.data.tables.remote import Location
+from rkd.data.timed_batches import TimedBatch, timed_spool
 from rkd.predict.events import Events
 from rkd.predict.inputs import Reader
 from rkd.predict.other_tables import GivenTables
 from rkd.runtime.example_rows import Sample, saved_sample
-from rkd.runtime.history import remember
+from rkd.runtime.history import remember, turn_of
 from rkd.runtime.student import Student
 
 from .refresh_checks import check_events, check_other_tables
@@ -32,33 +33,35 @@ def with_memory(
     add: bool,
 ) -> Refreshed:
     """Lookups alone are renewed in the memory as it stands, as if with `add`."""
-    old, network, encoding, head = student.memory, student.network, student.encoding, student.head
+    old, network, encoding = student.memory, student.network, student.encoding
     assert old is not None and encoding is not None
     if data is None and options.events and not add:
         raise RkdError("To add these events, pass --add. To start anew, give --data as well.")
-    add, notes = add or data is None, []
-    entries, y, known_at, roster = old.no_entries, head.no_labels(0), None, []
+    add, events = add or data is None, None
     if data is None:
-        others = GivenTables(trained_options(options, network), encoding, old)
-        if not allow_loss:
-            check_other_tables(others, old, encoding, add)
+        others, spool = GivenTables(trained_options(options, network), encoding, old), timed_spool()
+        for cells in others.packed():
+            spool.add(cells)
     else:
         events = Events(Reader(network, data, options=options, labels=True), old)
+        others = events.others
         if not (events.rows or add):
             raise RkdError(f"{data} has no rows.")
-        if not allow_loss:
-            check_other_tables(events.others, old, encoding, add)
+    if not allow_loss:
+        check_other_tables(others, old, encoding, add)
+        if events:
             check_events(events, old, add)
-        events.identify()
-        entries, y, known_at = events.entries, events.y, None if events.assumed else events.known_at
-        others, notes, roster = events.others, events.strange_notes(), events.roster
-    memory = others.renew_lookups(old if add else old.emptied())
-    before, last, tables = memory.counts, old.last_event, [entries, *others.entries.values()]
-    remember(memory, tables, head, y, known_at)
+    memory = others.renew_lookups(old) if add else others.empty
+    before, last = memory.counts, old.last_event
+    if events:
+        remember(memory, events.to_remember(memory))
+    elif others.rows:
+        remember(memory, (turn_of(memory, TimedBatch(cells, encoding)) for cells in spool))
     if link := encoding.forecast_link:
-        memory.roster.add(link, roster + others.roster)
+        memory.roster.add(link, others.roster)
     grown = {name: count - before[name] for name, count in memory.counts.items()}
-    if repeats := sum(map(len, tables)) - grown["events"]:
+    notes = events.strange_notes() if events else []
+    if repeats := (events.rows if events else 0) + others.rows - grown["events"]:
         notes.append(f"{repeats:,} rows had been seen before, and count once.")
     if waiting := memory.counts["waiting"]:
         notes.append(f"{waiting:,} labels become known after the last row, and wait for that time.")
@@ -69,7 +72,7 @@ def with_memory(
         "nodes": grown["events"],
         "labels": grown["labels"],
         "clock": None if memory.clock is None else memory.written(memory.clock),
-        "notes": notes + others.missing_notes(memory, entries),
+        "notes": notes + others.missing_notes(),
     }
     refreshed = Student(network, student.profile, weights_of=student, memory=memory)
     return Refreshed(refreshed, saved_sample(run, network), summary)

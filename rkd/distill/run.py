@@ -1,10 +1,12 @@
 """One `rkd distill`: from data to a run folder."""
 
+import os
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +27,7 @@ from rkd.student import saved_format
 from rkd.teachers import catalog
 from rkd.teachers.collective import workers
 from rkd.teachers.loop import Session
+from rkd.teachers.progress import RunProgress
 from rkd.training.pretraining import encoder_folder
 from rkd.training.saved_trees import TreeAnswers
 from rkd.training.settings import Settings, check_choice
@@ -33,9 +36,12 @@ from rkd.training.trained import Trained
 from rkd.training.workers import device_for, fingerprint, open_session
 
 from .comparison import compared
+from .context.memory_choice import replayed_once
 from .methods import METHODS
 from .pipeline import Fitted, fit_graph
 from .refresh import RUN_FILES, RUN_MARKER, with_store_of
+
+_READING_SHARE = 0.3
 
 
 @sharing_cores()
@@ -52,7 +58,7 @@ def run(
     settings = _checked(settings, given_teacher=teacher_logits is not None)
     if out:
         check_replaceable(out, overwrite, "run", RUN_MARKER)
-    graph = load_graph(data, settings, settings.seed, settings.hidden_fold)
+    graph = _loaded(data, settings, progress, tested=True)
     with _fitted(graph, settings, teacher_logits, out, progress) as (fitted, session):
         trained = compared(fitted, graph, settings, session)
         device = session.device.type
@@ -71,7 +77,7 @@ def run(
 def fit_only(data: Any, settings: Settings, teacher_logits: Any, progress: bool) -> Student:
     """The student alone. No node is hidden, nothing is measured, and nothing is written."""
     settings = _checked(settings, given_teacher=teacher_logits is not None)
-    graph = load_graph(data, settings, settings.seed, tested=False)
+    graph = _loaded(data, settings, progress, tested=False)
     with _fitted(graph, settings, teacher_logits, None, progress) as (fitted, _):
         own, examples = fitted.student, fitted.taught.examples
         student = completed(
@@ -80,13 +86,37 @@ def fit_only(data: Any, settings: Settings, teacher_logits: Any, progress: bool)
         return _knowing_every_node(student, graph, fitted.taught.plan.refits)
 
 
+def _loaded(data: Any, settings: Settings, progress: bool, tested: bool) -> Graph:
+    """A large table is read and replayed here, under one progress bar."""
+    bar = RunProgress(progress and int(os.environ.get("RANK", 0)) == 0)
+    with ExitStack() as stack:
+        begin = cache(lambda: stack.enter_context(bar.stage("reading and replaying")))
+
+        def show(done: float) -> None:
+            begin()
+            bar.reach(done)
+
+        reading = _READING_SHARE if settings.link else 1
+        graph = load_graph(
+            data,
+            settings,
+            settings.seed,
+            settings.hidden_fold,
+            tested=tested,
+            show=lambda done: show(reading * done),
+        )
+        graph.check_trainable()
+        RunStakes.of(graph, settings, graph.head)  # refuses an aim or a column before any training
+        if graph.large is None:
+            return graph
+        return replayed_once(graph, settings, lambda done: show(reading + (1 - reading) * done))
+
+
 @contextmanager
 def _fitted(
     graph: Graph, settings: Settings, teacher_logits: Any, out: Path | None, progress: bool
 ) -> Iterator[tuple[Fitted, Session]]:
     """Checkpoints lie beside `out` until the block has succeeded."""
-    graph.check_trainable()
-    RunStakes.of(graph, settings, graph.head)  # refuses an aim or a column before any training
     if settings.context and not graph.links and not graph.adjacency.nnz:
         raise RkdError(
             f"{graph.name} has no edges, so a context student would hear nothing. Give an edge "
@@ -143,6 +173,7 @@ def _inputs(graph: Graph, settings: Settings, logits: Array | None) -> list[Matr
     """Every array that the result depends on."""
     inputs = [graph.x, graph.y, graph.train, graph.val, graph.test, graph.times, logits]
     inputs += [graph.weights, graph.known_at]
+    inputs += [graph.large and np.frombuffer(graph.large.sha256.encode(), np.uint8)]
     inputs += [edges.matrix for edges in graph.edges] + [link.values for link in graph.links]
     inputs += [array for rows in graph.events for array in (rows.x, rows.links, rows.times)]
     inputs += [array for rows in graph.lookups for array in (rows.x, rows.keys)]

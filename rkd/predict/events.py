@@ -2,25 +2,26 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import scipy.sparse as sp
 
 from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
 from rkd.base.threads import in_order
 from rkd.data.options import DataOptions
+from rkd.data.others import EventRows
+from rkd.data.spool import Spool
 from rkd.data.tables.cells import as_ids, is_text, to_numpy
 from rkd.data.tables.encode import ids_of, times_of
 from rkd.data.tables.label_times import delay_of, label_times
 from rkd.data.tables.labels import read_labels
-from rkd.data.tables.others import roster_of
-from rkd.data.tables.table import Cells, Table, plain_name
+from rkd.data.tables.table import Cells, Table
+from rkd.data.timed_batches import TimedBatch, packed, timed_spool
 from rkd.runtime import memory_layout as layout
-from rkd.runtime.history import in_order_known
+from rkd.runtime.history import Turn, Waiting, add_labels, times_to_remember, turn_of
 from rkd.runtime.memory_state import MemoryState, numbered
 from rkd.student.encoding import DAY
 from rkd.student.keys import NO_NODE
@@ -28,28 +29,25 @@ from rkd.student.keys import NO_NODE
 from .inputs import Chunk, RawChunk, Reader, Tally
 from .other_tables import GivenTables
 
-_TURN_ROWS = 16_384
 
+class Played(NamedTuple):
+    """Some questions of a batch, by their `places` there, and what they recall."""
 
-class Turn(NamedTuple):
-    """Some rows' places in the table, and what they recall."""
-
-    rows: Array
+    batch: TimedBatch
+    places: Array
     recalled: Array
 
 
 class _Part(NamedTuple):
-    """`rest` has the cells of the labels and their times, and only the other columns' names."""
-
+    table: Table
     chunk: Chunk
-    entries: Array
+    cells: Any
+    times: Array
     y: Array
-    rest: Table
 
 
 class Events:
-    """`x`, `ids`, `entries`, `times`, `y` and `known_at` are in the table's order. The entries
-    have no ids until `identify` is called.
+    """`times`, `y` and `known_at` are in the table's order. All else waits in a `Spool`.
 
     If nothing says when the labels became known, `assumed` is set, and the delay is training's.
     `empty` has the lookups of the student's `memory`, or those that were given in their place.
@@ -60,17 +58,28 @@ class Events:
         assert network.encoding is not None
         self.reader, self.head, self._encoding = reader, network.head, network.encoding
         self.others = GivenTables(options, self._encoding, memory)
-        self.empty = self.others.renew_lookups(memory.emptied())
-        self.roster: list[str] = []
-        chunks, entries, ys, rests = zip(*in_order(self._part, reader.batches()), strict=True)
-        for chunk in chunks:
+        self.empty, self._spool = self.others.empty, timed_spool()
+        self.first_strange: object = None
+        """The first label that is none of the student's classes, as it was written."""
+        self._has_value = np.zeros(len(self._encoding.links), bool)
+        times, ys, label_cells = [], [], []
+        for table, chunk, cells, own, y in in_order(self._part, reader.batches()):
+            assert chunk.link_keys is not None
             reader.tally.add(chunk.tally)
-        self.x = sp.vstack([sp.csr_array(chunk.x) for chunk in chunks], "csr")
-        self.ids = _joined(chunk.ids for chunk in chunks)
-        self.entries, self.y = np.concatenate(entries), np.concatenate(ys)
-        self.times, self.rows = self.entries[:, layout.TIME].copy(), len(self.entries)
-        self._rests: tuple[Table, ...] = rests
-        self.columns = self._rests[0]
+            self.others.count(0, table, chunk.link_keys)
+            self._spool.add(cells)
+            self._has_value |= (chunk.link_keys != NO_NODE).any(axis=0)
+            if self.first_strange is None and (strange := self.head.strange(y)).any():
+                self.first_strange = table[options.label_column][int(strange.argmax())].as_py()
+            if options.label_time and options.label_time in table:
+                label_cells.append(table[options.label_time])
+            times.append(own)
+            ys.append(y)
+        self.times, self.y = np.concatenate(times), np.concatenate(ys)
+        self.rows, self.columns = (
+            len(self.y),
+            replace(table, columns=dict.fromkeys(table.columns), first=None),
+        )
         takes_ids = reader.needs_ids or bool(self._encoding.id_column)  # not after --ignore id
         self.has_ids = takes_ids and options.id_column in self.columns
         if len(gaps := np.flatnonzero(~np.isfinite(self.times))):
@@ -78,8 +87,9 @@ class Events:
             raise self.columns.error(name, f"row {gaps[0] + 1} below the header has no time")
         if options.label_column not in (DataOptions.label_column, self._encoding.label_column):
             self.columns.written(options.label_column)  # refuses a column that is not there
-        self.assumed, self.known_at = self._label_times()
-        self._order = np.argsort(self.times, kind="stable")
+        self.assumed, self.known_at = self._label_times(label_cells)
+        for events in self.others.packed():
+            self._spool.add(events.append_column("id", pa.nulls(len(events), cells["id"].type)))
 
     def _part(self, batch: RawChunk) -> _Part:
         table, options = batch.rows, self.reader.options
@@ -90,23 +100,16 @@ class Events:
         y = self.head.no_labels(table.rows) if chunk.y is None else chunk.y
         if chunk.y is None and options.label_column in table:
             y = read_labels(table, options.label_column, self.head, options.unlabelled)
-        columns = dict.fromkeys(table.columns)
-        for name in options.label_column, options.label_time:
-            if name and name in table:
-                columns[table.names[plain_name(name)]] = table[name]
         assert chunk.link_keys is not None
-        self.roster += roster_of(table, self._encoding)
-        entries = self.empty.entries(chunk.x, chunk.link_keys, times)
-        return _Part(chunk, entries, y, replace(table, columns=columns, first=None))
+        rows = EventRows(chunk.x, chunk.link_keys, times, None)
+        return _Part(
+            table, chunk, packed(self._encoding, 0, batch.start, rows, id=chunk.ids), times, y
+        )
 
-    def cells(self, name: str) -> Cells:
-        """Of the labels or their times, as they were written."""
-        return _joined(rest[name] for rest in self._rests)
-
-    def _label_times(self) -> tuple[bool, Array]:
+    def _label_times(self, cells: list[Cells]) -> tuple[bool, Array]:
         told, table, memory = self.reader.options.label_time, self.columns, self.empty.memory
-        if told and told in table:
-            table = replace(table, columns={table.written(told): self.cells(told)}, rows=self.rows)
+        if told and cells:
+            table = replace(table, columns={table.written(told): _joined(cells)}, rows=self.rows)
         elif not told or (
             told == self._encoding.label_time and delay_of(told, memory.dated) is None
         ):
@@ -114,27 +117,10 @@ class Events:
         time, labelled = self._encoding.time_columns[0], self.head.known(self.y)
         return False, label_times(table, told, time, self.times, labelled)
 
-    def identify(self, only_repeated: bool = False) -> None:
-        """Give the entries their ids' keys. Those of text are slow to make, and all to look up."""
-        if not self.has_ids or not self.rows:
-            return
-        ids, rows = Table(self.columns.source, {"id": self.ids}, self.rows), np.arange(self.rows)
-        if only_repeated:
-            texts = as_ids(ids, "id", self._encoding.id_digits) if is_text(ids["id"]) else ids["id"]
-            if pc.all(pc.less(texts[:-1], texts[1:]), skip_nulls=False).as_py():
-                return
-            places = to_numpy(pc.dictionary_encode(texts, null_encoding="encode").indices)
-            rows = np.flatnonzero(np.bincount(places)[places] > 1)
-        if len(rows):
-            keys = ids_of(ids.take(rows, ["id"]), replace(self._encoding, id_column="id"))
-            assert keys is not None
-            self.entries.view(np.int64)[rows, layout.ID] = keys
-
     def empty_links(self) -> list[str]:
         """The names of the linked columns that have no value."""
-        keys = self.entries.view(np.int64)[:, layout.FIRST_KEY :]
-        links = enumerate(self._encoding.links)
-        return [link.name for place, link in links if (keys[:, place] == NO_NODE).all()]
+        links = zip(self._encoding.links, self._has_value, strict=True)
+        return [link.name for link, has_value in links if not has_value]
 
     def past(self, saved: MemoryState | None) -> int:
         """How many rows would hear their own future in that memory."""
@@ -142,16 +128,63 @@ class Events:
             return self.rows
         return 0 if saved.clock is None else int(np.count_nonzero(self.times < saved.clock))
 
-    def played(self, saved: MemoryState | None, fed: bool = False) -> Iterator[Turn]:
-        """At least one turn. The `past` rows come first, and hear one another from an empty memory.
+    def _turns(
+        self, known_at: Array | None, only_repeated: bool
+    ) -> Iterator[tuple[TimedBatch, Turn]]:
+        """With the labels that have a time in `known_at`."""
+
+        def turn(cells: Any) -> tuple[TimedBatch, Turn]:
+            own = turn_of(self.empty, batch := TimedBatch(cells, self._encoding))
+            rows = own.rows[batch.questions]
+            if known_at is not None:
+                add_labels(
+                    self.empty,
+                    own.entries,
+                    batch.questions,
+                    self.head,
+                    self.y[rows],
+                    known_at[rows],
+                )
+                self._identify(batch, own.entries, only_repeated)
+            return batch, own
+
+        return in_order(turn, self._spool)
+
+    def _identify(self, batch: TimedBatch, entries: Array, only_repeated: bool) -> None:
+        """Give the questions their ids' keys, which are slow to make and to look up.
+
+        A repeat has its row's time, so it is in the same batch.
+        """
+        places = batch.questions
+        if not self.has_ids or not len(places):
+            return
+        ids = Table(self.columns.source, {"id": batch.cells["id"].take(places)}, len(places))
+        if only_repeated:
+            texts = as_ids(ids, "id", self._encoding.id_digits) if is_text(ids["id"]) else ids["id"]
+            numbers = to_numpy(pc.dictionary_encode(texts, null_encoding="encode").indices)
+            repeated = np.flatnonzero(np.bincount(numbers)[numbers] > 1)
+            ids, places = ids.take(repeated, ["id"]), places[repeated]
+        if len(places):
+            keys = ids_of(ids, replace(self._encoding, id_column="id"))
+            assert keys is not None
+            entries.view(np.int64)[places, layout.ID] = keys
+
+    def to_remember(self, state: MemoryState) -> Iterator[Turn]:
+        told, latest = (
+            None if self.assumed else self.known_at,
+            self.times.max(initial=self.others.end),
+        )
+        known_at = times_to_remember(state, self.times, self.head.known(self.y), told, latest)
+        return (turn for _, turn in self._turns(known_at, only_repeated=False))
+
+    def played(self, saved: MemoryState | None, fed: bool = False) -> Iterator[Played]:
+        """At least one. The `past` rows come first, and hear one another from an empty memory.
 
         The others hear `saved`; or if `fed`, a copy that goes on to observe them and their labels.
         Either way, they hear any later events of other tables that were given.
         """
-        past, labels = (
-            self.past(saved),
-            in_order_known(self._order, self.head, self.y, self.known_at),
-        )
+        past = self.past(saved)
+        clock = np.inf if saved is None else -np.inf if saved.clock is None else saved.clock
         if past or saved is None:
             if self.others.absent:
                 why = "Rows from before the memory's clock are replayed. " * (saved is not None)
@@ -159,59 +192,35 @@ class Events:
                     f"{why}A replay starts from an empty memory, so it needs each table of events "
                     f"that the student hears: pass --events {self.others.absent[0]}=FILE."
                 )
-            self.identify(only_repeated=True)
-            yield from self._turns(self.empty.emptied(), self._order[:past], labels)
+            turns = self._turns(self.known_at, only_repeated=True)
+            yield from _played(self.empty.emptied(), turns, -np.inf, clock, True)
         if saved is None or 0 < past == self.rows:
             return
-        if fed or self.others.entries or self.others.lookups:
+        if fed or self.others.rows or self.others.lookups:
             saved = self.others.renew_lookups(saved.copy())
-        if not fed:
-            yield from self._turns(saved, self._order[past:], None)
-            return
-        self.identify()
         dates = self.known_at if self.has_ids else self.times  # ids tell which labels it has
-        new = labels if saved.clock is None else labels[dates[labels] >= saved.clock]
-        yield from self._turns(saved, self._order[past:], new)
+        turns = self._turns(np.where(dates >= clock, self.known_at, np.nan) if fed else None, False)
+        yield from _played(
+            saved, turns, clock, np.inf, fed or layout.OTHER_TABLES * bool(self.others.rows)
+        )
 
-    def _turns(self, state: MemoryState, rows: Array, labels: Array | None) -> Iterator[Turn]:
-        """With `labels`, the rows that have them as they become known, `state` is fed."""
-        turns = np.split(rows, range(_TURN_ROWS, len(rows), _TURN_ROWS))
-        ends = self.times[[turn[-1] for turn in turns[:-1]]]
-        told = rows[:0] if labels is None else labels
-        due = np.split(told, self.known_at[told].searchsorted(ends, "right"))
-        others = self.others.in_order(after=state)
-        last = self.times[rows].max(initial=-np.inf)
-        others_due = np.split(others, others[:, layout.TIME].searchsorted(np.r_[ends, last]))
-        observes = labels is not None or layout.OTHER_TABLES * bool(len(others))
-
-        def gathered(number: int) -> tuple[Array, Array]:
-            own, known = self.entries.take(turns[number], axis=0), due[number]
-            targets, entries = self.head.targets(self.y[known]), self.entries.take(known, axis=0)
-            own = np.r_[own, others_due[number]] if len(others) else own
-            return own, state.labelled(entries, targets, self.known_at[known])
-
-        for turn, (entries, labelled) in zip(
-            turns, in_order(gathered, range(len(turns))), strict=True
-        ):
-            if len(labelled):
-                state.expect_labels(labelled)
-            with numbered(turn):
-                recalled = state.recalled(entries, observes)
-            yield Turn(turn, recalled[: len(turn)])
-
-    def chunk(self, rows: Array, recalled: Array) -> Chunk:
+    def chunk(self, played: Played) -> Chunk:
         """Any thread may call this."""
-        return Chunk(self.ids.take(rows), self.x[rows], recalled, self.y[rows], Tally())
+        batch, places, recalled = played
+        ids = batch.cells["id"].combine_chunks().take(places)
+        return Chunk(ids, batch.features(places), recalled, self.y[batch["row"][places]], Tally())
 
-    def in_given_order(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-        """From a table for each turn."""
+    def in_given_order(self, answers: Iterable[tuple[Played, Any]]) -> Iterator[Any]:
+        """From an Arrow table for all that is played."""
         if (np.diff(self.times) >= 0).all():
-            yield from tables
+            yield from (table for _, table in answers)
             return
-        whole = pa.concat_tables(tables).combine_chunks()
-        places = np.argsort(self._order)
-        for start in range(0, self.rows, _TURN_ROWS):
-            yield whole.take(places[start : start + _TURN_ROWS])
+        spool = Spool("c")  # users' names, which SQL would have to quote, are put aside
+        for played, table in answers:
+            names, rows = table.column_names, pa.array(played.batch["row"][played.places])
+            table = table.rename_columns([f"c{number}" for number in range(len(names))])
+            spool.add(table.append_column("c", rows))
+        yield from (table.drop_columns("c").rename_columns(names) for table in spool)
 
     def summary(self, saved: MemoryState | None, fed: bool = False) -> list[str]:
         """What `played` did."""
@@ -231,8 +240,7 @@ class Events:
                     f"{self.rows - past:,} rows were answered from the saved memory as of "
                     f"{clock}. {heard}"
                 )
-        missing = self.others.missing_notes(self.empty, self.entries)
-        return lines + self.label_notes() * bool(past) + missing
+        return lines + self.label_notes() * bool(past) + self.others.missing_notes()
 
     def strange_notes(self) -> list[str]:
         count = np.count_nonzero(self.head.strange(self.y))
@@ -251,6 +259,32 @@ class Events:
                 "after its row, as in training."
             )
         return notes
+
+
+def _played(
+    state: MemoryState,
+    turns: Iterable[tuple[TimedBatch, Turn]],
+    start: float,
+    stop: float,
+    observes: int,
+) -> Iterator[Played]:
+    """The questions dated from `start` until before `stop`, among the events that `state` lacks."""
+    waiting = Waiting(state)
+    heard_until = np.array([state.fed(table)[layout.LAST] for table in range(len(layout.FED))])
+    for batch, (entries, rows) in turns:
+        waiting.add(entries)
+        times = batch["time"]
+        new = np.where(rows >= 0, times >= start, times > heard_until[batch["source"]])
+        places = np.flatnonzero(new & (times < stop))
+        asked = np.flatnonzero(rows[places] >= 0)
+        if len(places) and len(due := waiting.until(times[places[-1]])):
+            state.expect_labels(due)
+        own = entries if len(places) == len(entries) else entries[places]
+        with numbered(rows[places]):
+            recalled = state.recalled(own, observes, asked)
+        yield Played(batch, places[asked], recalled)
+        if len(times) and times[-1] >= stop:
+            return
 
 
 def _joined(parts: Iterable[Cells]) -> Cells:

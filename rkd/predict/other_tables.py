@@ -1,70 +1,82 @@
 """The tables of events and the lookups that a command is given beside its questions."""
 
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 
-from rkd.base.arrays import Array
+from rkd.base.arrays import Array, places_among
 from rkd.data.options import DataOptions
 from rkd.data.others import LookupRows
 from rkd.data.tables.others import (
     event_rows,
     lookup_rows,
     missing_note,
+    other_file,
     read_other,
     roster_of,
     trained_sources,
 )
-from rkd.runtime import memory_layout as layout
+from rkd.data.tables.sampling import renumbered
+from rkd.data.tables.table import Table
+from rkd.data.timed_batches import packed
 from rkd.runtime.memory_state import MemoryState
 from rkd.student.encoding import Encoding
 from rkd.student.keys import NO_NODE
 
 
 class GivenTables:
-    """`entries` are by the table's number, and `lookups` by the lookup's. `absent` are the names of
-    the student's tables of events that were not given.
+    """`lookups` are by number, and `empty` is a new memory with them and the student's others.
+
+    `absent` names the student's tables of events that were not given. Once the others have been
+    `packed`, they had so many `rows`, until the time `end`.
     """
 
-    def __init__(self, options: DataOptions, encoding: Encoding, state: MemoryState) -> None:
-        self._encoding, self.roster = encoding, list[str]()
-        self.entries: dict[int, Array] = {}
+    def __init__(self, options: DataOptions, encoding: Encoding, memory: MemoryState) -> None:
+        self._options, self._encoding, self.roster = options, encoding, set[str]()
+        self._events = trained_sources(options.events, encoding.events, "--events")
+        self.absent = [name for name in encoding.events if name not in self._events]
         self.lookups: dict[int, LookupRows] = {}
-        events = trained_sources(options.events, encoding.events, "--events")
-        lookups = trained_sources(options.lookup, encoding.lookups, "--lookup")
-        self.absent = [name for name in encoding.events if name not in events]
-        for name, source in (events | lookups).items():
-            table = read_other(source, name, options)
-            if name in events:
-                rows, number = event_rows(table, encoding.events[name]), encoding.table_number(name)
-                self.entries[number] = state.entries(
-                    rows.x, rows.links, rows.times, rows.ids, number
-                )
-            else:
-                number = list(encoding.lookups).index(name)
-                self.lookups[number] = lookup_rows(table, encoding.lookups[name])
-            self.roster += roster_of(table, encoding)
+        for name, source in trained_sources(options.lookup, encoding.lookups, "--lookup").items():
+            table, number = read_other(source, name, options), list(encoding.lookups).index(name)
+            self.lookups[number] = lookup_rows(table, encoding.lookups[name])
+            self.roster.update(roster_of(table, encoding))
+        self.empty, self.rows, self.end = self.renew_lookups(memory.emptied()), 0, -np.inf
+        self._held = [np.sort(self.empty.held(number)) for number in range(len(encoding.lookups))]
+        self._keys, self._missing = Counter[tuple[str, int]](), Counter[tuple[str, int]]()
 
     def renew_lookups(self, state: MemoryState) -> MemoryState:
         for number, rows in self.lookups.items():
             state.set_lookup(number, rows.keys, rows.x[:-1])
         return state
 
-    def in_order(self, after: MemoryState) -> Array:
-        """The events that are later than all of their table in that memory, by their times."""
-        later = [
-            own[own[:, layout.TIME] > after.fed(n)[layout.LAST]] for n, own in self.entries.items()
-        ]
-        entries = np.concatenate([after.no_entries, *later])
-        return np.asarray(entries[np.argsort(entries[:, layout.TIME], kind="stable")])
+    def packed(self) -> Iterator[Any]:
+        """The events, for a spool."""
+        for name, source in self._events.items():
+            number, first = self._encoding.table_number(name), 0
+            for table in other_file(source, self._options).batches():
+                with renumbered(range(first, first + table.rows)):
+                    rows = event_rows(table, self._encoding.events[name])
+                rows = replace(rows, delay=self.empty.memory.tables[number - 1].delay)
+                self.count(number, table, rows.links)
+                yield packed(self._encoding, number, first, rows)
+                first, self.end = first + table.rows, rows.times.max(initial=self.end)
+            self.rows += first
 
-    def missing_notes(self, state: MemoryState, questions: Array) -> list[str]:
-        """The share of the keys in these `questions` and the events that each lookup lacks."""
-        names, notes = ["the questions", *self._encoding.events], []
-        for number, (name, lookup) in enumerate(self._encoding.lookups.items()):
-            shares, held = {}, state.held(number)
-            for table, entries in ({0: questions} | self.entries).items():
-                places = self._encoding.timed[table].links_like(lookup.links[0])
-                keys = entries.view(np.int64)[:, layout.FIRST_KEY :][:, places]
-                if len(keys := keys[keys != NO_NODE]):
-                    shares[names[table]] = float(np.isin(keys, held, invert=True).mean())
-            notes += [missing_note(name, shares)] * bool(shares)
-        return notes
+    def count(self, number: int, table: Table, links: Array) -> None:
+        """Note the values of some rows of a table, which is 0 for the questions."""
+        self.roster.update(roster_of(table, self._encoding))
+        for (name, lookup), held in zip(self._encoding.lookups.items(), self._held, strict=True):
+            keys = links[:, self._encoding.timed[number].links_like(lookup.links[0])]
+            keys = self.empty.hidden(keys[keys != NO_NODE])
+            self._keys[name, number] += len(keys)
+            self._missing[name, number] += int(np.count_nonzero(places_among(keys, held) < 0))
+
+    def missing_notes(self) -> list[str]:
+        """The share of each table's keys that each lookup lacks."""
+        names, shares = ["the questions", *self._encoding.events], dict[str, dict[str, float]]()
+        for (lookup, table), count in sorted((+self._keys).items()):
+            shares.setdefault(lookup, {})[names[table]] = self._missing[lookup, table] / count
+        return [missing_note(*each) for each in shares.items()]

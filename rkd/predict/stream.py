@@ -14,7 +14,7 @@ from rkd.base.threads import in_order
 from rkd.runtime.memory_state import MemoryState
 
 from .answers import Scorer
-from .events import Events
+from .events import Events, Played
 from .far_values import FarValues
 from .inputs import Chunk, RawChunk, Reader, Tally
 from .outputs import Output
@@ -46,11 +46,19 @@ def replay(
     output, far = Output(out), FarValues(reader.network, scorer.student.profile)
     assert scorer.student.memory is not None
     events = Events(reader, scorer.student.memory)
-    far.add(far.sample(events.x))
-    tables = in_order(lambda turn: scorer.score(events.chunk(*turn)), events.played(saved))
+
+    def score(played: Played) -> tuple[Played, Any, Array]:
+        chunk = events.chunk(played)
+        return played, scorer.score(chunk), far.sample(chunk.x)
+
+    def answers() -> Iterator[tuple[Played, Any]]:
+        for played, table, sample in in_order(score, events.played(saved)):
+            far.add(sample)
+            yield played, table
+
     with _writing(output, out) as write:
         written = 0
-        for table in events.in_given_order(tables):
+        for table in events.in_given_order(answers()):
             write(output.prepared(table, not written), (written + len(table)) / max(events.rows, 1))
             written += len(table)
     return events.summary(saved) + reader.summary() + far.summary()

@@ -8,10 +8,10 @@ from typing import Any
 from rkd.base.addresses import without_secrets
 from rkd.base.arrays import Array
 from rkd.data.graph import Graph
-from rkd.runtime.history import remembering
 from rkd.runtime.student import Student
 from rkd.student.head import Head
 from rkd.student.network import Network
+from rkd.training.history import remembering
 from rkd.training.settings import Settings
 from rkd.training.trained import Answers, Trained
 

@@ -55,7 +55,7 @@ def _comparisons(report: dict[str, Any]) -> Iterator[str]:
         if model != "trees_with_context":
             theirs = figure(scores_of(report, model)[name][measure], measure)
             lead, result = difference(compared[measure], measure), compared[measure]["result"]
-            rival = MODELS[model] + " on windows" * (model == "trees" and bool(report["memory"]))
+            rival = MODELS[model] + " on windows" * (model == "trees" and _has_windows(report))
             yield f"Against the {rival}, at {theirs}: {lead}, {RESULTS[result]}."
     if not report["trees"]:
         yield "No boosted trees were trained to compare with."
@@ -144,3 +144,7 @@ def _student(report: dict[str, Any]) -> Iterator[str]:
     own, trees = report["latency"], report["latency"]["trees"]
     beside = f"; the trees take {trees['p50_us']:.1f}" if trees else ""
     yield f"One row takes {own['p50_us']:.1f} microseconds (p99 {own['p99_us']:.1f}){beside}."
+
+
+def _has_windows(report: dict[str, Any]) -> bool:
+    return bool(report["replay"] and report["replay"]["exact_windows"])

@@ -25,6 +25,8 @@ def data_hash(graph: Graph) -> str:
     for x in map(sp.csr_array, [one.x for one in graph.events] + [one.x for one in graph.lookups]):
         arrays += [x.indptr, x.indices, x.data]
     arrays += [rows.times for rows in graph.events] + [rows.links for rows in graph.events]
+    if graph.large:
+        digest.update(graph.large.sha256.encode())
     for array in arrays:
         digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()

@@ -7,12 +7,12 @@ import numpy as np
 
 from rkd.base.arrays import Array, is_sparse
 from rkd.data.graph import Graph
-from rkd.runtime.history import History
 from rkd.runtime.student import Student
 from rkd.student.explain import baseline_of
 from rkd.student.keys import NO_NODE
 from rkd.student.network import Network
 from rkd.student.operations import Heard
+from rkd.training.history import recalled
 
 from .drift import histograms
 
@@ -38,7 +38,7 @@ def profile_of(graph: Graph, network: Network, held_out_logits: Array) -> dict[s
     heard_by_few: Heard
     if network.recall:
         known = replace(graph, y=graph.head.only(graph.y, np.r_[graph.train, graph.val]))
-        heard = History.of(known, network.recall).recalled(nodes)
+        heard = recalled(known, network.recall, nodes)
         heard_by_few = heard[nodes.searchsorted(few)]
     else:
         heard, heard_by_few = (_as_new_rows_hear(graph, network, rows) for rows in (nodes, few))

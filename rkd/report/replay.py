@@ -1,6 +1,6 @@
 """The test rows of a student with a memory, answered as production would have answered them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -8,16 +8,16 @@ import numpy as np
 
 from rkd.base.arrays import Array
 from rkd.data.graph import Graph
-from rkd.runtime.history import History
 from rkd.runtime.student import Student
 from rkd.student.encoding import DAY, WEEK
 from rkd.student.memory import Memory
 from rkd.student.memory_words import duration
+from rkd.student.operations import Recall
+from rkd.training.history import AGED, NIGHTLY, night_of_tests, recalled
 
 from .figures import Figures
 from .scores import figures_on
 
-_FEWEST_NIGHTS, _FEEDS_WITHOUT_NIGHTS = 2, 10
 _USUAL_DELAYS = np.array([0, DAY, WEEK, 30 * DAY, 90 * DAY])
 _LONGEST_DELAY = 0.5
 """Of the table's span."""
@@ -31,25 +31,21 @@ class Replayed:
 
     graph: Graph
     student: Student
-    history: History
-    times: Array
+    recall: Recall
 
     @classmethod
     def of(cls, graph: Graph, student: Student) -> "Replayed":
-        recall = student.network.recall
-        assert recall and graph.times is not None
-        # No test row is too far ahead, even of a memory that is never fed.
-        recall = replace(recall, memory=replace(recall.memory, end=float(graph.times.max())))
-        return cls(graph, student, History.of(graph, recall), graph.times)
+        assert student.network.recall is not None
+        return cls(graph, student, student.network.recall)
 
     @property
     def _memory(self) -> Memory:
-        return self.history.recall.memory
+        return self.recall.memory
 
     @cached_property
     def _live(self) -> tuple[Array, Array]:
         nodes = np.sort(self.graph.test if len(self.graph.test) else self.graph.val)
-        return nodes, self.history.recalled(nodes)
+        return nodes, recalled(self.graph, self.recall, nodes)
 
     def live(self, nodes: Array) -> Array:
         """What some of the nodes that are judged recall, of a memory that is fed as rows come."""
@@ -57,11 +53,10 @@ class Replayed:
 
     def logits_by_feeding(self, nodes: Array) -> dict[str, Array]:
         """The memory has all that came before the sorted `nodes`, and then more only at night."""
-        own, night = self.times[nodes], self._night(nodes)
-        feeds = {"nightly": (own // night * night).clip(own.min()), "never": 0 * own + own.min()}
+        versions = {"nightly": NIGHTLY, "never": AGED}
         return {
-            name: self._logits(nodes, self.history.recalled(nodes, times))
-            for name, times in feeds.items()
+            name: self._logits(nodes, recalled(self.graph, self.recall, nodes, version))
+            for name, version in versions.items()
         }
 
     def described(self, nodes: Array, live: Figures, fed: dict[str, Array]) -> dict[str, Any]:
@@ -72,31 +67,27 @@ class Replayed:
         return {
             "label_time": told,
             "delay": self._duration(self._memory.delay),
-            "night": self._duration(self._night(nodes)),
+            "night": self._duration(night_of_tests(self.graph, self._memory)),
             "fed": {name: one.brief() for name, one in ({"live": live} | figures).items()},
             "lead_of_live": {name: live.against(one) for name, one in figures.items()},
-            "delays": None if told else self._by_delay(nodes, live),
+            "delays": None if told or self.graph.large else self._by_delay(nodes, live),
+            "exact_windows": self.graph.large is None,
         }
 
-    def _night(self, nodes: Array) -> float:
-        span = float(np.ptp(self.times[nodes]))
-        if self._memory.dated and not 0 < span < _FEWEST_NIGHTS * DAY:
-            return DAY
-        return span / _FEEDS_WITHOUT_NIGHTS or 1.0
-
     def _by_delay(self, nodes: Array, live: Figures) -> list[dict[str, Any]]:
-        assumed = self._memory.delay
-        delays = _USUAL_DELAYS[_LONGEST_DELAY * np.ptp(self.times) >= _USUAL_DELAYS]
+        assumed, times = self._memory.delay, self.graph.times
+        assert times is not None
+        delays = _USUAL_DELAYS[_LONGEST_DELAY * np.ptp(times) >= _USUAL_DELAYS]
         if not self._memory.dated or assumed < DAY:
             delays = assumed * _OF_THE_ASSUMED
         figures = {assumed: live}
         for delay in delays[~np.isclose(delays, assumed)].tolist():
-            history = History.of(self.graph, self.history.recall, self.times + delay)
-            figures[delay] = self._figures(nodes, self._logits(nodes, history.recalled(nodes)))
+            heard = recalled(self.graph, self.recall, nodes, known_at=times + delay)
+            figures[delay] = self._figures(nodes, self._logits(nodes, heard))
         return [{"delay": self._duration(one)} | figures[one].brief() for one in sorted(figures)]
 
-    def _logits(self, nodes: Array, recalled: Array) -> Array:
-        return self.student.logits_with(self.graph.x[nodes], recalled)
+    def _logits(self, nodes: Array, heard: Array) -> Array:
+        return self.student.logits_with(self.graph.x[nodes], heard)
 
     def _figures(self, nodes: Array, logits: Array) -> Figures:
         return figures_on(self.graph, nodes, self.student.head, logits)

@@ -74,7 +74,7 @@ def scored_rows(
 
     def played(fed: bool) -> Scored:
         """As in the table, to pair with a rival's."""
-        chunks = (events.chunk(*turn) for turn in events.played(saved, fed))
+        chunks = map(events.chunk, events.played(saved, fed))
         return _of_chunks(student, reader, chunks, unlabelled).only(order)
 
     scored, notes = played(bool(fed)), events.summary(saved, bool(fed))

@@ -1,183 +1,189 @@
-"""A table's rows and labels, played through a memory in order of time."""
+"""Rows and labels, played through a memory in order of time.
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+They come in *turns*: entries in order of time, of which those of one time are in one turn. An entry
+that has a label holds its code and when it became known, and any other has NaN there.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from rkd.base.arrays import Array
+from rkd.base.arrays import Array, places_among
 from rkd.base.errors import RkdError
 from rkd.student.encoding import DAY
 from rkd.student.head import Head
 from rkd.student.keys import NO_NODE
-from rkd.student.operations import Recall
 
 from . import memory_layout as layout
 from .memory_state import MemoryState, numbered
 
 if TYPE_CHECKING:
-    from rkd.data.graph import Graph
+    from rkd.data.timed_batches import TimedBatch
 
-_CHUNK_ROWS = 8192
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
+LIVE = -1
 
 
-@dataclass(frozen=True)
-class History:
-    """`entries` are the rows of a graph and of its tables of events, and `labelled` those with
-    labels, each in order of its time. `empty` is a memory that has only the lookups.
+class Turn(NamedTuple):
+    """`rows` number the questions among the `entries`, and are -1 for other tables' events."""
 
-    Entry i is row `rows[i]` of all the tables end to end, of which the graph's nodes come first.
-    """
-
-    empty: MemoryState
-    rows: Array
     entries: Array
-    labelled: Array
-
-    @classmethod
-    def of(cls, graph: "Graph", recall: Recall, known_at: Array | None = None) -> "History":
-        """Every label in `graph.y` is heard, from `known_at` or else `graph.known_at` on."""
-        known_at, state = graph.known_at if known_at is None else known_at, _empty(graph, recall)
-        assert known_at is not None
-        return cls.of_entries(state, _entries_of(graph, state), graph.head, graph.y, known_at)
-
-    @classmethod
-    def of_entries(
-        cls, state: MemoryState, tables: list[Array], head: Head, y: Array, known_at: Array
-    ) -> "History":
-        """From each table's entries in any order, the questions' first."""
-        entries = np.concatenate(tables)
-        rows = np.argsort(entries[:, layout.TIME], kind="stable")
-        known = in_order_known(rows[rows < len(y)], head, y, known_at)
-        labelled = state.labelled(entries[known], head.targets(y[known]), known_at[known])
-        return cls(state, rows, entries[rows], labelled)
-
-    @property
-    def recall(self) -> Recall:
-        return self.empty.recall
-
-    def recalled(self, wanted: Array, fed_at: Array | None = None) -> Array:
-        """What the sorted nodes `wanted` recall, starting from an empty memory.
-
-        It is fed as each row comes; or else each node hears only what came before its `fed_at`.
-        """
-        asked = np.flatnonzero(np.isin(self.rows, wanted))
-        places = wanted.searchsorted(self.rows[asked])
-        recalled = np.empty((len(wanted), self.recall.width), np.float32)
-        turns = self._live(asked) if fed_at is None else self._stale(asked, fed_at[places])
-        for own, readings in turns:
-            recalled[places[own]] = readings
-        return recalled
-
-    def _live(self, asked: Array) -> Iterator[tuple[Array, Array]]:
-        state = self.empty.emptied()
-        state.expect_labels(self.labelled)
-        for start in range(0, asked.max(initial=-1) + 1, _CHUNK_ROWS):
-            entries = self.entries[start : start + _CHUNK_ROWS]
-            own = np.arange(*asked.searchsorted([start, start + _CHUNK_ROWS]))
-            if len(own):
-                yield own, state.recalled(entries, observe=True)[asked[own] - start]
-            else:
-                state.observe(entries)
-
-    def _stale(self, asked: Array, fed_at: Array) -> Iterator[tuple[Array, Array]]:
-        state, order = self.empty.emptied(), np.argsort(fed_at, kind="stable")
-        feeds, firsts = np.unique(fed_at[order], return_index=True)
-        stops = np.r_[0, self.entries[:, layout.TIME].searchsorted(feeds)]
-        label_stops = np.r_[0, self.labelled[:, layout.KNOWN_AT].searchsorted(feeds)]
-        for turn, own in enumerate(np.split(order, firsts[1:]) if len(order) else ()):
-            state.observe(self.entries[stops[turn] : stops[turn + 1]])
-            state.observe_labels(self.labelled[label_stops[turn] : label_stops[turn + 1]])
-            yield own, state.recalled(self.entries[asked[own]])
+    rows: Array
 
 
-def in_order_known(rows: Array, head: Head, y: Array, known_at: Array) -> Array:
-    """Those `rows` that have a label, as the labels come. One of no class of the head's is none."""
-    rows = rows[(head.known(y) & ~head.strange(y))[rows]]
-    return np.asarray(rows[np.argsort(known_at[rows], kind="stable")])
+def turn_of(state: MemoryState, batch: "TimedBatch") -> Turn:
+    """Without labels."""
+    entries = np.empty((len(batch.cells), state.no_entries.shape[1]))
+    for table, places, own in batch.by_table():
+        entries[places] = state.entries(own.x, own.links, own.times, own.ids, table)
+    entries[:, layout.TIME] = batch["time"] + 0.0  # which has any table's delay already
+    return Turn(entries, np.where(batch["source"] == 0, batch["row"], -1))
 
 
-def _empty(graph: "Graph", recall: Recall) -> MemoryState:
-    state = MemoryState(recall)
-    for number, rows in enumerate(graph.lookups[: len(recall.memory.lookups)]):
-        state.set_lookup(number, rows.keys, rows.x[:-1])
-    return state
-
-
-def _entries_of(graph: "Graph", state: MemoryState, ids: bool = False) -> list[Array]:
-    assert graph.times is not None
-    own = graph.x, graph.link_keys[0], graph.times, graph.keys if ids and graph.has_ids else None
-    others = enumerate(graph.events[: len(state.memory.tables)], 1)
-    return [
-        state.entries(*own),
-        *(state.entries(t.x, t.links, t.times, t.ids if ids else None, n) for n, t in others),
-    ]
-
-
-def remembering(graph: "Graph", recall: Recall) -> MemoryState:
-    """A memory of every row and label of a table, and of the other tables."""
-    assert graph.encoding is not None
-    state = _empty(graph, recall)
-    known_at = None if graph.encoding.label_time is None else graph.known_at
-    remember(state, _entries_of(graph, state, ids=True), graph.head, graph.y, known_at)
-    if link := graph.encoding.forecast_link:
-        state.roster.add(link, graph.roster)
-    return state
-
-
-def remember(
-    state: MemoryState, tables: list[Array], head: Head, y: Array, known_at: Array | None
+def add_labels(
+    state: MemoryState, entries: Array, places: Array, head: Head, y: Array, known_at: Array
 ) -> None:
-    """Add each table's entries, and the labels of the first's. Those that it has count once.
+    """To the entries at these `places`. One of no class of the head's is none."""
+    known = head.known(y) & ~head.strange(y) & ~np.isnan(known_at)
+    own = places[known]
+    entries[own] = state.labelled(entries[own], head.targets(y[known]), known_at[known])
 
-    `known_at` is None if the table does not say when its labels became known. A label that becomes
-    known after the last row waits for its time.
+
+class Waiting:
+    """The labels of rows that have come, until they become known."""
+
+    def __init__(self, state: MemoryState) -> None:
+        self._none, self._parts, self._firsts = state.no_entries, list[Array](), np.empty(0)
+
+    def add(self, entries: Array) -> None:
+        known_at = entries[:, layout.KNOWN_AT]
+        order = np.argsort(known_at, kind="stable")[: np.count_nonzero(~np.isnan(known_at))]
+        if len(order):
+            self._parts.append(entries.take(order, axis=0))
+            self._firsts = np.append(self._firsts, known_at[order[0]])
+
+    def until(self, time: float) -> Array:
+        """Take those that are known by then, in order."""
+        due = [self._none]
+        for number in np.flatnonzero(self._firsts <= time)[::-1]:
+            part = self._parts[number]
+            stop = part[:, layout.KNOWN_AT].searchsorted(time, "right")
+            due.insert(1, part[:stop])
+            if stop < len(part):
+                self._parts[number], self._firsts[number] = part[stop:], part[stop, layout.KNOWN_AT]
+            else:
+                del self._parts[number]
+                self._firsts = np.delete(self._firsts, number)
+        labels = np.concatenate(due)
+        return labels.take(np.argsort(labels[:, layout.KNOWN_AT], kind="stable"), axis=0)
+
+
+class Stale(NamedTuple):
+    """Questions that hear only what came before a time: `fed_at` is `[versions, questions]`."""
+
+    entries: Array
+    fed_at: Array
+
+
+def replayed(
+    state: MemoryState, turns: Iterable[Turn], wanted: Array, stale: Stale | None = None
+) -> Iterator[tuple[int, Array, Array]]:
+    """Feed a memory, and give what is recalled on the way: a version, its places and its readings.
+
+    Version `LIVE` is for the sorted rows `wanted`, each as it comes. The others are `stale`'s.
     """
-    tables = [with_ids(state, entries) for entries in tables]
-    times = tables[0][:, layout.TIME]
-    latest = max(state.last_event, *(one[:, layout.TIME].max(initial=-np.inf) for one in tables))
-    at = _implied_times(state, times, head.known(y), latest) if known_at is None else known_at
-    y = head.only(y, np.flatnonzero(at >= state.horizon))  # an older one may have been counted
+    waiting, fed_at = Waiting(state), stale.fed_at if stale else np.empty((0, 0))
+    order = np.argsort(fed_at, axis=None, kind="stable")[: np.count_nonzero(~np.isnan(fed_at))]
+    feeds, firsts = np.unique(fed_at.ravel()[order], return_index=True)
+    asked = list(zip(feeds, np.split(order, firsts[1:]), strict=False))[::-1]
+
+    def observed(entries: Array, rows: Array) -> Iterator[tuple[int, Array, Array]]:
+        if len(entries):
+            state.expect_labels(waiting.until(entries[-1, layout.TIME]))
+            own = np.flatnonzero((places := places_among(rows, wanted)) >= 0)
+            yield LIVE, places[own], state.recalled(entries, True, own)
+
+    def unfed() -> Iterator[tuple[int, Array, Array]]:
+        assert stale is not None
+        feed, own = asked.pop()
+        state.observe_labels(waiting.until(np.nextafter(feed, -np.inf)))
+        versions, places = np.divmod(own, fed_at.shape[1])
+        readings = state.recalled(stale.entries[places])
+        for version in np.unique(versions).tolist():
+            yield version, places[versions == version], readings[versions == version]
+
+    for entries, rows in turns:
+        waiting.add(entries)
+        start, times = 0, entries[:, layout.TIME].copy()
+        while asked and len(times) and asked[-1][0] <= times[-1]:
+            stop = times.searchsorted(asked[-1][0])
+            yield from observed(entries[start:stop], rows[start:stop])
+            yield from unfed()
+            start = stop
+        yield from observed(entries[start:], rows[start:])
+    while asked:
+        yield from unfed()
+    state.expect_labels(waiting.until(np.inf))
+
+
+def remember(state: MemoryState, turns: Iterable[Turn]) -> None:
+    """Add rows and labels, however late. Those that it has already count once.
+
+    A label that becomes known after the last row waits for its time.
+    """
+    waiting = Waiting(state)
+    for entries, rows in turns:
+        if len(entries):
+            waiting.add(with_ids(state, entries))
+            state.expect_labels(waiting.until(entries[-1, layout.TIME]))
+            with numbered(rows):
+                state.observe(entries, lenient=True)
+    state.expect_labels(waiting.until(np.inf))
+    state.observe(state.no_entries)  # which takes those that are known by its clock
+
+
+def times_to_remember(
+    state: MemoryState, times: Array, labelled: Array, known_at: Array | None, latest: float
+) -> Array:
+    """When it is to hear each row's label, or NaN for one so old that it may have been counted.
+
+    Where `known_at` is None, each label came after training's delay; or sooner, if the table shows
+    that its latest did by the time `latest`.
+    """
+    at = known_at
+    if at is None:
+        memory, lag = (
+            state.memory,
+            max(latest, state.last_event) - times[labelled].max(initial=-np.inf),
+        )
+        unit = DAY if memory.dated else memory.lateness
+        at = times + (min(memory.delay, lag // unit * unit) if labelled.any() else 0)
+    at = np.where(at >= state.horizon, at, np.nan)
     if known_at is None and state.clock is not None:
-        at = at.clip(state.clock)  # so that it replaces any label that the row had
-    history = History.of_entries(state, tables, head, y, at)
-    state.expect_labels(history.labelled)
-    with numbered(np.arange(len(y))), numbered(history.rows):
-        state.observe(history.entries, lenient=True)
+        return at.clip(state.clock)  # so that it replaces any label that the row had
+    return at
 
 
 def with_ids(state: MemoryState, entries: Array) -> Array:
-    """One table's entries, with ids of their content if they have none.
+    """Give ids of their content to a table's entries that have none.
 
     They are refused if the memory could have counted some of them under another kind of id.
     """
-    if not len(entries):
-        return entries
     words = entries.view(np.int64)
-    unnamed, fed = bool((words[:, layout.ID] == NO_NODE).all()), state.fed(words[0, layout.TABLE])
-    doubt = max(fed[layout.UNNAMED], fed[layout.NAMED if unnamed else layout.MADE_UP])
-    if overlap := np.count_nonzero(entries[:, layout.TIME] <= doubt):
-        raise RkdError(
-            f"{overlap:,} rows are no later than the memory's last, which is dated "
-            f"{state.written(doubt)}, and it cannot tell whether it has counted them: "
-            "they or its own rows have no ids. Leave them out, or refresh on all the rows."
-        )
-    if unnamed:
-        entries = entries.copy()
-        entries.view(np.int64)[:, layout.ID] = ids_of_content(state, entries)
+    for table in np.unique(words[:, layout.TABLE]):
+        own, fed = np.flatnonzero(words[:, layout.TABLE] == table), state.fed(table)
+        unnamed, times = own[words[own, layout.ID] == NO_NODE], entries[own, layout.TIME]
+        named_until = fed[layout.NAMED if len(unnamed) == len(own) else layout.MADE_UP]
+        if times[0] <= (doubt := max(fed[layout.UNNAMED], named_until)):
+            raise RkdError(
+                f"Some rows are no later than the memory's last, which is dated "
+                f"{state.written(doubt)}, and it cannot tell whether it has counted them: "
+                "they or its own rows have no ids. Leave them out, or refresh on all the rows."
+            )
+        if len(unnamed) == len(own):
+            words[own, layout.ID] = ids_of_content(state, entries[own])
     return entries
-
-
-def _implied_times(state: MemoryState, times: Array, labelled: Array, latest: float) -> Array:
-    """Each label came after training's delay; or sooner, if the table shows that its latest did."""
-    if not labelled.any():
-        return times
-    memory = state.memory
-    lag = latest - times[labelled].max()
-    unit = DAY if memory.dated else memory.lateness
-    return np.asarray(times + min(memory.delay, lag // unit * unit))
 
 
 def ids_of_content(state: MemoryState, entries: Array) -> Array:

@@ -76,12 +76,13 @@ FED_AT = STATE.itemsize - 8 * FED_WORDS * len(FED)
 COUNTERS = "events", "labels", "late", "repeated", "refused"
 
 FEED = record(
-    "count entries recalled observes lenient only_checks failed erased indptr indices values links"
-    " table"
+    "count entries recalled places observes lenient only_checks failed erased"
+    " indptr indices values links table"
 )
-"""`count` entries. `recalled` is float32 `[count, kept]`, or 0. The CSR features, the link keys and
-the table are for making the entries. A `lenient` feed may be late, and one that `only_checks`
-changes nothing. `failed` is the row that was refused, and `erased` counts the records forgotten."""
+"""`count` entries. `recalled` is float32 `[count, kept]`, or 0; or with int64 `places`, it has a
+row for each entry whose place is not -1. The CSR features, the link keys and the table are for
+making the entries. A `lenient` feed may be late, and one that `only_checks` changes nothing.
+`failed` is the row that was refused, and `erased` counts the records forgotten."""
 OTHER_TABLES = 2
 """A feed that `observes` so much answers its questions without remembering them."""
 PREPARE, LOCK, UNLOCK, EVENTS, LABELS, HIDE, FORGET, TIDY, RELEASE = range(9)

@@ -44,12 +44,12 @@ class RefusedRow(RkdError):
 def numbered(rows: Array) -> Iterator[None]:
     """For entries that are some of the user's rows, in another order: name the user's row.
 
-    Any further entries are the events of other tables.
+    An event of another table has -1.
     """
     try:
         yield
     except RefusedRow as error:
-        if error.row >= len(rows):
+        if rows[error.row] < 0:
             raise RkdError(f"An event {error.why}") from None
         raise RefusedRow(int(rows[error.row]), error.why) from None
 
@@ -117,6 +117,10 @@ class MemoryState:
         return self._waiting[:0]
 
     @property
+    def shelf_bytes(self) -> Array:
+        return np.asarray(self._shelves["count"] * self._shelves["size"])
+
+    @property
     def counts(self) -> dict[str, int]:
         """The records held, the labels waiting for their time, and what has been given so far."""
         held = {
@@ -149,14 +153,25 @@ class MemoryState:
         labelled[:, -len(self.memory.outputs) :] = self.memory.label_code(targets)
         return labelled
 
-    def recalled(self, entries: Array, observe: int = False) -> Array:
-        """float32 `[rows, recall.width]`. With `observe`, each row is then remembered, in turn.
+    def recalled(self, entries: Array, observe: int = False, asked: Array | None = None) -> Array:
+        """float32 `[asked, recall.width]`, for the entries at those places or else for all.
 
-        That may be `OTHER_TABLES`, whose events recall nothing.
+        With `observe`, each is then remembered, in turn. That may also be `OTHER_TABLES`.
         """
-        recalled = np.empty((len(entries), self.recall.width), np.float32)
+        recalled = np.empty(
+            (len(entries if asked is None else asked), self.recall.width), np.float32
+        )
+        places = np.full(0 if asked is None else len(entries), -1)
+        if asked is not None:
+            places[asked] = np.arange(len(asked))
         with self._locked():
-            self._run(layout.EVENTS, entries, recalled=recalled, observes=observe)
+            self._run(
+                layout.EVENTS,
+                entries,
+                recalled=recalled,
+                observes=observe,
+                places=0 if asked is None else places,
+            )
         return recalled
 
     def observe(self, entries: Array, lenient: bool = False) -> None:
@@ -273,8 +288,12 @@ class MemoryState:
         parts += [array for one in memory.lookups for array in (one.features, one.scaling.scale)]
         return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()
 
+    def for_student(self, recall: Recall) -> "MemoryState":
+        """A copy whose rows recall other readings of the same records."""
+        return MemoryState(recall, self.described())
+
     def copy(self) -> "MemoryState":
-        return MemoryState(self.recall, self.described())
+        return self.for_student(self.recall)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return MemoryState, (self.recall, self.described())

@@ -170,9 +170,13 @@ class Recall:
     high: Array
 
     @classmethod
+    def unbounded(cls, memory: Memory, kept: Array) -> "Recall":
+        limit = np.full(len(kept), np.finfo(np.float32).max)
+        return cls(memory, kept, -limit, limit)
+
+    @classmethod
     def of_everything(cls, memory: Memory) -> "Recall":
-        limit = np.full(len(memory.readings), np.finfo(np.float32).max)
-        return cls(memory, np.arange(len(limit)), -limit, limit)
+        return cls.unbounded(memory, np.arange(len(memory.readings)))
 
     @property
     def width(self) -> int:

@@ -58,7 +58,7 @@ class EventTable:
     Each row of `heard` `[n, 2]` is one of its links and a link of the questions that reads it. A
     value of that link has a record with one track: its count and quantities, over these
     `half_lives`. `grace` is the longest silence that is usual while the table is fed. An event
-    counts `delay` after its time, which is a day where it has only a date and questions have more.
+    counts `delay` after its time.
     """
 
     features: int

@@ -21,9 +21,13 @@ class Common(DataOptions):
     teacher: str = "auto"
     """auto, gcn, sage, gat, appnp, sgc, sampled-sage, cluster-gcn or graphsaint."""
     effort: float = 1.0
-    """Scales how long each model trains."""
+    """Scales how long each model trains, and above 1, how many rows of a large table it learns."""
     recipe: Literal["default", "paper"] = "default"
     """`paper` follows the method's own paper."""
+
+    @property
+    def most_rows(self) -> int:
+        return round(super().most_rows * max(self.effort, 1))
 
     def __post_init__(self) -> None:
         for field in fields(self):

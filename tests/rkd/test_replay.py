@@ -19,7 +19,7 @@ from rkd.distill import distill
 from rkd.predict.answers import Scorer
 from rkd.predict.inputs import Reader
 from rkd.predict.on_ray import _Worker
-from rkd.runtime.history import History
+from rkd.training import history
 
 TABLE = stream()
 CLOCK = TABLE.time[TRAINED - 1]
@@ -53,7 +53,7 @@ def saved(tmp_path):
 @pytest.fixture
 def answers(run, saved, tmp_path, capfd, monkeypatch):
     """Each row's chance of fraud, and what the command said. The chunks are small."""
-    monkeypatch.setattr("rkd.predict.events._TURN_ROWS", 128)
+    monkeypatch.setattr("rkd.data.spool.BATCH_ROWS", 128)
     monkeypatch.setattr("rkd.predict.inputs._CHUNK_CELLS", 400)
 
     def answer(command, table, *flags, name="t.parquet"):
@@ -74,7 +74,7 @@ def assert_close(first, second):
 def test_a_replay_is_trainings_and_pythons_in_any_order(run, answers):
     student, replayed = rkd.load(run), answers("replay", TABLE)[0]
     graph = load_graph_like(TABLE, student.network)
-    recalled = History.of(graph, student.network.recall).recalled(np.arange(len(TABLE)))
+    recalled = history.recalled(graph, student.network.recall, np.arange(len(TABLE)))
     for logits in (
         student.logits_with(graph.x, recalled),
         fed_one_by_one(emptied(student), TABLE, TABLE.time, TABLE.known),

@@ -17,7 +17,7 @@ from rkd.data.datasets.shop import shop
 from rkd.data.forecasts import reaching
 from rkd.data.load import load_graph
 from rkd.distill import distill, fit
-from rkd.runtime.history import History
+from rkd.training import history
 from rkd.training.settings import Settings
 
 ORDERS, PRODUCTS, CUSTOMERS = (table.to_pandas() for table in shop(150, days=240).values())
@@ -88,7 +88,7 @@ def test_training_replay_and_python_give_one_answer(run, tmp_path):
     command("replay", run, data, "--events", orders, "--out", tmp_path / "out.parquet")
     replayed = pd.read_parquet(tmp_path / "out.parquet").p_1.to_numpy()
     graph = read(lookup={"products": PRODUCTS, "customers": CUSTOMERS})
-    recalled = History.of(graph, student.network.recall).recalled(np.arange(len(TRAINED)))
+    recalled = history.recalled(graph, student.network.recall, np.arange(len(TRAINED)))
     trained = student.head.transform(student.logits_with(graph.x, recalled))[:, 1]
     np.testing.assert_allclose(replayed[: len(TRAINED)], trained, atol=1e-5)
     live = emptied(student)

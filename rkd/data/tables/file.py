@@ -104,8 +104,9 @@ class TableFile:
                 rows += estimated_rows(path)
         return rows * sum(map(size_of, paths)) // max(1, sum(map(size_of, measured)))
 
-    def read(self) -> Table:
-        batches = list(self._arrow_tables())
+    def read(self, chosen: Callable[[Iterator[Any]], list[Any]] = list) -> Table:
+        """The whole, or the Arrow tables that are `chosen` of it."""
+        batches = chosen(self._arrow_tables())
         try:
             whole = pa.concat_tables(batches, promote_options="permissive")
         except pa.ArrowException as error:

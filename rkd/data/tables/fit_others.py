@@ -1,7 +1,9 @@
 """`--events` and `--lookup` in training: how other tables join the questions and are encoded."""
 
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,15 +16,25 @@ from rkd.data.graph import Graph
 from rkd.data.options import DataOptions
 from rkd.data.others import EventRows, LookupRows
 from rkd.data.summary import listed
-from rkd.student.encoding import Column, Encoding, Kind
+from rkd.student.encoding import DAY, Column, Encoding, Kind
 
 from .cells import as_text, id_digits, is_text, matches, spread
 from .encode import NOT_FEATURES
 from .fit import fit_columns, placeholders_told
+from .large import Whole
 from .links import fit_link
 from .numbers import numeric_share
-from .others import event_rows, lookup_rows, missing_note, named_sources, read_other, roster_of
-from .sources import GraphSource
+from .others import (
+    event_rows,
+    lookup_rows,
+    missing_note,
+    named_sources,
+    other_file,
+    read_other,
+    roster_of,
+)
+from .sampling import Sample
+from .sources import GraphSource, PathOrFrame
 from .table import Table, plain_name
 from .time_order import TimeOrder, time_order, with_time_columns
 from .times import time_share
@@ -30,18 +42,21 @@ from .times import time_share
 _EVENT_KINDS: tuple[Kind, ...] = "number", "category", "tokens"
 _LOOKUP_KINDS: tuple[Kind, ...] = *_EVENT_KINDS, "time", "vector"
 _SAMPLE_ROWS, _MOST_BANDS = 1000, 20
+_HELD_EVENTS = 10
+"""For each row that may be learned from."""
 _ID = DataOptions.id_column
 
 
 @dataclass(frozen=True)
 class OtherTables:
-    """As they were read, by name."""
+    """As they were read, by name. A table of `events` that is large is a sample of its `wholes`."""
 
     events: dict[str, Table]
     lookups: dict[str, Table]
+    wholes: list[Whole]
 
     @classmethod
-    def of(cls, source: GraphSource, options: DataOptions) -> "OtherTables":
+    def of(cls, source: GraphSource, options: DataOptions, sampled: bool) -> "OtherTables":
         events = named_sources(source.events or options.events, "--events")
         lookups = named_sources(source.lookups or options.lookup, "--lookup")
         if (events or lookups) and not (
@@ -54,10 +69,19 @@ class OtherTables:
         check_limit("tables of events", len(events), "--events")
         if both := events.keys() & lookups.keys():
             raise RkdError(f"--events and --lookup both have a table named {min(both)!r}.")
-        read = (
-            {n: read_other(one, n, options) for n, one in of.items()} for of in (events, lookups)
+        read = {name: _read_events(one, name, options, sampled) for name, one in events.items()}
+        return cls(
+            {name: table for name, (table, _) in read.items()},
+            {name: read_other(one, name, options) for name, one in lookups.items()},
+            [whole for _, whole in read.values()],
         )
-        return cls(*read)
+
+    @property
+    def are_large(self) -> bool:
+        return any(
+            one.rows < whole.rows
+            for one, whole in zip(self.events.values(), self.wholes, strict=True)
+        )
 
     def __iter__(self) -> Iterator[Table]:
         return iter([*self.events.values(), *self.lookups.values()])
@@ -172,7 +196,10 @@ class _Joining:
             asked = graph.link_keys[0][:, graph.encoding.links_like(link)]
             if asked.size and keys.size and not np.isin(keys[keys >= 0], asked).any():
                 raise _no_shared_value(table, self.questions, link.name)
-        return encoding, rows
+        dates = (
+            order.columns[0].kind == "time" and len(rows.times) > 0 and not (rows.times % DAY).any()
+        )
+        return encoding, replace(rows, delay=DAY * bool(dates and (graph.times % DAY).any()))
 
     def _time_order(self, table: Table) -> TimeOrder:
         assert self.graph.encoding is not None
@@ -228,6 +255,18 @@ class _Joining:
         if unused := sorted(map(table.written, table.names.keys() - set(used))):
             self.notes.append(f"Columns of {name} that are not used: {listed(unused)}.")
         return columns
+
+
+def _read_events(
+    source: PathOrFrame, name: str, options: DataOptions, sampled: bool
+) -> tuple[Table, Whole]:
+    if sampled and isinstance(source, str | os.PathLike):
+        file = other_file(Path(source), options)
+        if file.estimated_rows() > _HELD_EVENTS * options.most_rows:
+            sample = Sample.of(file, options.most_rows, None, lambda done: None)
+            return sample.table, Whole(sample.whole, file.batches)
+    table = read_other(source, name, options)
+    return table, Whole.of(table)
 
 
 def _key_of(lookup: Table) -> str:

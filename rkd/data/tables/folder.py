@@ -1,5 +1,7 @@
 """A graph as a user brings it: one table, or nodes, edges and perhaps features.json."""
 
+import os
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -29,14 +31,17 @@ from rkd.student.network import Network
 from .cells import distinct_cells, id_digits, positions_in, to_numpy
 from .edges import EDGE_OPTIONS, EdgeTable, read_edges, trained_options
 from .encode import NOT_FEATURES, encode
+from .file import TableFile
 from .fit import fit_columns, placeholders_told
 from .fit_others import OtherTables
 from .label_times import assumed_delay, label_times
 from .labels import fit_labels, read_labels
+from .large import Whole, with_whole_tables
 from .links import fit_link
 from .numbers import number_column
 from .remote import Location
 from .rows import RawRows, check_no_totals, unique_ids
+from .sampling import Sample, renumbered
 from .sources import GraphSource, read_table
 from .splits import SPLIT_COLUMNS, given_splits
 from .table import Cells, Conventions, Table, plain_name
@@ -45,6 +50,10 @@ from .tokens import TOKENS_COLUMN, TOKENS_FILE, TokenFile
 from .values import unbounded_values
 
 _NO_NODES = np.empty(0, np.int64)
+_HELD, _HELD_IF_SPLIT, _SAMPLED = 2.5, 10, 1.08
+"""For each row that may be learned from: the rows that are read whole, and those of a sample."""
+_SAMPLING_SHARE = 0.3
+"""Of the time that both readings of a large table take."""
 
 
 def read_tables(
@@ -54,11 +63,75 @@ def read_tables(
     fold: int | None,
     label_required: bool = True,
     tested: bool = True,
+    show: Callable[[float], None] | None = None,
 ) -> Graph:
-    """`data` is as `GraphSource.of` takes it. The encoding is fitted without hidden nodes."""
+    """`data` is as `GraphSource.of` takes it. The encoding is fitted without hidden nodes.
+
+    With `show`, a large table is sampled, and it is told the share of the reading that is done.
+    """
     source = GraphSource.of(data, bool(options.link))
-    table, ids = _read_nodes(source, options)
-    others, all_options = OtherTables.of(source, options), options
+    others, file = (
+        OtherTables.of(source, options, sampled=bool(show)),
+        show and _large_file(source, options),
+    )
+    read = partial(_read, source, options, others, seed, fold, label_required, tested)
+    if not show or not (file or others.are_large):
+        return read(None)
+    if file:
+        size, share = round(_SAMPLED * options.most_rows), _SAMPLING_SHARE if options.link else 1
+        sample = Sample.of(file, size, options.label_column, lambda done: show(share * done))
+        with renumbered(sample.rows):
+            order = time_order(sample.table, options, None)
+        sample = sample.cut(size, order.times if order else None)
+        with renumbered(sample.rows):
+            graph = read(sample)
+        note = (
+            f"The table has {sample.whole:,} rows, and these nodes are a sample. Rare labels and "
+            "recent rows are favoured, and each node counts for the rows that it stands for."
+        )
+        graph = replace(graph, summary=(note, *graph.summary))
+        own, rows = Whole(sample.whole, file.batches), sample.rows
+    else:
+        graph = read(None)
+        assert graph.raw is not None
+        own, rows = Whole.of(graph.raw.table), np.arange(graph.num_nodes)
+    if graph.known_at is None:
+        return graph
+    return with_whole_tables(
+        graph,
+        [own, *others.wholes],
+        rows,
+        options,
+        lambda done: show(_SAMPLING_SHARE + (1 - _SAMPLING_SHARE) * done),
+    )
+
+
+def _large_file(source: GraphSource, options: DataOptions) -> TableFile | None:
+    """Rows that hear a store need all the others at hand, so they cannot be sampled."""
+    alone = (
+        source.edges is None and source.tokens is None and (options.time_column or not options.link)
+    )
+    if not alone or not isinstance(source.nodes, str | os.PathLike):
+        return None
+    file = _file_of(source, options, None)
+    if (rows := file.estimated_rows()) <= _HELD * options.most_rows:
+        return None
+    split = any(name in next(file.batches()) for name in SPLIT_COLUMNS)
+    return None if split and rows <= _HELD_IF_SPLIT * options.most_rows else file
+
+
+def _read(
+    source: GraphSource,
+    options: DataOptions,
+    others: OtherTables,
+    seed: int,
+    fold: int | None,
+    label_required: bool,
+    tested: bool,
+    sample: Sample | None,
+) -> Graph:
+    table, ids = _read_nodes(source, options, table=sample.table if sample else None)
+    all_options = options
     options = others.options_for(table, options)
     entities = _entities(table, options.link)
     options = replace(options, link=tuple(entities))
@@ -76,6 +149,8 @@ def read_tables(
     else:
         y, head = Classes([]).no_labels(table.rows), Classes([])
     given, weights = given_splits(table, ids), _weights(table, options, head.known(y))
+    if sample:
+        weights = (1 if weights is None else weights) / sample.chances
     edge_table, edges, notes = _edges(source, options, ids, digits)
     if not options.link and edge_table and (edges.ends[0] == edges.ends[1]).all():
         alone = f"--data {table.source}" if isinstance(source.nodes, Path) else "only the nodes"
@@ -207,15 +282,28 @@ def _described(graph: Graph, edges: EdgeTable | None, order: TimeOrder | None) -
     return replace(graph, summary=summary_of(graph, ends, order.described if order else "time"))
 
 
+def _file_of(source: GraphSource, options: DataOptions, encoding: Encoding | None) -> TableFile:
+    expected = [options.id_column, options.label_column, *options.link]
+    is_spare, conventions = (
+        partial(_is_spare, options, encoding),
+        Conventions(options.decimal, options.dates),
+    )
+    return TableFile(Path(source.nodes), expected, conventions, is_spare=is_spare)
+
+
 def _read_nodes(
-    source: GraphSource, options: DataOptions, encoding: Encoding | None = None
+    source: GraphSource,
+    options: DataOptions,
+    encoding: Encoding | None = None,
+    table: Table | None = None,
 ) -> tuple[Table, Cells]:
     """A table with no edges to join needs no ids, and its rows are then numbered."""
     name = options.id_column
-    expected = [name, options.label_column, *options.link]
-    conventions = Conventions(options.decimal, options.dates)
-    is_spare = partial(_is_spare, options, encoding)
-    table = read_table(source.nodes, source.nodes_name, expected, conventions, is_spare=is_spare)
+    if table is None and isinstance(source.nodes, str | os.PathLike):
+        table = _file_of(source, options, encoding).read()
+    table = table or read_table(
+        source.nodes, source.nodes_name, (), Conventions(options.decimal, options.dates)
+    )
     if not table.rows:
         raise RkdError(f"{table.source} has no rows.")
     check_no_totals(table, name)

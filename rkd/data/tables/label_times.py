@@ -35,8 +35,24 @@ def assumed_delay(times: Array, dated: bool) -> float:
     return delay
 
 
-def label_times(table: Table, told: str, time: Column, times: Array, labelled: Array) -> Array:
-    """float64 `[rows]`, for the rows that are `labelled`. `time` is the first time column."""
+def label_time_column(table: Table, told: str, time: Column) -> Column | None:
+    """With the conventions that it shows, if `told` is a column of dates."""
+    dated = time.kind == "time" and told in table
+    return timed_column(table, table.written(told), time.unit or "") if dated else None
+
+
+def label_times(
+    table: Table,
+    told: str,
+    time: Column,
+    times: Array,
+    labelled: Array,
+    column: Column | None = None,
+) -> Array:
+    """float64 `[rows]`, for the rows that are `labelled`. `time` is the first time column.
+
+    For a part of a table, `column` is the whole one's `label_time_column`.
+    """
     dated = time.kind == "time"
     if told not in table:
         if (delay := delay_of(told, dated)) is not None:
@@ -49,10 +65,8 @@ def label_times(table: Table, told: str, time: Column, times: Array, labelled: A
         )
     if not labelled.any():
         return times
-    if dated:
-        known = typed_values(table, timed_column(table, table.written(told), time.unit or ""))
-    else:
-        known = as_numbers(table, told)
+    column = column or label_time_column(table, told, time)
+    known = typed_values(table, column) if column else as_numbers(table, told)
     if dated and not (known[labelled] % DAY).any() and (times % DAY).any():
         known = known + DAY  # a date alone may stand for any time of that day
     for wrong, problem in (

@@ -16,6 +16,7 @@ from rkd.student.encoding import Encoding
 
 from .cells import as_text, distinct_text
 from .encode import encode, ids_of, times_of
+from .file import TableFile
 from .links import link_keys
 from .remote import Location, located
 from .rows import check_no_totals
@@ -55,13 +56,22 @@ def files_of(options: DataOptions) -> list[Location]:
     return [*events.values(), *lookups.values()]
 
 
-def read_other(source: PathOrFrame, name: str, options: DataOptions) -> Table:
+def other_file(path: Path, options: DataOptions) -> TableFile:
     expected = *options.link, *(options.time_column or "").split(",")
-    ignored = set(map(plain_name, options.ignore))
-    conventions = Conventions(options.decimal, options.dates)
-    table = read_table(
-        source, f"the table {name}", expected, conventions, is_spare=ignored.__contains__
+    ignored, conventions = (
+        set(map(plain_name, options.ignore)),
+        Conventions(options.decimal, options.dates),
     )
+    return TableFile(path, expected, conventions, is_spare=ignored.__contains__)
+
+
+def read_other(source: PathOrFrame, name: str, options: DataOptions) -> Table:
+    if isinstance(source, str | os.PathLike):
+        table = other_file(Path(source), options).read()
+    else:
+        table = read_table(
+            source, f"the table {name}", (), Conventions(options.decimal, options.dates)
+        )
     check_no_totals(table, DataOptions.id_column)
     return table
 

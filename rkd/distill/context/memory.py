@@ -1,38 +1,32 @@
 """What each example recalls: the table is replayed through the kernel that production runs."""
 
 from dataclasses import dataclass, replace
-from functools import cache
 
 import numpy as np
 
 from rkd.base.arrays import Array
 from rkd.data.graph import Graph
-from rkd.runtime.history import History
-from rkd.student.encoding import DAY
 from rkd.student.operations import Recall
+from rkd.training.history import AGED, AGED_AGAIN, NIGHTLY, recalled
 
 from ..examples import Examples
 from . import Context, Passes
 
-_MOST_NIGHTS = 300
-_LONGEST_AGE = 1.5
-"""Of the age beyond which a memory is read as if no more time passed."""
 _EXTREME_SHARE = 0.0005
 
 
 @dataclass(frozen=True)
 class Replay:
-    """`recall` has the student's inputs, and `read_by_trees` are the readings that trees get."""
+    """`recall` has the student's inputs, and `read_by_trees` are those and more readings."""
 
     recall: Recall
     read_by_trees: Array
 
     def heard_by(self, examples: Examples, graph: Graph, rows: Array) -> Examples:
         """Example i is node `rows[i]` of `graph`, and hears a memory that is fed as rows come."""
-        everything = Recall.of_everything(self.recall.memory)
-        readings = History.of(graph, everything).recalled(rows)
-        heard = readings[:, self.recall.kept].clip(self.recall.low, self.recall.high)
-        statistics = readings[:, self.read_by_trees]
+        statistics = recalled(graph, Recall.unbounded(self.recall.memory, self.read_by_trees), rows)
+        own = statistics[:, self.read_by_trees.searchsorted(self.recall.kept)]
+        heard = own.clip(self.recall.low, self.recall.high)
         context = Context(self.recall, Passes(1, lambda _: heard, self.recall.kept))
         return replace(
             examples,
@@ -47,9 +41,7 @@ class Replay:
         are on time.
         """
         context, memory = examples.context, self.recall.memory
-        assert context is not None and graph.times is not None
-        history, times = cache(lambda: History.of(graph, self.recall)), graph.times[rows]
-        night = max(float(np.ptp(graph.times)) / _MOST_NIGHTS, DAY * memory.dated, 1e-9)
+        assert context is not None
         readings = [memory.readings[place] for place in self.recall.kept]
         of_others = np.array(
             [one.track in ("table", "lookup") or one.what == "table" for one in readings]
@@ -57,9 +49,10 @@ class Replay:
         of_events = np.array(["events" in (one.track, one.what) for one in readings])
         on_time = [False, False, of_others | of_events, *[of_others] * bool(memory.tables)]
 
+        feeding = NIGHTLY, AGED, AGED_AGAIN, AGED_AGAIN
+
         def version(number: int) -> Array:
-            ages = np.random.default_rng(number).uniform(0, _LONGEST_AGE * memory.oldest, len(rows))
-            stale = history().recalled(rows, (times - ages * bool(number)) // night * night)
+            stale = recalled(graph, self.recall, rows, feeding[number])
             return np.where(on_time[number], context.heard.of(np.arange(len(rows)), 0), stale)
 
         return replace(context, stale=Passes(len(on_time), version))

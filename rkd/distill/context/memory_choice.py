@@ -4,18 +4,19 @@ Inputs that do not help trees there only harm a student, and each costs time and
 """
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rkd.base.arrays import Array, to_dense
 from rkd.data.graph import Graph
-from rkd.runtime.history import History
 from rkd.student.memory import RATINGS, Memory, Reading, Subject
 from rkd.student.operations import Recall
 from rkd.student.other_tables import MOST_QUANTITIES
 from rkd.teachers.trees import Trees, boost
+from rkd.training import history
+from rkd.training.history import recalled
 from rkd.training.settings import Settings
 
 from .memory import Replay, held_in_range
@@ -31,6 +32,8 @@ _CHEAPER = 0.1
 """Another table's amount is kept for less, since a forecast has little else to go by."""
 _PRIOR_STEP, _PRIOR_ROUNDS = 3.0, 2
 _STRIPES, _JUDGED_EVERY = 24, 3
+_MOST_PAIR_BYTES = 256 << 20
+"""For all the records of one kind of pair, of which a large table has very many."""
 _CLOCKS = 2
 """The first readings say how stale the memory is. The summed ratings follow."""
 
@@ -56,7 +59,7 @@ class Probe:
 
     def recalled(self, recall: Recall) -> Array:
         order = np.argsort(self.rows)
-        return History.of(self.graph, recall).recalled(self.rows[order])[np.argsort(order)]
+        return recalled(self.graph, recall, self.rows[order])[np.argsort(order)]
 
     def fitted(self, readings: Array) -> tuple[Trees, Array]:
         """With the rows as the trees read them: the readings, then the columns."""
@@ -90,8 +93,7 @@ def _gains(trees: Trees) -> Array:
 def chosen_memory(graph: Graph, usable: Array, settings: Settings) -> Replay:
     """`usable` masks the features that models may read."""
     probe = Probe.of(graph, usable, settings)
-    memory = _with_signs(first_memory(graph, *_telling_columns(probe)), probe)
-    memory = _with_priors(_pruned(memory, probe), probe)
+    memory = graph.replay.memory if isinstance(graph.replay, history.Replay) else _designed(probe)
     readings = probe.recalled(everything := Recall.of_everything(memory))
     gains = _gains(probe.fitted(readings)[0])[: readings.shape[1]]
     clocks = np.array([reading.track == "clock" for reading in memory.readings])
@@ -101,6 +103,29 @@ def chosen_memory(graph: Graph, usable: Array, settings: Settings) -> Replay:
     ranked = ranked[varies[ranked]]
     recall = held_in_range(everything, np.sort(ranked[:_MOST_RECALLED]), readings)
     return Replay(recall, np.sort(ranked[:_MOST_READ_BY_TREES]))
+
+
+def _designed(probe: Probe) -> Memory:
+    memory = _with_signs(first_memory(probe.graph, *_telling_columns(probe)), probe)
+    return _with_priors(_pruned(memory, probe), probe)
+
+
+def replayed_once(graph: Graph, settings: Settings, show: Callable[[float], None]) -> Graph:
+    """For large tables: design the memory on the thinned rows, and play all of them through it."""
+    large = graph.large
+    assert large is not None and graph.times is not None
+    memory = _designed(Probe.of(large.thinned, np.ones(graph.x.shape[1], bool), settings))
+    sizes = history.shelf_bytes(large.thinned, memory) / large.share
+    kept = (
+        s
+        for s, size in zip(memory.subjects, sizes, strict=False)
+        if s.has_events or size <= _MOST_PAIR_BYTES
+    )
+    end = float(np.delete(graph.times, graph.hidden).max())
+    memory = replace(memory, subjects=tuple(kept), end=end)
+    replay = history.Replay.of(graph, memory, show)
+    large.spool.close()
+    return replace(graph, replay=replay)
 
 
 def _telling_columns(probe: Probe) -> tuple[Array, Array]:
@@ -124,15 +149,8 @@ def _telling_columns(probe: Probe) -> tuple[Array, Array]:
 def _rating_losses(memory: Memory, probe: Probe) -> Array:
     """For each of the ratings, that of the label that it leads one to expect."""
     bare = tuple(replace(one, has_events=False, numbers=one.numbers[:0]) for one in memory.subjects)
-    limit = np.full(RATINGS, np.finfo(np.float32).max)
-    expected = probe.recalled(
-        Recall(
-            replace(memory, subjects=bare, tables=(), lookups=()),
-            _CLOCKS + np.arange(RATINGS),
-            -limit,
-            limit,
-        )
-    )
+    alone = replace(memory, subjects=bare, tables=(), lookups=())
+    expected = probe.recalled(Recall.unbounded(alone, _CLOCKS + np.arange(RATINGS)))
     targets = probe.graph.head.targets(probe.graph.y[probe.rows])
     if memory.logistic:
         return np.asarray(

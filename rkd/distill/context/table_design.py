@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from rkd.base.arrays import Array, Matrix, to_dense
+from rkd.base.arrays import Array, Matrix, places_among, to_dense
 from rkd.data.graph import Graph
-from rkd.data.others import EventRows, LookupRows, places_among
-from rkd.student.encoding import DAY, Encoding
+from rkd.data.others import EventRows, LookupRows
+from rkd.student.encoding import Encoding
 from rkd.student.memory import HALF_LIVES, Memory
 from rkd.student.other_tables import EventTable, Lookup, amounts
 from rkd.student.scaling import Scaling
@@ -89,12 +89,6 @@ def _event_table(own: Encoding, rows: EventRows, graph: Graph, memory: Memory) -
                 places = commonest(found, _MOST_JOINED, _varies(found))
                 joined += [(link, number, place) for place in places]
     numbers, scaling = _chosen(some.x, own, _MOST_OWN)
-    by_day = (
-        memory.dated
-        and len(rows.times) > 0
-        and not (rows.times % DAY).any()
-        and bool((graph.times % DAY).any())
-    )
     half_lives = _half_lives(rows, heard, graph)
     table = EventTable(
         features=own.width,
@@ -106,7 +100,7 @@ def _event_table(own: Encoding, rows: EventRows, graph: Graph, memory: Memory) -
         usual=np.empty(0),
         half_lives=half_lives,
         grace=max(usual_silence(rows.times, memory.oldest), float(half_lives[0])),
-        delay=DAY * by_day,
+        delay=rows.delay,
     )
     return replace(
         table, usual=quantities(memory, graph, table, some).sum(axis=0) / max(len(some.times), 1)

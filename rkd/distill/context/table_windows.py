@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rkd.base.arrays import Array
+from rkd.base.arrays import Array, places_among
 from rkd.data.graph import Graph
-from rkd.data.others import EventRows, places_among
+from rkd.data.others import EventRows
 from rkd.student.memory import Memory
 from rkd.student.other_tables import EventTable, amounts
 

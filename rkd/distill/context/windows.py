@@ -9,9 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rkd.base.arrays import Array, to_dense
+from rkd.base.arrays import Array, places_among, to_dense
 from rkd.data.graph import Graph
-from rkd.data.others import places_among
 from rkd.student.encoding import DAY, WEEK
 from rkd.student.node_vectors import LabelCode
 

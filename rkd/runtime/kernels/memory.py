@@ -255,8 +255,9 @@ def _take_events(state: Any, feed: Any, order: int) -> bool:
         table = longs_at(entry)[layout.TABLE]
         if not table:
             locate(state, entry)
-        if feed.recalled and not table:
-            row = longs_at(order)[turn] if order else turn
+        row = longs_at(order)[turn] if order else turn
+        row = longs_at(feed.places)[row] if feed.places else row
+        if feed.recalled and not table and row >= 0:
             recall(state, entry, feed.recalled + 4 * row * rules.kept_count)
         if not feed.observes or (feed.observes == layout.OTHER_TABLES and not table):
             continue
