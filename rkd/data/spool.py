@@ -105,6 +105,7 @@ def _sorting(batches: Any, keys: tuple[str, ...]) -> Iterator[Any]:
         _scratch_folder() as folder,
         duckdb.connect(config=config | {"temp_directory": folder}) as engine,
     ):
+        engine.execute("SET enable_progress_bar = false")  # it would write among the answers
         yield engine.from_arrow(batches).order(", ".join(keys)).to_arrow_reader(BATCH_ROWS)
 
 

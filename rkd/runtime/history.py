@@ -143,22 +143,23 @@ def remember(state: MemoryState, turns: Iterable[Turn]) -> None:
     state.observe(state.no_entries)  # which takes those that are known by its clock
 
 
+def implied_delay(state: MemoryState, labelled: Array, latest: float) -> float:
+    """Training's; or less, if the rows of the times `labelled` had their labels by `latest`."""
+    if not len(labelled):
+        return 0.0
+    memory, lag = state.memory, max(latest, state.last_event) - labelled.max()
+    unit = DAY if memory.dated else memory.lateness
+    return float(min(memory.delay, lag // unit * unit))
+
+
 def times_to_remember(
     state: MemoryState, times: Array, labelled: Array, known_at: Array | None, latest: float
 ) -> Array:
     """When it is to hear each row's label, or NaN for one so old that it may have been counted.
 
-    Where `known_at` is None, each label came after training's delay; or sooner, if the table shows
-    that its latest did by the time `latest`.
+    Where `known_at` is None, each came after the `implied_delay`.
     """
-    at = known_at
-    if at is None:
-        memory, lag = (
-            state.memory,
-            max(latest, state.last_event) - times[labelled].max(initial=-np.inf),
-        )
-        unit = DAY if memory.dated else memory.lateness
-        at = times + (min(memory.delay, lag // unit * unit) if labelled.any() else 0)
+    at = times + implied_delay(state, times[labelled], latest) if known_at is None else known_at
     at = np.where(at >= state.horizon, at, np.nan)
     if known_at is None and state.clock is not None:
         return at.clip(state.clock)  # so that it replaces any label that the row had

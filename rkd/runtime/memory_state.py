@@ -190,6 +190,13 @@ class MemoryState:
             waiting = np.r_[self._still_waiting(), labelled]
             self._wait_for(waiting[np.argsort(waiting[:, layout.KNOWN_AT], kind="stable")])
 
+    def taken_waiting(self) -> Array:
+        """The labels that were expected, and now are not."""
+        with self._locked():
+            waiting = self._still_waiting().copy()
+            self._wait_for(self.no_entries)
+        return waiting
+
     def hidden(self, keys: Array) -> Array:
         """The keys under which it holds these linked values. They depend on the secret."""
         keys = np.array(keys, np.int64).ravel()

@@ -18,6 +18,7 @@ from rkd.runtime.history import (
     Stale,
     Turn,
     add_labels,
+    implied_delay,
     remember,
     replayed,
     times_to_remember,
@@ -91,6 +92,12 @@ def remembering(graph: Graph, recall: Recall) -> MemoryState:
     assert graph.encoding is not None and graph.times is not None
     if isinstance(graph.replay, Replay):
         state = graph.replay.state.for_student(recall)
+        if graph.encoding.label_time is None:  # they wait only by assumption
+            late = state.taken_waiting()
+            delay = implied_delay(state, late[:, layout.TIME], graph.end)
+            late[:, layout.KNOWN_AT] = late[:, layout.TIME] + delay
+            state.expect_labels(late)
+            state.observe(state.no_entries)
     else:
         state, told = _empty(graph, recall), graph.known_at if graph.encoding.label_time else None
         known_at = times_to_remember(state, graph.times, graph.head.known(graph.y), told, graph.end)

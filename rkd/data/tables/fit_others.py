@@ -1,9 +1,7 @@
 """`--events` and `--lookup` in training: how other tables join the questions and are encoded."""
 
-import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -34,7 +32,7 @@ from .others import (
     roster_of,
 )
 from .sampling import Sample
-from .sources import GraphSource, PathOrFrame
+from .sources import GraphSource, PathOrFrame, is_stored
 from .table import Table, plain_name
 from .time_order import TimeOrder, time_order, with_time_columns
 from .times import time_share
@@ -260,8 +258,8 @@ class _Joining:
 def _read_events(
     source: PathOrFrame, name: str, options: DataOptions, sampled: bool
 ) -> tuple[Table, Whole]:
-    if sampled and isinstance(source, str | os.PathLike):
-        file = other_file(Path(source), options)
+    if sampled and is_stored(source):
+        file = other_file(source, options)
         if file.estimated_rows() > _HELD_EVENTS * options.most_rows:
             sample = Sample.of(file, options.most_rows, None, lambda done: None)
             return sample.table, Whole(sample.whole, file.batches)

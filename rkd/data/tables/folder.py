@@ -1,6 +1,5 @@
 """A graph as a user brings it: one table, or nodes, edges and perhaps features.json."""
 
-import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -39,10 +38,10 @@ from .labels import fit_labels, read_labels
 from .large import Whole, with_whole_tables
 from .links import fit_link
 from .numbers import number_column
-from .remote import Location
+from .remote import Location, located
 from .rows import RawRows, check_no_totals, unique_ids
 from .sampling import Sample, renumbered
-from .sources import GraphSource, read_table
+from .sources import GraphSource, is_stored, read_table
 from .splits import SPLIT_COLUMNS, given_splits
 from .table import Cells, Conventions, Table, plain_name
 from .time_order import TimeOrder, time_order, with_time_columns
@@ -111,7 +110,7 @@ def _large_file(source: GraphSource, options: DataOptions) -> TableFile | None:
     alone = (
         source.edges is None and source.tokens is None and (options.time_column or not options.link)
     )
-    if not alone or not isinstance(source.nodes, str | os.PathLike):
+    if not alone or not is_stored(source.nodes):
         return None
     file = _file_of(source, options, None)
     if (rows := file.estimated_rows()) <= _HELD * options.most_rows:
@@ -288,7 +287,7 @@ def _file_of(source: GraphSource, options: DataOptions, encoding: Encoding | Non
         partial(_is_spare, options, encoding),
         Conventions(options.decimal, options.dates),
     )
-    return TableFile(Path(source.nodes), expected, conventions, is_spare=is_spare)
+    return TableFile(located(source.nodes), expected, conventions, is_spare=is_spare)
 
 
 def _read_nodes(
@@ -299,7 +298,7 @@ def _read_nodes(
 ) -> tuple[Table, Cells]:
     """A table with no edges to join needs no ids, and its rows are then numbered."""
     name = options.id_column
-    if table is None and isinstance(source.nodes, str | os.PathLike):
+    if table is None and is_stored(source.nodes):
         table = _file_of(source, options, encoding).read()
     table = table or read_table(
         source.nodes, source.nodes_name, (), Conventions(options.decimal, options.dates)

@@ -20,7 +20,7 @@ from .file import TableFile
 from .links import link_keys
 from .remote import Location, located
 from .rows import check_no_totals
-from .sources import PathOrFrame, read_table
+from .sources import PathOrFrame, is_stored, read_table
 from .storage import root_of, stem_and_format
 from .table import Conventions, Table, plain_name
 
@@ -56,18 +56,18 @@ def files_of(options: DataOptions) -> list[Location]:
     return [*events.values(), *lookups.values()]
 
 
-def other_file(path: Path, options: DataOptions) -> TableFile:
+def other_file(path: PathOrFrame, options: DataOptions) -> TableFile:
     expected = *options.link, *(options.time_column or "").split(",")
     ignored, conventions = (
         set(map(plain_name, options.ignore)),
         Conventions(options.decimal, options.dates),
     )
-    return TableFile(path, expected, conventions, is_spare=ignored.__contains__)
+    return TableFile(located(path), expected, conventions, is_spare=ignored.__contains__)
 
 
 def read_other(source: PathOrFrame, name: str, options: DataOptions) -> Table:
-    if isinstance(source, str | os.PathLike):
-        table = other_file(Path(source), options).read()
+    if is_stored(source):
+        table = other_file(source, options).read()
     else:
         table = read_table(
             source, f"the table {name}", (), Conventions(options.decimal, options.dates)

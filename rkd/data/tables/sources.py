@@ -21,6 +21,11 @@ GRAPH_KEYS = "nodes", "edges", "events", "lookup"
 _ONE_TABLE = "the table"
 
 
+def is_stored(source: PathOrFrame) -> bool:
+    """Whether it is somewhere else than in memory."""
+    return isinstance(source, str | os.PathLike | Remote)
+
+
 def read_table(
     source: PathOrFrame,
     name: str = _ONE_TABLE,
@@ -34,7 +39,7 @@ def read_table(
 
     Messages call a frame `name`, and a file by its path. The rest is as `TableFile` takes it.
     """
-    if isinstance(source, str | os.PathLike | Remote):
+    if is_stored(source):
         return TableFile(located(source), expected, conventions, is_data, is_spare=is_spare).read()
     if not (is_frame(source) or is_columns(source)):
         raise RkdError(f"{name} must be a path or a data frame, not {type(source).__name__}.")
@@ -63,7 +68,7 @@ class GraphSource:
             own = cls("the graph", "the graph", data["nodes"], data.get("edges"))
             own = own if "edges" in data else cls.of(data["nodes"], has_links)
             return replace(own, events=data.get("events"), lookups=data.get("lookup"))
-        if not isinstance(data, str | os.PathLike | Remote):
+        if not is_stored(data):
             return cls(_ONE_TABLE, _ONE_TABLE, data)
         path = located(data)
         if not is_graph_folder(path):
