@@ -68,15 +68,14 @@ class MemoryState:
     def __init__(
         self, recall: Recall, saved: tuple[Mapping[str, Any], Mapping[str, Array]] | None = None
     ) -> None:
-        self.recall, self.memory = recall, recall.memory
-        pack_rules(block := Block(), recall)
-        self._rules, self._scratch = block.joined(), np.zeros(scratch_bytes(self.memory), np.uint8)
+        self._state, self._rules = np.zeros((), layout.STATE), list[Array]()
+        self.serve(recall)
+        self._turn, self._scratch = threading.Lock(), np.zeros(scratch_bytes(self.memory), np.uint8)
         self._shelves = np.zeros(len(sizes := record_sizes(self.memory)), layout.SHELF)
         self._shelves["size"] = sizes
         self._first_lookup = len(sizes) - 2 - len(self.memory.lookups)
-        self._state, self._turn = np.zeros((), layout.STATE), threading.Lock()
         self.address: int = self._state.ctypes.data
-        for name in "rules", "shelves", "scratch":
+        for name in "shelves", "scratch":
             self._state[name] = getattr(self, f"_{name}").ctypes.data
         for name in layout.CLOCKS:
             self._state[name] = layout.NEVER
@@ -295,12 +294,14 @@ class MemoryState:
         parts += [array for one in memory.lookups for array in (one.features, one.scaling.scale)]
         return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()
 
-    def for_student(self, recall: Recall) -> "MemoryState":
-        """A copy whose rows recall other readings of the same records."""
-        return MemoryState(recall, self.described())
+    def serve(self, recall: Recall) -> None:
+        """Give these readings of its records. This is for before any student has it."""
+        pack_rules(block := Block(), recall)
+        self.recall, self.memory, self._rules[:] = recall, recall.memory, [block.joined()]
+        self._state["rules"] = self._rules[0].ctypes.data
 
     def copy(self) -> "MemoryState":
-        return self.for_student(self.recall)
+        return MemoryState(self.recall, self.described())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return MemoryState, (self.recall, self.described())
@@ -407,6 +408,6 @@ def _as_csr(x: Array) -> tuple[Array, Array, Array]:
     return np.arange(rows + 1) * width, np.tile(np.arange(width, dtype=np.int32), rows), x.ravel()
 
 
-def _release(state: Array, *kept: Array) -> None:
-    if kept[0]["index"].any():
+def _release(state: Array, shelves: Array, rules: list[Array]) -> None:
+    if shelves["index"].any():
         _operate()(state.ctypes.data, layout.RELEASE, 0, 0)

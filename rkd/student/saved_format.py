@@ -6,7 +6,7 @@ import mmap
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from io import BufferedRandom, BufferedReader
+from io import BufferedReader
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +29,7 @@ _DTYPES = {"BOOL": "?"} | {
 }
 
 
-def _checksum(description: Mapping[str, Any], weights: BufferedReader | BufferedRandom) -> str:
+def _checksum(description: Mapping[str, Any], weights: BufferedReader) -> str:
     digest = hashlib.sha256(json.dumps(description, sort_keys=True).encode())
     return hashlib.file_digest(weights, lambda: digest).hexdigest()
 
@@ -37,12 +37,19 @@ def _checksum(description: Mapping[str, Any], weights: BufferedReader | Buffered
 def write(
     folder: Path, kind: str, description: Mapping[str, Any], tensors: Mapping[str, Array]
 ) -> None:
-    data = safetensors.save({name: np.require(t, requirements="C") for name, t in tensors.items()})
     description = {"format": f"rkd-{kind}", "format_version": FORMAT_VERSION, **description}
     folder.mkdir(parents=True, exist_ok=True)
-    with (folder / f"{kind}.safetensors").open("w+b") as weights:
-        weights.write(data)
-        weights.seek(0)
+    path = folder / f"{kind}.safetensors"
+    path.touch()
+    mode = path.stat().st_mode  # the library's own file ignores the umask
+    try:
+        safetensors.save_file(
+            {n: np.require(t, requirements="C") for n, t in tensors.items()}, path
+        )
+    except SafetensorError as error:
+        raise OSError(f"{path} cannot be written: {error}") from None
+    path.chmod(mode)
+    with path.open("rb") as weights:
         checksum = _checksum(description, weights)
     write_json(folder / f"{kind}.json", {**description, "sha256": checksum})
 

@@ -91,7 +91,7 @@ def remembering(graph: Graph, recall: Recall) -> MemoryState:
     """A memory of every row and label of a table, and of the other tables."""
     assert graph.encoding is not None and graph.times is not None
     if isinstance(graph.replay, Replay):
-        state = graph.replay.state.for_student(recall)
+        (state := graph.replay.state).serve(recall)
         if graph.encoding.label_time is None:  # they wait only by assumption
             late = state.taken_waiting()
             delay = implied_delay(state, late[:, layout.TIME], graph.end)
@@ -197,7 +197,7 @@ class Replay:
         """For some of the sample's `rows`, which are sorted."""
         found, width, offset = (
             np.empty((len(rows), recall.width), np.float32),
-            self.state.recall.width,
+            len(self.memory.readings),
             0,
         )
         for own, part in self.parts:

@@ -15,7 +15,7 @@ from rkd.runtime.kernels.addresses import (
     stack_words,
 )
 from rkd.runtime.kernels.build import separate
-from rkd.runtime.kernels.shelves import SHELF_BYTES, release, shelf_at, tidy
+from rkd.runtime.kernels.shelves import SHELF_BYTES, release, shelf_at, tidy, use_huge_pages
 from rkd.runtime.kernels.state import dead_before, rules_at, shelf_of, state_at
 
 from . import c_api as c
@@ -34,8 +34,6 @@ _SPARE_BYTES = 64
 """For vectors that reach past the last record."""
 _BYTES_AT_ONCE = 16 << 20
 """More unwritten data would make the kernel hold up the log's writes and flushes."""
-_PAGE_BYTES, _HUGE_PAGES = 4096, 14
-"""The advice to `madvise` that spares a large memory a fault for each small page."""
 _NOT_WRITTEN = "A snapshot cannot be written; is the state folder's disk full?"
 _DAMAGED = f"{MEMORY_FILE} is missing, truncated or altered. Publish the student again."
 
@@ -65,9 +63,8 @@ def _contents(path: int, origin: int) -> int:
     if size >= _IMAGE_BYTES + _STATE_BYTES:
         image = malloc(size + _SPARE_BYTES) or -1
     if image > 0:
-        header, skipped = image_at(image), -image % _PAGE_BYTES
-        if size > _BYTES_AT_ONCE:
-            c.madvise(image + skipped, size - skipped, _HUGE_PAGES)
+        header = image_at(image)
+        use_huge_pages(image, size)
         whole = c.fread(image, 1, size, file) == size and header.size == size
         if not (
             whole

@@ -95,5 +95,9 @@ def _floats(cells: Cells) -> Array:
 
 def _seconds(cells: Cells) -> Array:
     ticks = TICKS[cells.type.unit]
-    whole, part = np.divmod(to_numpy(cells.cast(pa.int64()).fill_null(0)), ticks)
-    return np.where(to_numpy(cells.is_null()), np.nan, whole + part / ticks)
+    counts = to_numpy(
+        cells.cast(pa.int64()).fill_null(0) if cells.null_count else cells.cast(pa.int64())
+    )
+    whole = counts // ticks  # which is several times quicker than `divmod`
+    seconds = whole + (counts - whole * ticks) / ticks
+    return np.where(to_numpy(cells.is_null()), np.nan, seconds) if cells.null_count else seconds

@@ -70,9 +70,9 @@ class Probe:
             0
         ], x
 
-    def loss(self, logits: Array) -> float:
+    def losses(self, logits: Array) -> Array:
         head = self.graph.head
-        return float(head.errors(head.activate(logits), self.graph.y[self.rows[self.cut :]]).mean())
+        return head.errors(head.activate(logits), self.graph.y[self.rows[self.cut :]])
 
 
 def _in_stripes(graph: Graph) -> tuple[Array, Array]:
@@ -217,13 +217,17 @@ def _pruned(memory: Memory, probe: Probe) -> Memory:
     trees, x = probe.fitted(probe.recalled(Recall.of_everything(memory)))
     x, others = x[probe.cut :], np.random.default_rng(0).permutation(len(x) - probe.cut)
     logits, harms = trees.logits(x), {}
-    loss = probe.loss(logits)
+    losses = probe.losses(logits)
     for part, places in parts.items():
         own = x[:, places]
         x[:, places] = own[others]
-        harms[part], x[:, places] = probe.loss(trees.logits(x)) - loss, own
-    constant = probe.loss(np.broadcast_to(logits.mean(axis=0), logits.shape))
-    least = _WORTH_KEEPING * abs(constant - loss)
+        rises, x[:, places] = probe.losses(trees.logits(x)) - losses, own
+        by_luck = (
+            rises.std() / np.sqrt(len(rises)) if isinstance(part, int) else 0
+        )  # pairs are dear
+        harms[part] = float(rises.mean() - by_luck)
+    constant = probe.losses(np.broadcast_to(logits.mean(axis=0), logits.shape))
+    least = _WORTH_KEEPING * abs(constant.mean() - losses.mean())
     subjects = (
         replace(one, numbers=one.numbers[[harms[n, k] > least for k in range(len(one.numbers))]])
         for n, one in enumerate(memory.subjects)

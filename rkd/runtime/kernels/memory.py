@@ -47,7 +47,7 @@ from .tables import add_table_event, latest_in_tables, rules_of_table
 feed_at = record_at(layout.FEED)
 _seconds_now = c_function("time", 1)
 _HEADER_BYTES = layout.HEADER.itemsize
-_LOOK_AHEAD = 4
+_LOOK_AHEAD = 3
 
 
 @separate
@@ -168,12 +168,30 @@ def _fed(last: float, before: float, time: float) -> tuple[float, float]:
 
 
 @helper
+def _expect_id(state: Any, entry: int, of_label: bool) -> None:
+    """The ids' index is large, and every new id misses the cache."""
+    first = rules_at(state.rules).ids_shelf
+    for shelf in range(first, first + 2 * (longs_at(entry)[layout.ID] != NO_NODE)):
+        prefetch(first_word(shelf_of(state, shelf), _id_key(entry, of_label)))
+
+
+@separate
+def _expect(state: Any, soon: int, sooner: int, of_label: bool) -> None:
+    _expect_id(state, soon, of_label)
+    if not longs_at(soon)[layout.TABLE] | longs_at(sooner)[layout.TABLE]:
+        expect(state, soon, sooner)
+
+
+@helper
 def _take_waiting(state: Any, until: float, including: bool) -> bool:
     size = rules_at(state.rules).entry_bytes
     while state.waiting_count:
         at = doubles_at(state.waiting)[layout.KNOWN_AT]
         if at > until or (at == until and not including):
             break
+        if state.waiting_count > 2 * _LOOK_AHEAD:
+            ahead = _LOOK_AHEAD * size
+            _expect(state, state.waiting + 2 * ahead, state.waiting + ahead, True)
         if not _take_label(state, state.waiting):
             return False
         state.waiting, state.waiting_count = state.waiting + size, state.waiting_count - 1
@@ -246,12 +264,11 @@ def _take_events(state: Any, feed: Any, order: int) -> bool:
         time = doubles_at(entry)[layout.TIME]
         if feed.observes and not (_take_waiting(state, time, False) and _make_room(state)):
             return False
-        soon = _entry(state, feed, order, min(turn + _LOOK_AHEAD, feed.count - 1))
-        if not longs_at(soon)[layout.TABLE]:
-            expect(state, soon)
-        if feed.observes:  # the ids' index is large, and every new id misses the cache
-            for shelf in range(rules.ids_shelf, rules.ids_shelf + 2):
-                prefetch(first_word(shelf_of(state, shelf), _id_key(soon, False)))
+        if turn + 2 * _LOOK_AHEAD < feed.count:
+            soon = _entry(state, feed, order, turn + 2 * _LOOK_AHEAD)
+            _expect(state, soon, _entry(state, feed, order, turn + _LOOK_AHEAD), False)
+        elif feed.observes:
+            _expect_id(state, entry, False)
         table = longs_at(entry)[layout.TABLE]
         if not table:
             locate(state, entry)

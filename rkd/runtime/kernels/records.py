@@ -25,7 +25,7 @@ from .addresses import (
 )
 from .build import separate
 from .ratings import advance_rating, heard_rating, rating_of, set_rating, sigmoid, take_back_rating
-from .shelves import find, first_word, header_at, make_room, mixed
+from .shelves import find, first_word, header_at, likely_record, make_room, mixed
 from .state import (
     dead_before,
     fed_until,
@@ -75,12 +75,20 @@ def _labels(subject: Any, record: int, place: int) -> Any:
 
 
 @separate
-def expect(state: Any, entry: int) -> None:
-    """Start fetching the index for a row that comes soon."""
+def expect(state: Any, soon: int, sooner: int) -> None:
+    """Start fetching the index for one question, and the records for one that comes before it."""
     rules = rules_at(state.rules)
     for number in range(rules.role_count):
         role = _role(rules, number)
-        prefetch(first_word(shelf_of(state, role.subject), _key(role, entry)))
+        shelf = shelf_of(state, role.subject)
+        prefetch(first_word(shelf, _key(role, soon)))
+        _fetch(shelf, likely_record(shelf, _key(role, sooner)))
+
+
+@helper
+def _fetch(shelf: Any, record: int) -> None:
+    for line in range(record, record + shelf.size + _LINE if record else 0, _LINE):
+        prefetch(line)
 
 
 @separate
@@ -90,9 +98,8 @@ def locate(state: Any, entry: int) -> None:
     for number in range(rules.role_count):
         role = _role(rules, number)
         key, shelf = _key(role, entry), shelf_of(state, role.subject)
-        record = longs_at(state.scratch)[number] = 0 if key == NO_NODE else find(shelf, key)
-        for line in range(record + _LINE, record + shelf.size + _LINE if record else 0, _LINE):
-            prefetch(line)
+        longs_at(state.scratch)[number] = 0 if key == NO_NODE else find(shelf, key)
+        _fetch(shelf, longs_at(state.scratch)[number])
 
 
 @separate

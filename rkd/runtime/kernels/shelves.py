@@ -1,5 +1,6 @@
 """Shelves: the records of a memory, found by key."""
 
+import sys
 from typing import Any
 
 from rkd.base.jit import helper
@@ -11,9 +12,18 @@ from .build import separate
 shelf_at, header_at = record_at(layout.SHELF), record_at(layout.HEADER)
 SHELF_BYTES = layout.SHELF.itemsize
 _calloc, _realloc = c_function("calloc", 2), c_function("realloc", 2)
+_madvise, _HAS_HUGE_PAGES = c_function("madvise", 3), sys.platform == "linux"
+_PAGE_BYTES, _LARGE_BYTES, _HUGE_PAGES = 4096, 8 << 20, 14
 _GOLDEN = 0x1E3779B97F4A7C15
 _LOW_WORD = 0xFFFFFFFF
 _LEAST_ROOM, _MOST_RECORDS = 64, 1 << 30
+
+
+@helper
+def use_huge_pages(address: int, size: int) -> None:
+    """Reads at random places of a large block otherwise wait for their pages' addresses."""
+    if _HAS_HUGE_PAGES and size >= _LARGE_BYTES:
+        _madvise(address - address % _PAGE_BYTES, size + address % _PAGE_BYTES, _HUGE_PAGES)
 
 
 @helper
@@ -41,6 +51,18 @@ def record_of(shelf: Any, place: int) -> int:
 def first_word(shelf: Any, key: int) -> int:
     """Where a search for the key starts."""
     return int(shelf.index + 8 * (_tag(key) & shelf.mask))
+
+
+@helper
+def likely_record(shelf: Any, key: int) -> int:
+    """What `find` probably gives, without touching the record; or 0."""
+    if not shelf.index:
+        return 0
+    tag, index = _tag(key), longs_at(shelf.index)
+    position = tag & shelf.mask
+    while index[position] and index[position] >> 32 != tag:
+        position = position + 1 & shelf.mask
+    return record_of(shelf, (index[position] & _LOW_WORD) - 1) if index[position] else 0
 
 
 @separate
@@ -85,6 +107,7 @@ def tidy(shelf: Any, more: int, dead_before: float) -> bool:
     index = _calloc(words, 8)
     if not index:
         return False
+    use_huge_pages(index, 8 * words)
     free(shelf.index)
     shelf.index, shelf.mask, place = index, words - 1, 0
     while place < shelf.count:
@@ -110,6 +133,7 @@ def make_room(shelf: Any, more: int, dead_before: float) -> bool:
         extra = _realloc(shelf.extra, room * shelf.size) if room < _MOST_RECORDS else 0
         if not extra:
             return False
+        use_huge_pages(extra, room * shelf.size)
         shelf.extra, shelf.extra_room = extra, room
     return True
 
