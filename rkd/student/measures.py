@@ -9,17 +9,13 @@ from typing import TypeAlias
 
 import numpy as np
 
-from rkd.base.arrays import Array, softmax
+from rkd.base.arrays import Array
 
 Measure: TypeAlias = Callable[[Array, Array], float]
 
 
 def accuracy(logits: Array, y: Array) -> float:
     return float((logits.argmax(1) == y).mean())
-
-
-def log_loss(logits: Array, y: Array) -> float:
-    return float(-np.log(softmax(logits)[np.arange(len(y)), y] + 1e-12).mean())
 
 
 def confusion(logits: Array, y: Array) -> Array:

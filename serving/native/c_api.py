@@ -55,7 +55,7 @@ ftruncate, mmap, munmap = (
     _c("munmap", 2, types.int32),
 )
 fflush, fileno = _c("fflush", 1, types.int32), _c("fileno", 1, types.int32)
-fdatasync, madvise = _c("fdatasync", 1, types.int32), _c("madvise", 3, types.int32)
+fdatasync = _c("fdatasync", 1, types.int32)
 _clock_gettime = _c("clock_gettime", 2, types.int32)
 
 error_new = _c("TRITONSERVER_ErrorNew", 2)

@@ -258,6 +258,5 @@ def test_the_measures_are_scikit_learns(seed, classes):
     y, logits = np.arange(40) % classes, rng.integers(4, size=(40, classes)).astype(float)
     f1 = metrics.f1_score(y, logits.argmax(1), average="macro")
     assert measures.macro_f1(logits, y) == pytest.approx(f1)
-    assert measures.log_loss(logits, y) == pytest.approx(metrics.log_loss(y, softmax(logits)))
     area = metrics.roc_auc_score(y % 2, logits[:, 1] - logits[:, 0])
     assert measures.roc_auc(logits[:, :2], y % 2) == pytest.approx(area)
