@@ -3,7 +3,7 @@
 import inspect
 import warnings
 from dataclasses import fields, make_dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -217,6 +217,5 @@ def _warn_of_left_out(table: Table, student: Student, named: set[str]) -> None:
 
 
 def _renamed(student: Student, names: list[Any]) -> Student:
-    assert isinstance(student.head, Classes)
-    head = replace(student.head, names=names)
+    head = replace(cast(Classes, student.head), names=names)
     return Student(replace(student.network, head=head), student.profile, memory=student.memory)

@@ -297,7 +297,7 @@ def test_fit_learns_every_row_of_a_frame_and_measures_nothing():
 
 
 def test_a_large_table_is_learned_from_a_sample_and_tested_on_all(tmp_path, monkeypatch):
-    monkeypatch.setattr("rkd.distill.plan._MOST_ROWS", 300)
+    monkeypatch.setattr("rkd.data.options.MOST_ROWS", 300)
     report = distill(
         write(tmp_path, linked_table()), link=["card"], task="regression", **QUICK
     ).report
