@@ -108,6 +108,12 @@ def test_a_labels_time_may_be_written_in_any_way(student, at):
     assert student.memory.clock == AT.timestamp()
 
 
+@pytest.mark.parametrize("at", [AT.date(), str(AT.date()), np.datetime64(AT.date()), [AT.date()]])
+def test_a_label_dated_by_the_day_is_known_at_its_end(student, at):
+    student.observe_labels(NEW.iloc[0].to_dict(), "fraud", at=at)
+    assert student.memory.clock == (AT.normalize() + pd.Timedelta("1D")).timestamp()
+
+
 def test_a_second_label_replaces_the_first_and_a_gap_is_none(student, trained):
     told_once, row = copy.deepcopy(trained), NEW[:1]
     told_once.observe_labels(row, ["fine"], at=AT)
