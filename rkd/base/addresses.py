@@ -24,7 +24,7 @@ def without_secrets(text: str) -> str:
     return re.sub(rf"({_SCHEME}/.*?){_OPTIONS}\S*", r"\1", text)
 
 
-def check_local(path: Path) -> None:
-    """Writing to an address would make a local folder named `s3:`."""
+def check_local(path: Path, doing: str = "write to") -> None:
+    """Writing to an address would make a local folder named `s3:`. The error shows no secret."""
     if MANGLED.match(path.as_posix()):
-        raise RkdError(f"rkd cannot write to {path.parts[0]}// addresses. Name a local path.")
+        raise RkdError(f"rkd cannot {doing} {path.parts[0]}// addresses. Name a local path.")

@@ -14,6 +14,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors import numpy as safetensors
 
+from rkd.base.addresses import check_local
 from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
 from rkd.base.files import read_despite_replacing, write_json
@@ -59,6 +60,7 @@ def read(path: Path, kind: str, mapped: bool = False) -> tuple[dict[str, Any], d
 
     If `mapped`, large tensors stay on disk. Writing to one changes only this process's copy.
     """
+    check_local(path, f"load its {kind} from")
     mapped &= os.name != "nt"  # Windows cannot replace a file while it is mapped
     return read_despite_replacing(lambda: _read(path, kind, mapped), path, path / kind)
 

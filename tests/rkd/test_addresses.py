@@ -23,7 +23,7 @@ from pyarrow import fs
 from streams_in_time import SETTINGS, TRAINED, stream
 
 from builders import saved
-from rkd import RkdError
+from rkd import RkdError, load
 from rkd.base.addresses import ADDRESS, without_secrets
 from rkd.data.load import load_graph
 from rkd.data.tables import formats
@@ -230,7 +230,7 @@ def test_no_refusal_shows_a_secret(tmp_path, upload, cli, capfd, monkeypatch):
     for arguments, message in [
         ((run, address("x.npy")), "only from one local file"),
         ((run, "g", "--out", address("p.csv")), "cannot write to s3://"),
-        ((address("run"), "g"), "s3:/rows"),
+        ((address("run"), "g"), "cannot load its student from s3://"),
         ((run, "g", address("g")), "s3://rows"),
     ]:
         with pytest.raises(SystemExit) as refusal:
@@ -241,3 +241,6 @@ def test_no_refusal_shows_a_secret(tmp_path, upload, cli, capfd, monkeypatch):
     with pytest.raises(RkdError, match="cannot write to s3://"):
         distill("g", address("run"))
     assert not (tmp_path / "s3:").exists()
+    with pytest.raises(RkdError, match="cannot load") as refusal:
+        load(address("run"))
+    assert_no_secret(str(refusal.value))
