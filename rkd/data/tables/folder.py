@@ -21,24 +21,21 @@ from rkd.data.options import DataOptions
 from rkd.data.relations import EdgeKinds, EdgeList
 from rkd.data.summary import listed, summary_of
 from rkd.data.targets import Targets, known_targets, split_targets
-from rkd.data.weights import checked_weights, weightless
-from rkd.student.encoding import Column, Encoding
+from rkd.data.weights import weightless
+from rkd.student.encoding import Encoding
 from rkd.student.head import Classes
 from rkd.student.neighbors import Relation
 from rkd.student.network import Network
 
 from .cells import distinct_cells, id_digits, positions_in, to_numpy
 from .edges import EDGE_OPTIONS, EdgeTable, read_edges, trained_options
-from .encode import NOT_FEATURES, encode
+from .encode import encode
 from .file import TableFile
-from .fit import fit_columns, placeholders_told
 from .fit_others import OtherTables
-from .label_times import assumed_delay, label_times
 from .labels import fit_labels, read_labels
 from .large import Whole, with_whole_tables
-from .links import fit_link
-from .numbers import number_column
 from .remote import Location, located
+from .roles import check_roles, fit_encoding, is_spare, labels_known_at, link_entities, row_weights
 from .rows import RawRows, check_no_totals, unique_ids
 from .sampling import Sample, renumbered
 from .sources import GraphSource, is_stored, read_table
@@ -46,7 +43,6 @@ from .splits import SPLIT_COLUMNS, given_splits
 from .table import Cells, Conventions, Table, plain_name
 from .time_order import TimeOrder, time_order, with_time_columns
 from .tokens import TOKENS_COLUMN, TOKENS_FILE, TokenFile
-from .values import unbounded_values
 
 _NO_NODES = np.empty(0, np.int64)
 _HELD, _HELD_IF_SPLIT, _SAMPLED = 2.5, 10, 1.08
@@ -132,9 +128,9 @@ def _read(
     table, ids = _read_nodes(source, options, table=sample.table if sample else None)
     all_options = options
     options = others.options_for(table, options)
-    entities = _entities(table, options.link)
+    entities = link_entities(table, options.link)
     options = replace(options, link=tuple(entities))
-    _check_roles(table, options)
+    check_roles(table, options)
     digits, order = id_digits(ids), time_order(table, options, None)
     times = order.times if order else None
     if options.label_column in table:
@@ -147,7 +143,7 @@ def _read(
         )
     else:
         y, head = Classes([]).no_labels(table.rows), Classes([])
-    given, weights = given_splits(table, ids), _weights(table, options, head.known(y))
+    given, weights = given_splits(table, ids), row_weights(table, options, head.known(y))
     if sample:
         weights = (1 if weights is None else weights) / sample.chances
     edge_table, edges, notes = _edges(source, options, ids, digits)
@@ -162,7 +158,7 @@ def _read(
     table, token_notes = _with_tokens(source.tokens, table, ids, digits)
     known_at = None
     if order and options.link and not edges.ends.size:
-        known_at = _known_at(table, options.label_time, order, head.known(y))
+        known_at = labels_known_at(table, options.label_time, order, head.known(y))
     elif options.label_time or any(entities.values()):
         flag = "--label-time" if options.label_time else "--link A,B"
         raise RkdError(f"{flag} is for one table with --link and --time-column, and no edge table.")
@@ -178,7 +174,7 @@ def _read(
         targets = split_targets(
             y, head, given, seed, fold, times, hide_all, copies, tested, unused, ends
         )
-        encoding, left_out = _fit_encoding(table, options, targets.hidden, digits, order, entities)
+        encoding, left_out = fit_encoding(table, options, targets.hidden, digits, order, entities)
         if order and known_at is not None:
             encoding = with_time_columns(encoding, order)
         if not _has_ids(source, options):
@@ -209,7 +205,7 @@ def read_tables_like(data: Any, options: DataOptions, network: Network) -> Graph
     y = head.no_labels(table.rows)
     if options.label_column in table:
         y = read_labels(table, options.label_column, head, options.unlabelled)
-    weights = _weights(table, options, head.known(y))
+    weights = row_weights(table, options, head.known(y))
     targets = known_targets(y, head, given_splits(table, ids), weightless(weights))
     edge_table, edges, notes = _edges(source, options, ids, encoding.id_digits)
     has_edges = any(not relation.link for relation in relations)
@@ -223,36 +219,12 @@ def read_tables_like(data: Any, options: DataOptions, network: Network) -> Graph
     order = time_order(table, options, encoding)
     if network.recall and order:
         told, delay = options.label_time, network.recall.memory.delay
-        known_at = _known_at(table, told, order, head.known(y)) if told else order.times + delay
+        known_at = (
+            labels_known_at(table, told, order, head.known(y)) if told else order.times + delay
+        )
         graph = replace(graph, known_at=known_at)
     graph = replace(graph, times=order.times if order else None, weights=weights)
     return _described(graph, edge_table, order)
-
-
-def _entities(table: Table, links: tuple[str, ...]) -> dict[str, str | None]:
-    """Each link column, with the name of the entity that it shares with another, if any."""
-    entities: dict[str, str | None] = {}
-    for told in links:
-        names = list(map(table.written, [told] if told in table else told.split(",")))
-        entities |= dict.fromkeys(names, names[0] if len(set(names)) > 1 else None)
-    return entities
-
-
-def _known_at(table: Table, told: str | None, order: TimeOrder, labelled: Array) -> Array:
-    if told is None:
-        return order.times + assumed_delay(order.times, order.columns[0].kind == "time")
-    return label_times(table, told, order.columns[0], order.times, labelled)
-
-
-def _weights(table: Table, options: DataOptions, labelled: Array) -> Array | None:
-    if options.weight_column is None:
-        return None
-    name = table.written(options.weight_column)
-    values = unbounded_values(table, replace(number_column(table, name), unit=None))
-    column = f"{table.source}, column {name!r}"
-    return checked_weights(
-        values, labelled, lambda row: f"{column}: row {row + 1} below the header"
-    )
 
 
 def _graph(
@@ -283,11 +255,9 @@ def _described(graph: Graph, edges: EdgeTable | None, order: TimeOrder | None) -
 
 def _file_of(source: GraphSource, options: DataOptions, encoding: Encoding | None) -> TableFile:
     expected = [options.id_column, options.label_column, *options.link]
-    is_spare, conventions = (
-        partial(_is_spare, options, encoding),
-        Conventions(options.decimal, options.dates),
-    )
-    return TableFile(located(source.nodes), expected, conventions, is_spare=is_spare)
+    conventions = Conventions(options.decimal, options.dates)
+    spare = partial(is_spare, options, encoding)
+    return TableFile(located(source.nodes), expected, conventions, is_spare=spare)
 
 
 def _read_nodes(
@@ -328,36 +298,6 @@ def _has_ids(source: GraphSource, options: DataOptions, encoding: Encoding | Non
     """Not if `--ignore id` says so, now or in training, which an empty `id_column` records."""
     ignored = DataOptions.id_column in map(plain_name, options.ignore)
     return _needs_ids(source, options) or not (ignored or (encoding and not encoding.id_column))
-
-
-def _is_spare(options: DataOptions, encoding: Encoding | None, name: str) -> bool:
-    used = [
-        options.time_column,
-        options.label_time,
-        options.weight_column,
-        options.loss_column,
-        *(options.time_column or "").split(","),
-        *SPLIT_COLUMNS,
-    ]
-    if encoding:
-        return name not in map(plain_name, [*used, *(column.name for column in encoding.columns)])
-    return name in map(plain_name, options.ignore) and name not in map(plain_name, used)
-
-
-def _check_roles(table: Table, options: DataOptions) -> None:
-    """Each column that a flag names exists, and has one role."""
-    roles = {plain_name(options.label_column): "label-column"}
-    named = {"weight-column": [options.weight_column] if options.weight_column else []}
-    if options.loss_column and (
-        options.loss_is_feature or options.loss_column != options.weight_column
-    ):
-        named["loss-column"] = [options.loss_column]
-    named |= {flag: getattr(options, flag) for flag in ("categorical", "text", "link", "ignore")}
-    for flag, names in named.items():
-        for name in names:
-            other = roles.setdefault(plain_name(table.written(name)), flag)
-            if other != flag and flag != "ignore" and (other, flag) != ("categorical", "link"):
-                raise table.error(name, f"cannot be named in both --{other} and --{flag}")
 
 
 def _edges(
@@ -402,54 +342,3 @@ def _with_tokens(
         raise RkdError(f"No id in {file} is an id in {table.source}.")
     note = f"{gaps:,} nodes are not in {TOKENS_FILE}, so have none of its features."
     return table, [note] * bool(gaps)
-
-
-def _fit_encoding(
-    table: Table,
-    options: DataOptions,
-    hidden: Array,
-    digits: int,
-    order: TimeOrder | None,
-    entities: dict[str, str | None],
-) -> tuple[Encoding, list[str]]:
-    told = options.id_column, options.label_column, *options.ignore, *options.link
-    told += (options.weight_column,) if options.weight_column else ()
-    told += (options.loss_column,) if options.loss_column and not options.loss_is_feature else ()
-    if options.label_time and not (
-        order and plain_name(options.label_time) == plain_name(order.name)
-    ):
-        told += (options.label_time,)
-    reserved = {*NOT_FEATURES, *map(plain_name, told)}
-    names = [name for name in table.names if name not in reserved]
-    observed = np.setdiff1d(np.arange(table.rows), hidden)
-    gaps, timed = placeholders_told(table, options), order.columns if order else []
-    columns, notes = fit_columns(table, names, observed, options, timed, gaps)
-    if options.loss_column and not options.loss_is_feature:
-        notes.append(
-            f"Column {table.written(options.loss_column)!r} holds the losses, so is not a feature. "
-            "If it is known when you predict, pass --loss-is-feature."
-        )
-    for name in ("id", "label"):
-        if name in table and name not in map(plain_name, told):
-            notes.append(f"Column {table.written(name)!r} is left out: rename it to use it.")
-    if not columns and not options.link:
-        raise RkdError(" ".join([f"{table.source} has no feature columns.", *notes]))
-    links: list[Column] = []
-    for name, entity in entities.items():
-        link, said = fit_link(table, name, gaps.get(plain_name(name), ()), options.link_case)
-        first = next((one for one in links if entity and one.entity == entity), link)
-        links.append(replace(link, entity=entity, folding=first.folding))
-        notes += said
-    if not columns:  # tensors cannot be empty
-        links[0] = replace(links[0], width=1)
-    encoding = Encoding(
-        options.id_column,
-        columns + links,
-        id_digits=digits,
-        label_column=options.label_column,
-        edge_columns={key: name for key in EDGE_OPTIONS if (name := getattr(options, key))},
-        time_column=order.name if order else None,
-        unlabelled=list(options.unlabelled),
-        label_time=options.label_time,
-    )
-    return encoding, notes
