@@ -26,6 +26,7 @@ PARTS = {
     "memory": ("memory", "answering_and_remembering"),
     "replay": ("memory", "replaying"),
     "large-tables": ("large_tables", "from_small_to_large"),
+    "large-untimed": ("large_tables", "without_time"),
     "live": ("live", "on_triton"),
     "live-large": ("live", "with_a_large_memory"),
     "live-soak": ("live_soak", "soaked"),

@@ -19,6 +19,8 @@ from .workbench import Workbench, timed_command, timed_process
 _DAYS, _ROWS_A_CARD = 100, 50
 _MOST_LATER_DAYS, _ENOUGH_LATER = 20, 1_000_000
 _MOST_FOR_THE_RIVAL = 10_000_000
+_UNTIMED_ROWS = 5_000_000
+_UNTIMED_FLAGS = "--label-column fraud --link card --link merchant --ignore time --ignore known_at"
 _SIZES = os.environ.get("RKD_BENCH_ROWS", "100000 1000000 10000000")
 """Add 100000000 on a machine with 40 GB of disk to spare."""
 
@@ -51,6 +53,15 @@ def _theirs(bench: Workbench, rows: int, table: Path, later: Path) -> dict[str, 
     cost = timed_process("-m", rival, "train", table, model)
     timed_process("-m", rival, "score", table, model, later)
     return cost | {"score": float(model.with_suffix(".score").read_text())}
+
+
+def without_time(bench: Workbench) -> str:
+    """Links and no time make a store, so the whole table is held."""
+    table = bench.folder / f"large-{_UNTIMED_ROWS}.parquet"
+    _written(table, _UNTIMED_ROWS, 0, _DAYS, shuffled=True)
+    cost = bench.distil("large-untimed", table, *_UNTIMED_FLAGS.split())
+    line = [f"{_UNTIMED_ROWS:,}", f"{cost['seconds']:.0f}", f"{cost['peak_gb']:.1f}"]
+    return format_table(["synthetic payments with links and no time", "s", "GB"], [line])
 
 
 def from_small_to_large(bench: Workbench) -> str:
