@@ -5,12 +5,14 @@ from pathlib import Path
 
 import psutil
 
+from .cgroups import memory_limit
 from .errors import RkdError
 
 
 def check_memory(needed_bytes: float, what: str) -> None:
     """`what` starts the message, as in "Training on 5,000,000 rows"."""
-    _check(needed_bytes, psutil.virtual_memory().available, what, "memory")
+    allowed = max(0, memory_limit() - psutil.Process().memory_info().rss)
+    _check(needed_bytes, min(psutil.virtual_memory().available, allowed), what, "memory")
 
 
 def check_disk(folder: Path, needed_bytes: float, what: str) -> None:
@@ -19,7 +21,7 @@ def check_disk(folder: Path, needed_bytes: float, what: str) -> None:
     _check(needed_bytes, shutil.disk_usage(existing).free, what, f"disk space in {folder}")
 
 
-def _check(needed: float, free: int, what: str, room: str) -> None:
+def _check(needed: float, free: float, what: str, room: str) -> None:
     if needed > free:
         raise RkdError(f"{what} needs about {_size(needed)} of {room}, and {_size(free)} is free.")
 

@@ -1,43 +1,21 @@
 """Counting the cores that a process may use, and sharing a large batch among them."""
 
-import math
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from typing import TypeVar
+
+from .cgroups import cpu_quota
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
-_QUOTA_FILES = {"": ["cpu.max"], "cpu": ["cpu.cfs_quota_us", "cpu.cfs_period_us"]}
-"""The files that hold a quota and its period, by their controller: in cgroups 2, then in 1."""
 
 
 def usable_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(cores or 1, cpu_quota() or cores or 1)
-
-
-@cache
-def cpu_quota(root: Path = Path("/")) -> int | None:
-    """A container's or a service's limit in cores, rounded up: the least of its nested cgroups'.
-
-    joblib can count this too, but importing it would nearly double the time to a first answer.
-    """
-    membership, quotas = root / "proc/self/cgroup", []
-    for line in os.fsdecode(membership.read_bytes()).splitlines() if membership.exists() else []:
-        _, controllers, group = line.split(":", 2)
-        for controller in _QUOTA_FILES.keys() & controllers.split(","):
-            for level in (own := Path(group.lstrip("/"))), *own.parents:
-                folder = root / "sys/fs/cgroup" / controller / level
-                with suppress(OSError, ValueError):  # no such group is visible, or it says "max"
-                    texts = [(folder / name).read_text() for name in _QUOTA_FILES[controller]]
-                    quota, period = map(int, " ".join(texts).split())
-                    quotas += [math.ceil(quota / period)] * (quota > 0)
-    return min(quotas, default=None)
 
 
 @cache

@@ -12,9 +12,10 @@ from cyclopts import App, CycloptsError, CycloptsPanel, Parameter
 
 from rkd import __version__
 from rkd.base.addresses import without_secrets
+from rkd.base.cgroups import cpu_quota
 from rkd.base.errors import RkdError, needing
 from rkd.base.signals import unwinding_on_signals
-from rkd.base.threads import cpu_quota, usable_cores
+from rkd.base.threads import usable_cores
 
 from . import (
     bench,

@@ -1,4 +1,4 @@
-"""CPU quotas, and cores that other processes use too."""
+"""A container's limits, and cores that other processes use too."""
 
 import resource
 import sys
@@ -11,11 +11,19 @@ import pytest
 import torch
 from threadpoolctl import threadpool_info
 
-from rkd.base import threads
+from rkd.base import cgroups, threads
 from rkd.teachers import trees
 from rkd.training.thread_pools import sharing_cores
 
 _PERIOD = {"cpu/cpu.cfs_period_us": "100000\n"}
+
+
+def with_groups(root, membership, files):
+    texts = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in (texts | {"proc/self/cgroup": membership} if membership else {}).items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    return root
 
 
 @pytest.fixture
@@ -38,11 +46,19 @@ def torch_threads():
     ],
 )
 def test_the_quota_is_the_least_of_the_nested_groups(tmp_path, membership, files, cores):
-    texts = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
-    for name, text in (texts | {"proc/self/cgroup": membership} if membership else {}).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert threads.cpu_quota(tmp_path) == cores
+    assert cgroups.cpu_quota(with_groups(tmp_path, membership, files)) == cores
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "limit"),
+    [
+        ("0::/a/b\n", {"a/memory.max": "5000\n", "a/b/memory.max": "max\n"}, 5000),
+        ("4:memory:/\n", {"memory/memory.limit_in_bytes": "7000\n"}, 7000),
+        (None, {}, np.inf),
+    ],
+)
+def test_so_is_the_limit_on_memory(tmp_path, membership, files, limit):
+    assert cgroups.memory_limit(with_groups(tmp_path, membership, files)) == limit
 
 
 def test_a_training_keeps_to_the_quota_and_then_gives_the_threads_back(monkeypatch, torch_threads):

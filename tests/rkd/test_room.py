@@ -25,6 +25,12 @@ def test_too_little_room_is_refused_with_both_amounts(tmp_path):
         check_disk(tmp_path / "not" / "yet", 5e15, "Much")
 
 
+def test_a_containers_limit_counts(monkeypatch):
+    monkeypatch.setattr("rkd.base.room.memory_limit", lambda: 1000)
+    with pytest.raises(RkdError, match="1 MB of memory, and 0 MB is free"):
+        check_memory(1e6, "Little")
+
+
 def test_a_table_too_wide_for_the_memory_is_refused_before_any_training(tmp_path, monkeypatch):
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=4e9))
     monkeypatch.delattr(pipeline, "make_examples")
