@@ -74,7 +74,8 @@ def test_every_operation_and_head_matches_the_reference(
     )
     places = np.flatnonzero(np.random.default_rng(seed).random(features) < binned)
     network = table_network(features, head, (40, 33), places, pool, None, centred, seed)
-    student, x = Student(network), 2 * random_rows(rows, features, 0.6, seed)
+    # Threads cut a batch by the clock, and two cuts differ in their rounding.
+    student, x = Student(network, threads=1), 2 * random_rows(rows, features, 0.6, seed)
     neighbors = random_neighbors(rows, pool, seed=seed)
     logits = student.logits_with(x, neighbors)
     np.testing.assert_allclose(logits, network.activations(x, neighbors)[-1], **CLOSE)
