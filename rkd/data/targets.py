@@ -110,8 +110,7 @@ def to_hide(y: Array, head: Head, train: Array, test: Array, fold: int) -> Array
 def known_targets(y: Array, head: Head, given: Mapping[str, Array], unused: Array) -> Targets:
     """For a trained head: labels outside a `given` test split are known, and nothing is hidden.
 
-    The labels of the nodes `unused` stay in `y`, and are in no split. Nor are those of forecasts,
-    which have `window_ends`, whose windows overlap a test node's.
+    The labels of the nodes `unused` stay in `y`, and are in no split.
     """
     notes, strange = [], _NO_NODES
     if (new := head.strange(y)).any():
