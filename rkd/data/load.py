@@ -1,13 +1,14 @@
 """Everything that `--data` takes, and the same in memory."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from rkd.base.errors import RkdError
+from rkd.base.progress import Progress
 from rkd.student.network import Network
 
 from .datasets.named import NAMED
@@ -48,14 +49,14 @@ def load_graph(
     *,
     label_required: bool = True,
     tested: bool = True,
-    show: Callable[[float], None] | None = None,
+    sampling: Progress | None = None,
 ) -> Graph:
     """A name, a path, a frame, `{"nodes": frame, "edges": frame}`, a PyG `Data` or a `Graph`.
 
     `seed` draws the splits that the data lacks, and `fold` says which test nodes are hidden.
     Unless `tested`, no test split is drawn and nothing is hidden: every label is for training or
     validation, but for those that the data itself sets aside as a test. A `Graph` and a named data
-    set keep the splits that they have. `show` is as `read_tables` takes it.
+    set keep the splits that they have. `sampling` is as `read_tables` takes it.
     """
     options, fold = options or DataOptions(), fold if tested else None
     if isinstance(data, Graph):
@@ -64,7 +65,7 @@ def load_graph(
         _check_no_options(data, options)
         return _hiding(_BUILT_IN[str(data).lower()](seed), fold)
     if _holds_tables(data):
-        return read_tables(data, options, seed, fold, label_required, tested, show)
+        return read_tables(data, options, seed, fold, label_required, tested, sampling)
     with _arrays(data) as (name, arrays):
         return from_arrays(name, arrays, options, seed, fold, tested=tested)
 

@@ -15,6 +15,7 @@ import numpy as np
 from rkd.base.arrays import Array, Matrix
 from rkd.base.errors import RkdError
 from rkd.base.files import atomic_folder, check_replaceable
+from rkd.base.progress import Progress
 from rkd.data.from_arrays import to_numpy
 from rkd.data.graph import Graph
 from rkd.data.load import load_graph, source_of
@@ -41,7 +42,8 @@ from .methods import METHODS
 from .pipeline import Fitted, fit_graph
 from .refresh import RUN_FILES, RUN_MARKER, with_store_of
 
-_READING_SHARE = 0.3
+_READING = 0.5
+"""Of the time that a replay takes."""
 
 
 @sharing_cores()
@@ -96,20 +98,13 @@ def _loaded(data: Any, settings: Settings, progress: bool, tested: bool) -> Grap
             begin()
             bar.reach(done)
 
-        reading = _READING_SHARE if settings.link else 1
+        reading, replaying = Progress(show).parts(_READING, bool(settings.link))
         graph = load_graph(
-            data,
-            settings,
-            settings.seed,
-            settings.hidden_fold,
-            tested=tested,
-            show=lambda done: show(reading * done),
+            data, settings, settings.seed, settings.hidden_fold, tested=tested, sampling=reading
         )
         graph.check_trainable()
         RunStakes.of(graph, settings, graph.head)  # refuses an aim or a column before any training
-        if graph.large is None:
-            return graph
-        return replayed_once(graph, settings, lambda done: show(reading + (1 - reading) * done))
+        return replayed_once(graph, settings, replaying) if graph.large else graph
 
 
 @contextmanager

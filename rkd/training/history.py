@@ -2,13 +2,14 @@
 
 import tempfile
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import IO
 
 import numpy as np
 
 from rkd.base.arrays import Array, places_among
+from rkd.base.progress import Progress
 from rkd.base.threads import in_order
 from rkd.data.graph import Graph
 from rkd.data.timed_batches import TimedBatch
@@ -165,7 +166,7 @@ class Replay:
     parts: list[tuple[int, Array]]
 
     @classmethod
-    def of(cls, graph: Graph, memory: Memory, show: Callable[[float], None]) -> "Replay":
+    def of(cls, graph: Graph, memory: Memory, show: Progress) -> "Replay":
         """`show` is told the share of the rows that are done."""
         large, encoding, head = graph.large, graph.encoding, graph.head
         assert large is not None and encoding is not None

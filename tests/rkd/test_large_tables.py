@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import rkd
 from rkd import RkdError
+from rkd.base.progress import Progress
 from rkd.data import spool
 from rkd.data.datasets.payments import payments
 from rkd.data.datasets.shop import shop
@@ -50,7 +51,7 @@ def saved(table, path):
 
 
 def sampled(path, **flags):
-    return load_graph(path, Settings(**flags), fold=0, show=lambda done: None)
+    return load_graph(path, Settings(**flags), fold=0, sampling=Progress())
 
 
 @given(st.integers(0, 10_000), st.booleans(), st.booleans())
@@ -97,6 +98,29 @@ def test_a_sample_keeps_every_rare_label_favours_recent_rows_and_keeps_the_share
     assert sampled(tmp_path / name, **FLAGS, effort=2).num_nodes > 2800
 
 
+@pytest.mark.parametrize("split", ["by time", "given"])
+def test_the_test_labels_have_no_say_in_which_rows_are_learned(tmp_path, split):
+    table, flags = TABLE.reset_index(drop=True), FLAGS
+    if split == "given":
+        table = pd.concat([table] * 2, ignore_index=True)[["amount", "category", "fraud"]]
+        table["split"] = np.where(table.index % 5, "train", "test")
+        table["amount"] += table.index / 1e3
+        flags = {"label_column": "fraud"}
+    first = sampled(saved(table, tmp_path / "first.parquet"), **flags)
+    if split == "given":
+        tested = table.split == "test"
+    else:
+        tested = table.time >= table.time[first.large.sampled[first.test]].min()
+    assert first.num_nodes < len(table) / 3 and 0.05 < tested.mean() < 0.25
+    table["fraud"] = np.where(tested, table.index % 2, table.fraud)
+    second = sampled(saved(table, tmp_path / "second.parquet"), **flags)
+    assert second.y[second.test].mean() > 0.3
+    for part in "train", "val":
+        own, other = getattr(first, part), getattr(second, part)
+        np.testing.assert_array_equal(first.weights[own], second.weights[other])
+        assert first.raw.table["amount"].take(own) == second.raw.table["amount"].take(other)
+
+
 def test_a_large_table_of_amounts_without_links_is_sampled_too(tmp_path):
     file = saved(TABLE[["amount", "category"]], tmp_path / "t.parquet")
     graph = sampled(file, label_column="amount", task="regression")
@@ -109,7 +133,7 @@ def test_a_large_table_of_amounts_without_links_is_sampled_too(tmp_path):
 def test_the_sample_hears_what_it_would_in_the_whole_table(tmp_path):
     settings = Settings(**FLAGS, **QUICK)
     graph = replayed_once(
-        sampled(file := saved(TABLE, tmp_path / "t.parquet"), **FLAGS), settings, lambda _: None
+        sampled(file := saved(TABLE, tmp_path / "t.parquet"), **FLAGS), settings, Progress()
     )
     cards = graph.large.thinned.links[0]
     assert 200 < len(cards.keys) < 800

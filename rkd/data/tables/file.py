@@ -87,13 +87,13 @@ class TableFile:
         """At least one, of bounded size."""
         first = None
         for batch in self._arrow_tables():
-            first = first or (self._table(batch) if len(batch) else None)
+            first = first or (self.table(batch) if len(batch) else None)
             size = most_rows or max(1, len(batch))
             for start in range(0, len(batch) if first else 0, size):
-                table = self._table(batch.slice(start, size))
+                table = self.table(batch.slice(start, size))
                 yield replace(table, first=first, settled=first.settled) if first else table
         if first is None:
-            yield self._table(batch)
+            yield self.table(batch)
 
     def estimated_rows(self) -> int:
         """Exact for Parquet. Other files are judged by their sizes, and how the largest starts."""
@@ -121,9 +121,9 @@ class TableFile:
             quotes_numbers=stem_and_format(self.parts[0][0])[1] in JSON_LINES,
             has_header=self._has_header,
         )
-        return replace(self._table(whole), parts=len(self.parts))
+        return replace(self.table(whole), parts=len(self.parts))
 
-    def _table(self, batch: Any) -> Table:
+    def table(self, batch: Any) -> Table:
         columns = dict(zip(batch.column_names, batch.columns, strict=True))
         return Table(str(self.path), columns, len(batch), self._conventions)
 

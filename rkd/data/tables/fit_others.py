@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
 from rkd.base.limits import LIMITS, check_limit
+from rkd.base.progress import Progress
 from rkd.data.graph import Graph
 from rkd.data.options import DataOptions
 from rkd.data.others import EventRows, LookupRows
@@ -31,7 +32,7 @@ from .others import (
     read_other,
     roster_of,
 )
-from .sampling import Sample
+from .sampling import Drawn
 from .sources import GraphSource, PathOrFrame, is_stored
 from .table import Table, plain_name
 from .time_order import TimeOrder, time_order, with_time_columns
@@ -261,7 +262,7 @@ def _read_events(
     if sampled and is_stored(source):
         file = other_file(source, options)
         if file.estimated_rows() > _HELD_EVENTS * options.most_rows:
-            sample = Sample.of(file, options.most_rows, None, lambda done: None)
+            sample = Drawn.evenly(file, 2 * options.most_rows, Progress())
             return sample.table, Whole(sample.whole, file.batches)
     table = read_other(source, name, options)
     return table, Whole.of(table)

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
+from rkd.base.progress import Progress
 from rkd.data.build import assemble
 from rkd.data.copies import with_copies
 from rkd.data.forecasts import are_forecasts
@@ -37,7 +38,7 @@ from .large import Whole, with_whole_tables
 from .remote import Location, located
 from .roles import check_roles, fit_encoding, is_spare, labels_known_at, link_entities, row_weights
 from .rows import RawRows, check_no_totals, unique_ids
-from .sampling import Sample, renumbered
+from .sampling import Drawn, Survey, renumbered
 from .sources import GraphSource, is_stored, read_table
 from .splits import SPLIT_COLUMNS, given_splits
 from .table import Cells, Conventions, Table, plain_name
@@ -45,10 +46,9 @@ from .time_order import TimeOrder, time_order, with_time_columns
 from .tokens import TOKENS_COLUMN, TOKENS_FILE, TokenFile
 
 _NO_NODES = np.empty(0, np.int64)
-_HELD, _HELD_IF_SPLIT, _SAMPLED = 2.5, 10, 1.08
+_HELD, _HELD_IF_SPLIT, _SAMPLED = 2.5, 10, 0.97
 """For each row that may be learned from: the rows that are read whole, and those of a sample."""
-_SAMPLING_SHARE = 0.3
-"""Of the time that both readings of a large table take."""
+_SURVEYED_TIMES = 100
 
 
 def read_tables(
@@ -58,28 +58,28 @@ def read_tables(
     fold: int | None,
     label_required: bool = True,
     tested: bool = True,
-    show: Callable[[float], None] | None = None,
+    sampling: Progress | None = None,
 ) -> Graph:
     """`data` is as `GraphSource.of` takes it. The encoding is fitted without hidden nodes.
 
-    With `show`, a large table is sampled, and it is told the share of the reading that is done.
+    A large table is held whole, unless `sampling` is given to follow the progress of that.
     """
     source = GraphSource.of(data, bool(options.link))
-    others, file = (
-        OtherTables.of(source, options, sampled=bool(show)),
-        show and _large_file(source, options),
+    others = OtherTables.of(source, options, sampled=bool(sampling))
+    read = partial(_read, source, options, others, seed, fold, tested)
+    file = _large_file(source, options) if sampling else None
+    if not sampling or not (file or others.are_large):
+        return read(label_required, None)
+    surveying, drawing, encoding = sampling.parts(
+        bool(options.time_column), 1, 4 * bool(options.link)
     )
-    read = partial(_read, source, options, others, seed, fold, label_required, tested)
-    if not show or not (file or others.are_large):
-        return read(None)
     if file:
-        size, share = round(_SAMPLED * options.most_rows), _SAMPLING_SHARE if options.link else 1
-        sample = Sample.of(file, size, options.label_column, lambda done: show(share * done))
+        size, survey = round(_SAMPLED * options.most_rows), None
+        if options.time_column:
+            survey = _survey(Drawn.evenly(file, size, surveying), partial(read, False), options)
+        sample = Drawn.by_label(file, size, options.label_column, survey, drawing)
         with renumbered(sample.rows):
-            order = time_order(sample.table, options, None)
-        sample = sample.cut(size, order.times if order else None)
-        with renumbered(sample.rows):
-            graph = read(sample)
+            graph = read(label_required, sample)
         note = (
             f"The table has {sample.whole:,} rows, and these nodes are a sample. Rare labels and "
             "recent rows are favoured, and each node counts for the rows that it stands for."
@@ -87,18 +87,23 @@ def read_tables(
         graph = replace(graph, summary=(note, *graph.summary))
         own, rows = Whole(sample.whole, file.batches), sample.rows
     else:
-        graph = read(None)
+        graph = read(label_required, None)
         assert graph.raw is not None
         own, rows = Whole.of(graph.raw.table), np.arange(graph.num_nodes)
     if graph.known_at is None:
         return graph
-    return with_whole_tables(
-        graph,
-        [own, *others.wholes],
-        rows,
-        options,
-        lambda done: show(_SAMPLING_SHARE + (1 - _SAMPLING_SHARE) * done),
-    )
+    return with_whole_tables(graph, [own, *others.wholes], rows, options, encoding)
+
+
+def _survey(even: Drawn, read: Callable[[Drawn], Graph], options: DataOptions) -> Survey:
+    """The split by time is made on rows that were drawn without a look at their labels."""
+    with renumbered(even.rows):
+        order, start = time_order(even.table, options, None), np.inf
+        assert order is not None
+        if not given_splits(even.table, pa.array(even.rows + 1)):
+            start = order.times[read(even).test].min(initial=np.inf)
+    times = np.quantile(order.times, np.linspace(0, 1, _SURVEYED_TIMES))
+    return Survey(replace(order, times=times), float(start))
 
 
 def _large_file(source: GraphSource, options: DataOptions) -> TableFile | None:
@@ -121,9 +126,9 @@ def _read(
     others: OtherTables,
     seed: int,
     fold: int | None,
-    label_required: bool,
     tested: bool,
-    sample: Sample | None,
+    label_required: bool,
+    sample: Drawn | None,
 ) -> Graph:
     table, ids = _read_nodes(source, options, table=sample.table if sample else None)
     all_options = options
@@ -146,6 +151,8 @@ def _read(
     given, weights = given_splits(table, ids), row_weights(table, options, head.known(y))
     if sample:
         weights = (1 if weights is None else weights) / sample.chances
+        if not given and len(sample.tested):
+            given = {"test": sample.tested}
     edge_table, edges, notes = _edges(source, options, ids, digits)
     if not options.link and edge_table and (edges.ends[0] == edges.ends[1]).all():
         alone = f"--data {table.source}" if isinstance(source.nodes, Path) else "only the nodes"

@@ -1,4 +1,4 @@
-"""The second reading of tables that are too large to hold: every row is encoded and spooled."""
+"""The last reading of tables that are too large to hold: every row is encoded and spooled."""
 
 import hashlib
 import tempfile
@@ -14,6 +14,7 @@ import scipy.sparse as sp
 
 from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
+from rkd.base.progress import Progress
 from rkd.base.room import check_disk, check_memory
 from rkd.base.threads import in_order
 from rkd.data.graph import Graph, Link
@@ -55,7 +56,7 @@ def with_whole_tables(
     wholes: list[Whole],
     sampled: Array,
     options: DataOptions,
-    show: Callable[[float], None],
+    show: Progress,
 ) -> Graph:
     """`graph` was read from samples of these tables, and its nodes are the questions `sampled`."""
     assert graph.encoding is not None and graph.times is not None

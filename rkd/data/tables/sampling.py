@@ -1,69 +1,81 @@
-"""A sample of a table that is too large to hold, drawn as it is read once.
+"""A sample of a table that is too large to hold, drawn as it is read.
 
 Rows are grouped by their label as it is written. A rare label keeps all its rows, and each row is
-weighed by how many it stands for, so that every share and probability stays right.
+weighed by how many it stands for, so that every share and probability stays right. Test rows are
+drawn apart from the others, so that their labels have no say in what is learned.
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
+from rkd.base.progress import Progress
 
 from .cells import distinct_text
 from .file import TableFile
 from .lists import is_list
+from .splits import given_splits
 from .table import Table
+from .time_order import TimeOrder
 
 _MOST_GROUPS = 100
 """Further labels, such as amounts, are one group."""
 _COMMONEST, _UNLABELLED = 2.0, 0.1
 """How many rows these groups keep, for each one that another label does."""
+_TESTED_SHARE = 0.15
+"""The test rows that are drawn, for each of the others."""
 _SPARE = 2
-"""So many times the rows are drawn before their times are known."""
+"""So many times a sample's rows are held before those whose chance has fallen are dropped."""
 _OLDEST_CHANCE = 0.5
 """Of the mean. The chance rises evenly to the latest row."""
 _ROW = re.compile(r"(?<=[Rr]ow )\d+(?= below the header)")
 
 
+class Survey(NamedTuple):
+    """What an even sample shows of a table in time: where tests start, and the `order`
+    of some of its times, which are sorted.
+    """
+
+    order: TimeOrder
+    tested_from: float
+
+
 @dataclass(frozen=True)
-class Sample:
-    """The `table` has these `rows` of the `whole` count. Each had so much `chance` to be drawn."""
+class Drawn:
+    """The `table` has these `rows` of the `whole` count. Each had so much `chance` to be drawn.
+
+    `tested` are the places in it of the test rows.
+    """
 
     table: Table
     rows: Array
     chances: Array
-    groups: Array
+    tested: Array
     whole: int
 
     @classmethod
-    def of(
-        cls, file: TableFile, size: int, label: str | None, show: Callable[[float], None]
-    ) -> "Sample":
-        """About `_SPARE` times `size` rows, in the table's order, from which `cut` takes `size`."""
-        drawing = _Drawing(file, _SPARE * size, label, show)
-        table = file.read(drawing.drawn)
-        rows, groups = drawing.numbers[:, 0], drawing.numbers[:, 1]
-        return cls(table, rows, drawing.chances[groups], groups, int(drawing.counts.sum()))
+    def evenly(cls, file: TableFile, size: int, show: Progress) -> "Drawn":
+        """About `size` rows, in the table's order."""
+        return _Drawing(file, size, None, None, show).result()
 
-    def cut(self, size: int, times: Array | None) -> "Sample":
-        """With `times`, the later a row is the likelier it is to stay."""
-        held = np.bincount(self.groups)
-        chances = _chances(held, size, np.bincount(self.groups, 1 / self.chances))[self.groups]
-        if times is not None:
-            ranks = np.sort(times).searchsorted(times) / len(times)
-            leaning = _OLDEST_CHANCE + 2 * (1 - _OLDEST_CHANCE) * ranks
-            chances = np.where(chances < 1, (chances * leaning).clip(max=1), 1)
-        kept = np.flatnonzero(np.random.default_rng(1).random(len(chances)) < chances)
-        table = replace(self.table.take(kept, self.table.columns), first=None)
-        return Sample(
-            table, self.rows[kept], (self.chances * chances)[kept], self.groups[kept], self.whole
-        )
+    @classmethod
+    def by_label(
+        cls,
+        file: TableFile,
+        size: int,
+        label: str,
+        survey: Survey | None,
+        show: Progress,
+    ) -> "Drawn":
+        """About `size` rows and some test rows. With a `survey`, later rows are the likelier."""
+        return _Drawing(file, size, label, survey, show).result()
 
 
 @contextmanager
@@ -77,63 +89,103 @@ def renumbered(rows: Array | range) -> Iterator[None]:
         ) from None
 
 
-def _chances(counts: Array, size: int, sizes: Array) -> Array:
-    """For each group, so that `size` rows are kept in all. Group 0 has no label."""
-    if counts.sum() <= size:
-        return np.ones(len(counts))
-    shares = np.r_[_UNLABELLED, np.ones(len(counts) - 1)]
-    shares[1:][sizes[1:] == sizes[1:].max(initial=0)] = _COMMONEST
-    # The rows kept rise with the cap, and bend where a group is whole.
-    caps = np.r_[0, np.sort(counts / shares)]
-    cap = np.interp(size, np.minimum(counts, np.outer(caps, shares)).sum(axis=1), caps)
-    return np.asarray(np.where(counts > cap * shares, cap * shares / np.maximum(counts, 1), 1))
+class _Quotas:
+    """The chance of each group, so that `size` rows are kept. It only falls as rows are counted.
+
+    Group 0 has no label.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._groups: dict[str, int] | None = {"": 0}
+        self._counts, self.chances = np.zeros(_MOST_GROUPS + 1), np.ones(_MOST_GROUPS + 1)
+
+    def count(self, table: Table, label: str | None) -> Array:
+        """Gives each row's group."""
+        groups = self._groups_of(table, label)
+        counts = self._counts = self._counts + np.bincount(groups, minlength=len(self._counts))
+        if counts.sum() > self._size:
+            shares = np.r_[_UNLABELLED, np.ones(_MOST_GROUPS)]
+            shares[1:][counts[1:] == counts[1:].max()] = _COMMONEST
+            # The rows kept rise with the cap, and bend where a group is whole.
+            caps = np.r_[0, np.sort(counts / shares)]
+            kept = np.minimum(counts, np.outer(caps, shares)).sum(axis=1)
+            quotas = np.interp(self._size, kept, caps) * shares
+            self.chances = np.minimum(self.chances, quotas / np.maximum(counts, 1e-9))
+        return groups
+
+    def _groups_of(self, table: Table, label: str | None) -> Array:
+        if not label or label not in table or not table.rows:
+            return np.ones(table.rows, np.int64)
+        if self._groups is not None and not is_list(table[label]):
+            texts, places = distinct_text(table, label)
+            if len(self._groups.keys() | set(texts)) <= _MOST_GROUPS:
+                numbers = [self._groups.setdefault(text, len(self._groups)) for text in texts]
+                return np.asarray(np.array(numbers)[places])
+            self._groups = None
+        return np.where(table[label].is_null(nan_is_null=True), 0, _MOST_GROUPS)
+
+
+_LOT = np.dtype([("row", "i8"), ("tested", "i1"), ("group", "i1"), ("lean", "f4"), ("draw", "f8")])
+"""A row stays while its random `draw` is under its group's chance, times its `lean`."""
 
 
 class _Drawing:
-    """A row stays while its random lot is under its group's chance, which only falls."""
-
     def __init__(
-        self, file: TableFile, size: int, label: str | None, show: Callable[[float], None]
+        self,
+        file: TableFile,
+        size: int,
+        label: str | None,
+        survey: Survey | None,
+        show: Progress,
     ) -> None:
-        self._file, self._size, self._label, self._show = file, size, label, show
-        self._groups: dict[str, int] | None = {"": 0}
-        self.counts, self.chances = np.zeros(_MOST_GROUPS + 1), np.ones(_MOST_GROUPS + 1)
-        self.numbers = np.empty((0, 2), np.int64)
+        self._file, self._size, self._label, self._survey = file, size, label, survey
+        self._quotas = _Quotas(size), _Quotas(round(_TESTED_SHARE * size))
+        self._held: list[tuple[Any, Array]] = []
+        self._show, self._whole = show, 0
 
-    def drawn(self, batches: Iterable[Any]) -> list[Any]:
-        rng, held, count = np.random.default_rng(0), list[tuple[Any, Array, Array]](), 0
+    def result(self) -> Drawn:
+        table = self._file.read(self._drawn)
+        lots = np.concatenate([lots for _, lots in self._held])
+        tested = np.flatnonzero(lots["tested"])
+        return Drawn(table, lots["row"].copy(), self._chances(lots), tested, self._whole)
+
+    def _drawn(self, batches: Iterable[Any]) -> list[Any]:
+        rng = np.random.default_rng(0)
         for batch in batches:
-            groups, first = self._groups_of(batch), int(self.counts.sum())
-            self.counts += np.bincount(groups, minlength=len(self.counts))
-            self.chances = np.minimum(self.chances, _chances(self.counts, self._size, self.counts))
-            numbers = np.c_[first + np.arange(len(batch)), groups]
-            held.append(self._kept(batch, numbers, rng.random(len(batch))))
-            if (count := count + len(held[-1][0])) > _SPARE * self._size:
-                held = [self._kept(*part) for part in held]
-                count = sum(len(part[0]) for part in held)
+            rows = range(self._whole, self._whole + len(batch))
+            lots, self._whole = np.zeros(len(rows), _LOT), rows.stop
+            lots["row"], lots["draw"] = np.arange(rows.start, rows.stop), rng.random(len(rows))
+            with renumbered(rows):
+                self._place(batch, lots)
+            self._held.append(self._kept(batch, lots))
+            if sum(len(lots) for _, lots in self._held) > _SPARE * self._size:
+                self._held = [self._kept(*part) for part in self._held]
             self._show(self._file.done)
-        tables, all_numbers, _ = zip(*(self._kept(*part) for part in held), strict=True)
-        self.numbers = np.concatenate(all_numbers)
-        return list(tables)
+        self._held = [self._kept(*part) for part in self._held]
+        return [batch for batch, _ in self._held]
 
-    def _kept(self, batch: Any, numbers: Array, lots: Array) -> tuple[Any, Array, Array]:
-        kept = lots < self.chances[numbers[:, 1]]
-        return batch.filter(kept), numbers[kept], lots[kept]
+    def _place(self, batch: Any, lots: Array) -> None:
+        table, label, lots["lean"] = self._file.table(batch), self._label, 1
+        if label and table.rows:
+            numbers = pa.array(lots["row"] + 1)
+            lots["tested"][given_splits(table, numbers).get("test", [])] = True
+        if self._survey and table.rows:
+            order, start = self._survey
+            times = order.times_in(table)
+            ranks = np.interp(times, order.times, np.linspace(0, 1, len(order.times)))
+            lots["lean"] = _OLDEST_CHANCE + 2 * (1 - _OLDEST_CHANCE) * ranks
+            lots["tested"] |= times >= start
+        names = [label] if label and label in table else []
+        for tested, quotas in enumerate(self._quotas):
+            own = np.flatnonzero(lots["tested"] == tested)
+            lots["group"][own] = quotas.count(table.take(own, names), label)
 
-    def _groups_of(self, batch: Any) -> Array:
-        table = Table(
-            str(self._file.path),
-            dict(zip(batch.column_names, batch.columns, strict=True)),
-            len(batch),
-        )
-        if not self._label or self._label not in table or not table.rows:
-            return np.ones(table.rows, np.int64)
-        if self._groups is None or is_list(table[self._label]):
-            return np.where(table[self._label].is_null(nan_is_null=True), 0, _MOST_GROUPS)
-        texts, places = distinct_text(table, self._label)
-        if len(self._groups.keys() | set(texts)) > _MOST_GROUPS:
-            self._groups = None
-            return self._groups_of(batch)
-        return np.array([self._groups.setdefault(text, len(self._groups)) for text in texts])[
-            places
-        ]
+    def _chances(self, lots: Array) -> Array:
+        """A group that is whole stays so, however its rows lean."""
+        chances = np.stack([one.chances for one in self._quotas])[lots["tested"], lots["group"]]
+        return np.where(chances < 1, (chances * lots["lean"]).clip(max=1), 1)
+
+    def _kept(self, batch: Any, lots: Array) -> tuple[Any, Array]:
+        kept = lots["draw"] < self._chances(lots)
+        return batch.filter(kept), lots[kept]

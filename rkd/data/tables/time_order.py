@@ -36,6 +36,10 @@ class TimeOrder:
     def name(self) -> str:
         return ",".join(column.name for column in self.columns)
 
+    def times_in(self, table: Table) -> Array:
+        """Those of other rows of the same table."""
+        return time_of(*(_values(table, column) for column in self.columns))
+
     @property
     def described(self) -> str:
         """What the rows are in order of."""

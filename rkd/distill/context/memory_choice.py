@@ -4,12 +4,13 @@ Inputs that do not help trees there only harm a student, and each costs time and
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rkd.base.arrays import Array, to_dense
+from rkd.base.progress import Progress
 from rkd.data.graph import Graph
 from rkd.student.memory import RATINGS, Memory, Reading, Subject
 from rkd.student.operations import Recall
@@ -110,7 +111,7 @@ def _designed(probe: Probe) -> Memory:
     return _with_priors(_pruned(memory, probe), probe)
 
 
-def replayed_once(graph: Graph, settings: Settings, show: Callable[[float], None]) -> Graph:
+def replayed_once(graph: Graph, settings: Settings, show: Progress) -> Graph:
     """For large tables: design the memory on the thinned rows, and play all of them through it."""
     large = graph.large
     assert large is not None and graph.times is not None
