@@ -48,7 +48,9 @@ def main(has_tables, folder):
     with (table := folder / "rows.csv").open("w", newline="") as file:
         cells = ([*row.values(), student.classes[n % 2]] for n, row in enumerate(rows))
         csv.writer(file).writerows([[*rows[0], "label"], *cells])
+    moving = "threshold", STUDENT, "--data", table, "--aim", "share=0.5", "--out", folder / "moved"
     if has_tables:
+        assert (done := command(*moving)).returncode == 0, done.stderr
         answers = csv.DictReader(command("predict", STUDENT, table).stdout.splitlines())
         assert [answer["label"] for answer in answers] == RECORDED["answers"]
         for more in ["score"], ["refresh", "--allow-loss", "--out", folder / "fresh", "--data"]:
@@ -56,7 +58,10 @@ def main(has_tables, folder):
             assert done.returncode == 0, done.stderr
     else:
         check_names("tables", "predict", STUDENT, table)
+        check_names("tables", "forecast", STUDENT)
+        check_names("tables", *moving)
     check_names("train", "distill", "--data", table, "--out", folder / "run")
+    check_names("follow", "follow", "redis://127.0.0.1:1/rows", "--name", "links")
     check_names("triton", "repo", STUDENT, "--out", folder / "models")
     check_refused("train", lambda: rkd.distill.fit(table))
     check_refused("train", lambda: rkd.load(STUDENT, device="cuda"))

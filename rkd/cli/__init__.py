@@ -39,11 +39,14 @@ _COLLECTION_THRESHOLDS = 10_000, 10, 1_000
 _EXTRAS = {
     "predict": "tables",
     "replay": "tables",
+    "forecast": "tables",
     "score": "tables",
+    "threshold": "tables",
     "refresh": "tables",
     "export": "cpu",
     "repo": "triton",
     "serve": "triton",
+    "follow": "follow",
 }
 """The extra that a command names if a library is missing. The other commands need `train`."""
 
