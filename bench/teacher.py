@@ -53,10 +53,8 @@ def teacher_of(run: Path) -> ServedTeacher:
         raise RkdError("the run was made from an address, whose credentials it does not keep")
     settings = Settings.of(report["settings"])
     graph = load_graph(report["data"]["source"], settings, settings.seed)
-    model, scaling = (
-        saved_encoders.rebuilt(description["members"][0], tensors, "0."),
-        saved_format.stored_scaling(tensors),
-    )
+    model = saved_encoders.rebuilt(description["members"][0], tensors, "0.")
+    scaling = saved_format.stored_scaling(tensors)
     if (graph.num_nodes, graph.x.shape[1]) != (report["data"]["nodes"], model.in_channels):
         raise RkdError(f"{report['data']['source']} has changed since the run")
     return ServedTeacher(model, scaling.apply(graph.x) if scaling else graph.x, graph.adjacency)

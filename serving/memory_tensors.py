@@ -10,12 +10,10 @@ from rkd.student.encoding import Encoding
 from rkd.student.network import Network
 
 OBSERVE, LABEL, LABEL_TIME = "memory.observe", "memory.label", "memory.label_time"
-FORGET, ONCE, POSITION, RECEIPT = (
-    "memory.forget",
-    "memory.once",
-    "memory.position",
-    "memory.receipt",
-)
+FORGET = "memory.forget"
+ONCE = "memory.once"
+POSITION = "memory.position"
+RECEIPT = "memory.receipt"
 
 
 class Receipt(NamedTuple):

@@ -67,10 +67,8 @@ def _wait(condition: Callable[[], bool]) -> None:
 
 def _table(events: int) -> tuple[pa.Table, int]:
     """The training rows and then the stream's, and where those start. Labels come nightly."""
-    past, later = (
-        payments(known_at=True),
-        payments(PAYMENTS_DAYS, _DAYS, events // _DAYS, known_at=True),
-    )
+    past = payments(known_at=True)
+    later = payments(PAYMENTS_DAYS, _DAYS, events // _DAYS, known_at=True)
     table = pa.concat_tables([past, later])
     nights = (table["known_at"].to_numpy().astype("M8[D]") + 1) + np.timedelta64(
         _NIGHTLY_SECONDS, "s"

@@ -75,10 +75,8 @@ def _ratios(bench: Workbench, runs: dict[str, Path]) -> str:
 
 
 def against_peers(bench: Workbench) -> str:
-    runs, context = (
-        _sparse_students(bench),
-        bench.run("cora-context", "cora", "--student", "context"),
-    )
+    runs = _sparse_students(bench)
+    context = bench.run("cora-context", "cora", "--student", "context")
     times = bench.once("context", _context_cost, runs["Cora"], context)["times"]
     rows = [[b, f"{p:.1f}", f"{c:.1f}", f"{c / p:.2f}x"] for b, (p, c) in times.items()]
     header = "Cora, batch", "plain, µs", "10 neighbours, µs", "ratio"

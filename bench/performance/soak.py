@@ -47,10 +47,8 @@ def _requests(run: Path, student: Student) -> list[tuple[NamedTensors, Array | N
     """Of every form and of several sizes, each with its logits, or None if it must be refused."""
     sample, schemas, requests = sample_for(run, student), own_schemas(student.network), []
     for number in range(_KINDS):
-        rows, schema = (
-            sample.take(number, 1 + 7 * (number % 7 == 0)),
-            schemas[number % len(schemas)],
-        )
+        rows = sample.take(number, 1 + 7 * (number % 7 == 0))
+        schema = schemas[number % len(schemas)]
         tensors, expected = tensors_of(rows, schema), None
         if number % _BAD_EVERY == _BAD_EVERY - 1:
             tensors = _spoiled(tensors, number // (3 * _BAD_EVERY))
@@ -65,10 +63,8 @@ def _requests(run: Path, student: Student) -> list[tuple[NamedTensors, Array | N
 def soak(server: Server, run: Path, model: Path, count: int) -> dict[str, Any]:
     """At least `count` requests. Version 2 adds 1 to every logit, which tells it from 1."""
     student, outcomes, memory = Student.load(run), Counter[str](), []
-    transport, requests = (
-        Http(Endpoint.parse(server.address.url()), model.name, 30),
-        _requests(run, student),
-    )
+    transport = Http(Endpoint.parse(server.address.url()), model.name, 30)
+    requests = _requests(run, student)
     earlier, last = student.network.operations[:-1], student.network.layers[-1]
     shifted = replace(student.network, operations=(*earlier, replace(last, bias=last.bias + 1)))
     answering = 1

@@ -71,11 +71,9 @@ def predict(
         edge_type=edge_type,
         edge_weight=edge_weight,
     )
-    scorer, reader = (
-        Scorer(student, explain),
-        Reader(
-            student.network, located(input), located(edges) if edges else None, features, options
-        ),
+    scorer = Scorer(student, explain)
+    reader = Reader(
+        student.network, located(input), located(edges) if edges else None, features, options
     )
     if out:
         check_destination(out, run, [reader.source, reader.edges, features, *files_of(options)])

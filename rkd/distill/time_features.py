@@ -37,10 +37,8 @@ def misleading(examples: Examples) -> Array:
     rows = np.random.default_rng(0).permutation(np.r_[examples.train, examples.val])[:_MOST_ROWS]
     rows = rows[np.argsort(times[rows], kind="stable")]
     columns = commonest(examples.features, _MOST_COLUMNS, examples.inputs.gain > 0)
-    x, places = (
-        TreesTeacher(examples, columns, _ROUNDS).read(examples.batch(rows)),
-        np.arange(len(rows)),
-    )
+    x = TreesTeacher(examples, columns, _ROUNDS).read(examples.batch(rows))
+    places = np.arange(len(rows))
     periods = np.array_split(places, min(_PERIODS, len(rows)))
     splits = [(np.setdiff1d(places, held), held) for held in periods]
 

@@ -76,10 +76,8 @@ class Events:
             times.append(own)
             ys.append(y)
         self.times, self.y = np.concatenate(times), np.concatenate(ys)
-        self.rows, self.columns = (
-            len(self.y),
-            replace(table, columns=dict.fromkeys(table.columns), first=None),
-        )
+        self.rows = len(self.y)
+        self.columns = replace(table, columns=dict.fromkeys(table.columns), first=None)
         takes_ids = reader.needs_ids or bool(self._encoding.id_column)  # not after --ignore id
         self.has_ids = takes_ids and options.id_column in self.columns
         if len(gaps := np.flatnonzero(~np.isfinite(self.times))):
@@ -170,10 +168,8 @@ class Events:
             entries.view(np.int64)[places, layout.ID] = keys
 
     def to_remember(self, state: MemoryState) -> Iterator[Turn]:
-        told, latest = (
-            None if self.assumed else self.known_at,
-            self.times.max(initial=self.others.end),
-        )
+        told = None if self.assumed else self.known_at
+        latest = self.times.max(initial=self.others.end)
         known_at = times_to_remember(state, self.times, self.head.known(self.y), told, latest)
         return (turn for _, turn in self._turns(known_at, only_repeated=False))
 

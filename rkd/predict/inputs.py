@@ -163,12 +163,10 @@ class Reader:
         count = rows.rows if is_table else rows.shape[0]
         named = is_table and (name in rows or self.needs_ids)
         ids = rows[name] if named else pa.array(np.arange(count) + start)
-        x, y, link_keys, tally = (
-            rows,
-            None,
-            np.empty((count, 0), np.int64),
-            Tally(Counter(rows=count)),
-        )
+        x = rows
+        y = None
+        link_keys = np.empty((count, 0), np.int64)
+        tally = Tally(Counter(rows=count))
         if is_table:
             label = self.options.label_column
             encoded = self._compiled(rows) or encode(

@@ -97,10 +97,8 @@ class Native:
         if "features" in given:
             rows = as_rows(given["features"], self._features)
             return self.checked(self.call(rows, keys, wanted, reasons))
-        values, indices = (
-            exactly(given["values"], np.float32),
-            exactly(given["indices"], np.int32),
-        )
+        values = exactly(given["values"], np.float32)
+        indices = exactly(given["indices"], np.int32)
         if values.ndim != 2 or values.shape != indices.shape:
             raise RkdError("indices and values must have the same shape.")
         return self.checked(self.call(values, keys, wanted, indices, None, reasons))

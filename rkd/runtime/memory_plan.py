@@ -89,11 +89,9 @@ def _pack_other_tables(rules: Record, memory: Memory) -> None:
     block, shelf = rules.block, len(memory.subjects)
     tables = block.records(layout.EVENT_TABLE, len(memory.tables))
     for record, table in zip(tables, memory.tables, strict=True):
-        own, links, zeros = (
-            block.record(layout.RULES),
-            table.remembered_by,
-            np.zeros(table.features),
-        )
+        own = block.record(layout.RULES)
+        links = table.remembered_by
+        zeros = np.zeros(table.features)
         _pack_entries(own, table, table.features, np.empty((0, 2), int))
         _pack_tracks(own, memory, table.half_lives, table.grace)
         own.set(feature_weights=zeros, number_weights=zeros)

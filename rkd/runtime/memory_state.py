@@ -374,10 +374,8 @@ class MemoryState:
             raise MemoryError("The student's memory cannot grow any further.")
         if status and entries is not None:
             self._state["refused"] += bool(feed["observes"]) or operation == layout.LABELS
-            row, word = (
-                int(feed["failed"]),
-                layout.KNOWN_AT if operation == layout.LABELS else layout.TIME,
-            )
+            row = int(feed["failed"])
+            word = layout.KNOWN_AT if operation == layout.LABELS else layout.TIME
             raise RefusedRow(row, self._refusal(status, float(entries[row, word])))
         return feed
 

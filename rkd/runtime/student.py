@@ -200,10 +200,8 @@ class Student(Observer):
         def read() -> Student:
             description, tensors = saved_format.read(folder, "student", mapped=True)
             with saved_format.understood(folder):
-                network, profile = (
-                    saved_network.rebuilt(description, tensors),
-                    description["profile"],
-                )
+                network = saved_network.rebuilt(description, tensors)
+                profile = description["profile"]
                 check_network(network)
                 own = saved_format.folder_of(folder, "student")
                 memory = MemoryState.load(own, network.recall) if network.recall else None

@@ -121,10 +121,8 @@ class ReferenceMemory:
 
     def _of_other_tables(self, links: Array, time: float) -> Iterator[Array]:
         for number, table in enumerate(self.memory.tables):
-            last, unit = (
-                max((t for t in self.table_times[number] if t < time), default=time),
-                table.half_lives[0],
-            )
+            last = max((t for t in self.table_times[number] if t < time), default=time)
+            unit = table.half_lives[0]
             upto = min(time, last + self.memory.oldest)
             yield np.log1p([max(0, upto - last - table.grace) / unit])
             for own, asking in table.heard:
@@ -149,10 +147,8 @@ class ReferenceMemory:
         for number, role, value in self._values(x, links):
             subject = self.memory.subjects[number]
             if value and subject.has_events:
-                track, numbers = (
-                    self.tracks[value, "events", role],
-                    self._numbers(x)[subject.numbers],
-                )
+                track = self.tracks[value, "events", role]
+                numbers = self._numbers(x)[subject.numbers]
                 sums = self._sums(track, self.memory.event_width(subject), time, time)[0]
                 excess = _gaps(numbers, sums)[:, USUAL].clip(0, LARGEST_QUANTITY**0.5) ** 2
                 track.append((time, np.r_[1, numbers, excess]))

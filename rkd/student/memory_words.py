@@ -86,10 +86,8 @@ def _name(reading: Reading, memory: Memory, encoding: Encoding) -> str:
     if number < 0:
         return "memory: the label that the row and its links' ratings lead one to expect"
     if reading.track == "table":
-        who, as_whom = (
-            links[reading.role].name,
-            encoding.timed[1 + number].links[reading.fed_by].name,
-        )
+        who = links[reading.role].name
+        as_whom = encoding.timed[1 + number].links[reading.fed_by].name
         phrase = _table_phrase(reading, memory, encoding)
     else:
         roles, phrase = role_names(memory, encoding, number), _phrase(reading, memory, encoding)
@@ -107,10 +105,8 @@ def _table_phrase(reading: Reading, memory: Memory, encoding: Encoding) -> str:
 
 
 def _phrase(reading: Reading, memory: Memory, encoding: Encoding) -> str:
-    subject, when = (
-        memory.subjects[reading.subject],
-        _when(reading, memory.half_lives, memory.dated),
-    )
+    subject = memory.subjects[reading.subject]
+    when = _when(reading, memory.half_lives, memory.dated)
     if not subject.has_events:
         return "their past together"
     match reading.track, reading.what:

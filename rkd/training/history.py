@@ -73,10 +73,8 @@ def recalled(
         assert graph.raw is not None and known_at is None
         return graph.replay.readings(recall, graph.raw.places[nodes], version)
     assert graph.times is not None
-    state, found = (
-        _empty(graph, _at_any_time(recall)),
-        np.empty((len(nodes), recall.width), np.float32),
-    )
+    state = _empty(graph, _at_any_time(recall))
+    found = np.empty((len(nodes), recall.width), np.float32)
     own, stale = _entries(graph, state, graph.known_at if known_at is None else known_at), None
     last = graph.times[nodes].max(initial=-np.inf)
     if version != LIVE:
@@ -196,16 +194,12 @@ class Replay:
 
     def readings(self, recall: Recall, rows: Array, version: int) -> Array:
         """For some of the sample's `rows`, which are sorted."""
-        found, width, offset = (
-            np.empty((len(rows), recall.width), np.float32),
-            len(self.memory.readings),
-            0,
-        )
+        found = np.empty((len(rows), recall.width), np.float32)
+        width = len(self.memory.readings)
+        offset = 0
         for own, part in self.parts:
-            places, size = (
-                places_among(part, rows) if own == version else part[:0],
-                4 * len(part) * width,
-            )
+            places = places_among(part, rows) if own == version else part[:0]
+            size = 4 * len(part) * width
             if (places >= 0).any():
                 self.file.seek(offset)
                 held = np.frombuffer(self.file.read(size), np.float32).reshape(-1, width)

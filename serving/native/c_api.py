@@ -49,11 +49,9 @@ fseek, _ftell = _c("fseek", 3, types.int32), _c("ftell", 1)
 fwrite, getenv, memcmp = _c("fwrite", 4), _c("getenv", 1), _c("memcmp", 3, types.int32)
 open_file, close = _c("open", 3, types.int32), _c("close", 1, types.int32)
 pread, pwrite, lseek = _c("pread", 4), _c("pwrite", 4), _c("lseek", 3)
-ftruncate, mmap, munmap = (
-    _c("ftruncate", 2, types.int32),
-    _c("mmap", 6),
-    _c("munmap", 2, types.int32),
-)
+ftruncate = _c("ftruncate", 2, types.int32)
+mmap = _c("mmap", 6)
+munmap = _c("munmap", 2, types.int32)
 fflush, fileno = _c("fflush", 1, types.int32), _c("fileno", 1, types.int32)
 fdatasync = _c("fdatasync", 1, types.int32)
 _clock_gettime = _c("clock_gettime", 2, types.int32)

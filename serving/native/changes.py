@@ -125,10 +125,8 @@ def read_change(model: Any, tensors: int, work: Any, change: Any, pool: int) -> 
     if not columns and not purposes:
         return 0
     work.observes = change.kind != ASKING
-    first, count = (
-        table_of(model, work.table).first_column,
-        table_of(model, work.table).column_count,
-    )
+    first = table_of(model, work.table).first_column
+    count = table_of(model, work.table).column_count
     error = read_columns(model, tensors, first, count, work, pool, change.kind == ERASURE)
     ids = stack_words(1)
     error = error or _cells_of(model, tensors, first - 1, rows, pool, ids)

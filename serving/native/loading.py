@@ -85,11 +85,9 @@ def read_plan(folder: int, result: int) -> int:
 
 @helper
 def _open(handle: int, model: Any, version: int) -> int:
-    name, folder, states = (
-        stack_words(1),
-        stack_words(PATH_WORDS),
-        c.getenv(c_string(STATE_VARIABLE)),
-    )
+    name = stack_words(1)
+    folder = stack_words(PATH_WORDS)
+    states = c.getenv(c_string(STATE_VARIABLE))
     error = c.model_name(handle, name)
     if error:
         return int(error)

@@ -85,10 +85,8 @@ def _replay_all(model: Any, data: int, size: int, start: int) -> int:
 
 @separate
 def _replay_segment(model: Any, start: int, until: int) -> int:
-    file, offset = (
-        _opened(memory_of(model), start // SEGMENT_STEP, _FOR_READING),
-        start % SEGMENT_STEP,
-    )
+    file = _opened(memory_of(model), start // SEGMENT_STEP, _FOR_READING)
+    offset = start % SEGMENT_STEP
     if file < 0:
         return int(c_string(_DAMAGED))
     size = min(c.lseek(file, 0, os.SEEK_END) - offset, until - start)

@@ -73,13 +73,11 @@ def _read_tensor(given: int, spec: Any, tensor: Any, work: Any, pool: int) -> in
     if error:
         return int(error)
     found = longs_at(out)
-    datatype, shape, rank, size, buffers = (
-        found[0],
-        longs_at(found[1]),
-        found[2],
-        found[3],
-        found[4],
-    )
+    datatype = found[0]
+    shape = longs_at(found[1])
+    rank = found[2]
+    size = found[3]
+    buffers = found[4]
     if datatype != spec.datatype or rank != 2:
         return c.refusal(misshapen)
     rows, width = shape[0], shape[1]

@@ -80,10 +80,8 @@ def _repeat(work: Callable[[], None], seconds: float, stop: threading.Event) -> 
         except (OSError, RkdError) as error:
             if str(error) != said and not stop.is_set():
                 print(f"The state cannot be kept in order: {error}", file=sys.stderr, flush=True)
-            said, pause = (
-                str(error),
-                seconds * _SECONDS_AFTER_A_FAILURE if seconds >= 1 else seconds,
-            )
+            said = str(error)
+            pause = seconds * _SECONDS_AFTER_A_FAILURE if seconds >= 1 else seconds
 
 
 @contextmanager

@@ -48,10 +48,8 @@ def _entry(data: memoryview, position: int, after: int) -> Entry | None:
     if len(data) < ENTRY.itemsize:
         return None
     header = dict(zip(ENTRY.names or (), np.ndarray((), ENTRY, data).item(), strict=True))
-    size, rows_start = (
-        header["size"],
-        ENTRY.itemsize + header["rows"] * header["links"] * SLOT_BYTES,
-    )
+    size = header["size"]
+    rows_start = ENTRY.itemsize + header["rows"] * header["links"] * SLOT_BYTES
     if not ENTRY.itemsize <= rows_start <= size <= len(data) or after not in (0, header["after"]):
         return None
     if header["checksum"] != zlib.crc32(

@@ -23,10 +23,8 @@ _USUAL_STAY, _SLOWING_DAYS = 500, 45
 def shop(customers: int = 1000, first_day: int = 0, days: int = 365) -> dict[str, pa.Table]:
     """By name. Any run of days is a part of one history, which lasts two years."""
     rng, count = np.random.default_rng(0), len(_DEPARTMENTS) * _PRODUCTS_A_DEPARTMENT
-    prices, department = (
-        rng.lognormal(2.5, 0.8, count).round(2),
-        np.arange(count) // _PRODUCTS_A_DEPARTMENT,
-    )
+    prices = rng.lognormal(2.5, 0.8, count).round(2)
+    department = np.arange(count) // _PRODUCTS_A_DEPARTMENT
     plus, liked = rng.random(customers) < 0.3, rng.integers(len(_DEPARTMENTS), size=customers)
     joined = rng.uniform(-_YEAR, 2 * _YEAR, customers).clip(0)
     stay = _USUAL_STAY * np.where(plus, 2, 1) / np.where(_DEPARTMENTS[liked] == "toys", 4, 1)

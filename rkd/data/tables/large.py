@@ -71,13 +71,11 @@ def with_whole_tables(
     _check_room(graph, wholes)
     most = _MOST_THINNED[0], *[_MOST_THINNED[1]] * len(graph.events)
     share = min(1, *(limit / max(whole.rows, 1) for limit, whole in zip(most, wholes, strict=True)))
-    spool, thinned, roster, digest, end = (
-        timed_spool(),
-        [],
-        set(graph.roster),
-        hashlib.sha256(),
-        -np.inf,
-    )
+    spool = timed_spool()
+    thinned = []
+    roster = set(graph.roster)
+    digest = hashlib.sha256()
+    end = -np.inf
     for cells, thin, names, own in in_order(_Encoder(graph, options, share), _numbered(wholes)):
         spool.add(cells)
         thinned.append(thin)
@@ -116,12 +114,10 @@ class _Encoder:
         assert (
             graph.encoding and graph.raw and graph.times is not None and graph.known_at is not None
         )
-        self._graph, self._encoding, self._options, self._share = (
-            graph,
-            graph.encoding,
-            options,
-            share,
-        )
+        self._graph = graph
+        self._encoding = graph.encoding
+        self._options = options
+        self._share = share
         time, told = graph.encoding.time_columns[0], options.label_time
         self._delay = float(graph.known_at[0] - graph.times[0])
         self._label_times = told and partial(
@@ -160,18 +156,14 @@ class _Encoder:
 def _thinned(graph: Graph, batch: TimedBatch) -> Graph:
     """Only the rows from before the test. They are split at the same times as the sample."""
     assert graph.times is not None
-    train_end, end = (
-        graph.times[graph.train].max(),
-        graph.times[np.r_[graph.train, graph.val]].max(),
-    )
+    train_end = graph.times[graph.train].max()
+    end = graph.times[np.r_[graph.train, graph.val]].max()
     early = TimedBatch(batch.cells.filter(batch["time"] <= end).combine_chunks(), batch.encoding)
     found = {number: rows for number, _, rows in early.by_table()}
     if 0 not in found:
         return graph
-    own, y = (
-        found[0],
-        early.matrix("y", graph.y.dtype)[early.questions].reshape(-1, *graph.y.shape[1:]),
-    )
+    own = found[0]
+    y = early.matrix("y", graph.y.dtype)[early.questions].reshape(-1, *graph.y.shape[1:])
     y = graph.head.only(y, np.flatnonzero(~graph.head.strange(y)))
     known = np.flatnonzero(graph.head.known(y))
     train, val = known[own.times[known] <= train_end], known[own.times[known] > train_end]

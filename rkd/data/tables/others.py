@@ -49,19 +49,15 @@ def named_sources(
 
 
 def files_of(options: DataOptions) -> list[Location]:
-    events, lookups = (
-        named_sources(options.events, "--events"),
-        named_sources(options.lookup, "--lookup"),
-    )
+    events = named_sources(options.events, "--events")
+    lookups = named_sources(options.lookup, "--lookup")
     return [*events.values(), *lookups.values()]
 
 
 def other_file(path: PathOrFrame, options: DataOptions) -> TableFile:
     expected = *options.link, *(options.time_column or "").split(",")
-    ignored, conventions = (
-        set(map(plain_name, options.ignore)),
-        Conventions(options.decimal, options.dates),
-    )
+    ignored = set(map(plain_name, options.ignore))
+    conventions = Conventions(options.decimal, options.dates)
     return TableFile(located(path), expected, conventions, is_spare=ignored.__contains__)
 
 

@@ -186,10 +186,8 @@ def _with_priors(memory: Memory, probe: Probe) -> Memory:
             subject = memory.subjects[number]
             tried = replace(subject, priors=subject.priors * factor)
             losses = _rating_losses(_changed(memory, number, tried), probe)
-            priors, best = (
-                np.where(losses < best, tried.priors, subject.priors),
-                np.minimum(losses, best),
-            )
+            priors = np.where(losses < best, tried.priors, subject.priors)
+            best = np.minimum(losses, best)
             memory = _changed(memory, number, replace(subject, priors=priors))
     return memory
 

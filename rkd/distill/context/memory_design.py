@@ -32,9 +32,9 @@ def first_memory(graph: Graph, numbers: Array, categories: Array) -> Memory:
     labelled = np.flatnonzero(head.known(graph.y))
     gaps = [np.diff(np.unique(one)) for one in (times, *(rows.times for rows in graph.events))]
     steps = [float(np.median(one)) if len(one) else span for one in gaps]
-    step, whole_span = (
-        steps[0],
-        float(np.ptp(np.concatenate([times, *(rows.times for rows in graph.events)]))) or 1.0,
+    step = steps[0]
+    whole_span = (
+        float(np.ptp(np.concatenate([times, *(rows.times for rows in graph.events)]))) or 1.0
     )
     shortest = min(_SHORTEST_SHARE * span, _SHORTEST_AT_MOST if dated else np.inf)
     shortest = min(max(shortest, step / 2), span / HALF_LIVES)
@@ -111,10 +111,8 @@ def _with_own_effects(memory: Memory, graph: Graph) -> Memory:
     from sklearn.linear_model import LogisticRegression, Ridge
 
     assert graph.encoding is not None
-    rows, bounded = (
-        graph.train[:: 1 + len(graph.train) // _SAMPLE_ROWS],
-        graph.encoding.features_of("category"),
-    )
+    rows = graph.train[:: 1 + len(graph.train) // _SAMPLE_ROWS]
+    bounded = graph.encoding.features_of("category")
     numbers = memory.scaling.of_values(to_dense(graph.x[rows][:, memory.numbers]), slice(None))
     parts = (
         graph.x[rows][:, bounded],

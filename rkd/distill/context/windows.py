@@ -140,10 +140,8 @@ class Past:
     def before(self, keys: Array, times: Array, lengths: Array) -> tuple[Array, Array]:
         """The last values and their age; and the counts and sums, `[lengths, keys, 1 + n]`."""
         order = np.lexsort((times, keys))  # searching for sorted stamps is several times quicker
-        first, starts = (
-            keys * (len(self.instants) + 1),
-            np.empty((len(lengths) + 1, len(keys)), int),
-        )
+        first = keys * (len(self.instants) + 1)
+        starts = np.empty((len(lengths) + 1, len(keys)), int)
         for start, length in zip(starts, [0, *lengths], strict=True):
             stamps = first + self.instants.searchsorted(times - length)
             start[order] = self.stamps.searchsorted(stamps[order])

@@ -33,9 +33,7 @@ class NetworkTeacher:
         return [self._fit(fold, session, f"network {session.trainings}") for fold in folds]
 
     def _fit(self, fold: Fold, session: Session, name: str) -> NetworkModel:
-        course, judge = (
-            Course.of_labels(self.examples, fold.learned),
-            Judge.by_loss(self.examples, fold.held),
-        )
+        course = Course.of_labels(self.examples, fold.learned)
+        judge = Judge.by_loss(self.examples, fold.held)
         trial = course.train(self.design, fold.learned, session, name, judge)
         return NetworkModel(trial.model, trial.history)

@@ -51,10 +51,8 @@ call_with = c_function("PyObject_CallOneArg", 2)
 hold, release = c_function("Py_IncRef", 1, types.void), c_function("Py_DecRef", 1, types.void)
 release_gil = c_function("PyEval_SaveThread", 0)
 take_gil = c_function("PyEval_RestoreThread", 1, types.void)
-error_is_set, clear_error = (
-    c_function("PyErr_Occurred", 0),
-    c_function("PyErr_Clear", 0, types.void),
-)
+error_is_set = c_function("PyErr_Occurred", 0)
+clear_error = c_function("PyErr_Clear", 0, types.void)
 _LEAST_KEPT = 64
 
 

@@ -57,11 +57,9 @@ def _write(out: int, row: int, values: int, width: int) -> None:
 @separate
 def write_answers(plan: Any, request: Any, row: int, logits: int) -> None:
     """`logits` is padded to whole vectors, and is overwritten."""
-    width, values, thresholds = (
-        plan.width,
-        floats_at(logits),
-        floats_at(part(plan, plan.thresholds)),
-    )
+    width = plan.width
+    values = floats_at(logits)
+    thresholds = floats_at(part(plan, plan.thresholds))
     _write(request.logits, row, logits, width)
     if plan.head == layout.REGRESSION:
         if request.outputs:

@@ -53,14 +53,10 @@ _LOOK_AHEAD = 3
 @separate
 def prepare(state: Any, feed: Any) -> None:
     """Fill in the entries' keys, numbers and expected labels, from CSR features and link keys."""
-    size, rules = (
-        rules_at(state.rules).entry_bytes,
-        rules_of_table(rules_at(state.rules), feed.table),
-    )
-    slots, weights = (
-        ints_at(part(rules, rules.slots)),
-        floats_at(part(rules, rules.feature_weights)),
-    )
+    size = rules_at(state.rules).entry_bytes
+    rules = rules_of_table(rules_at(state.rules), feed.table)
+    slots = ints_at(part(rules, rules.slots))
+    weights = floats_at(part(rules, rules.feature_weights))
     gain, center = floats_at(part(rules, rules.gain)), floats_at(part(rules, rules.center))
     scale, first_number = floats_at(part(rules, rules.scale)), layout.FIRST_KEY + rules.keys
     for row in range(feed.count):
@@ -123,10 +119,8 @@ def _make_room(state: Any) -> bool:
     first = rules_at(state.rules).ids_shelf
     recent, older = shelf_of(state, first), shelf_of(state, first + 1)
     if recent.count >= IDS_KEPT:
-        state.horizon, state.older_ids_end = (
-            state.older_ids_end,
-            clock_of(state),
-        )
+        state.horizon = state.older_ids_end
+        state.older_ids_end = clock_of(state)
         release(older)
         copy(part(older, 0), part(recent, 0), SHELF_BYTES)
         recent.index = recent.extra = 0
@@ -210,10 +204,8 @@ def _refusal(state: Any, feed: Any, order: int, word: int) -> int:
     rules, clock = rules_at(state.rules), clock_of(state)
     reached = max(clock, rules.end)
     for turn in range(feed.count):
-        entry, feed.failed = (
-            _entry(state, feed, order, turn),
-            longs_at(order)[turn] if order else turn,
-        )
+        entry = _entry(state, feed, order, turn)
+        feed.failed = longs_at(order)[turn] if order else turn
         time = doubles_at(entry)[word]
         if time > reached + rules.ahead and not (rules.dated and time < _seconds_now(0) + DAY):
             return statuses.TOO_FAR_AHEAD

@@ -61,12 +61,10 @@ def _span_product(
         panels = left if left <= MOST_PANELS else min(MOST_PANELS, (left + 1) // 2)
         sparse_tile(panels, layer.halved, indices, values, count, weight, stride, start, out)
         done = panels * PANEL
-        weight, start, out, left = (
-            weight + size * done,
-            start + 4 * done,
-            out + 4 * done,
-            left - panels,
-        )
+        weight = weight + size * done
+        start = start + 4 * done
+        out = out + 4 * done
+        left = left - panels
 
 
 @separate

@@ -143,10 +143,8 @@ def latest_heard(state: Any) -> float:
 
 @helper
 def _list_numbers(rules: Any, subject: Any, entry: int, out: int) -> int:
-    numbers, count = (
-        doubles_at(entry + 8 * (layout.FIRST_KEY + rules.keys)),
-        subject.event_width // 2,
-    )
+    numbers = doubles_at(entry + 8 * (layout.FIRST_KEY + rules.keys))
+    count = subject.event_width // 2
     for place in range(count):
         floats_at(out)[place] = numbers[ints_at(part(subject, subject.numbers))[place]]
     return int(count)
@@ -155,11 +153,9 @@ def _list_numbers(rules: Any, subject: Any, entry: int, out: int) -> int:
 @separate
 def recall(state: Any, entry: int, recalled: int) -> None:
     """Write the kept readings of the located records."""
-    rules, time, numbers = (
-        rules_at(state.rules),
-        doubles_at(entry)[layout.TIME],
-        quantities_of(state),
-    )
+    rules = rules_at(state.rules)
+    time = doubles_at(entry)[layout.TIME]
+    numbers = quantities_of(state)
     readings = numbers + 4 * (2 * rules.numbers + rules.label_width + LANES)
     fed = fed_words(state, 0)
     events_upto, events_idle = fed_until(rules, fed[layout.LAST], fed[layout.BEFORE], time)
@@ -198,11 +194,9 @@ def recall(state: Any, entry: int, recalled: int) -> None:
 @separate
 def add_event(state: Any, entry: int) -> None:
     """To the located records."""
-    rules, time, values = (
-        rules_at(state.rules),
-        doubles_at(entry)[layout.TIME],
-        quantities_of(state),
-    )
+    rules = rules_at(state.rules)
+    time = doubles_at(entry)[layout.TIME]
+    values = quantities_of(state)
     for number in range(rules.role_count):
         role = _role(rules, number)
         subject = _subject(rules, role)
@@ -229,10 +223,8 @@ def _rate(state: Any, entry: int, code: float, at: float) -> float:
     slope, surprise = filled(1), code - expected
     if rules.logistic:
         expected = sigmoid(expected)
-        slope, surprise = (
-            expected * (1 - expected),
-            code * rules.label_scale + rules.label_center - expected,
-        )
+        slope = expected * (1 - expected)
+        surprise = code * rules.label_scale + rules.label_center - expected
     for number in range(rules.role_count):
         if records[number]:
             role = _role(rules, number)
@@ -253,11 +245,9 @@ def code_of(rules: Any, entry: int) -> Any:
 @separate
 def add_label(state: Any, entry: int) -> None:
     """To the located records. Its quantities stay in the scratch."""
-    rules, at, values = (
-        rules_at(state.rules),
-        doubles_at(entry)[layout.KNOWN_AT],
-        quantities_of(state),
-    )
+    rules = rules_at(state.rules)
+    at = doubles_at(entry)[layout.KNOWN_AT]
+    values = quantities_of(state)
     for number in range(rules.role_count):
         _writable(state, number, entry, at)
     floats_at(values)[0] = 1

@@ -193,10 +193,8 @@ def add_to_track(rules: Any, track: Any, width: int, values: int, time: float) -
             floats_at(latest)[quantity] = floats_at(values)[quantity]
     elif time == track.latest:
         for start in range(0, width, LANES):
-            sums, change = (
-                load_some(latest + 4 * start, width - start, 0),
-                load_some(values + 4 * start, width - start, 0),
-            )
+            sums = load_some(latest + 4 * start, width - start, 0)
+            change = load_some(values + 4 * start, width - start, 0)
             store_some(latest + 4 * start, width - start, _plus(sums, change, dither))
     elif time > track.settled:
         _settle(rules, track, width, values, time, dither)
