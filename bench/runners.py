@@ -173,7 +173,7 @@ def _features_alone(network: Network) -> bool:
 
 
 @dataclass(frozen=True)
-class Entry:
+class Contender:
     """A runtime is compared with the others that take the same `inputs`.
 
     `user` is the call that the student's users make: raw rows and ids to probabilities.
@@ -197,20 +197,20 @@ class Entry:
 
 
 RUNNERS = {
-    "rkd-user": Entry(_user, "user"),
-    "onnxruntime-columns": Entry(
+    "rkd-user": Contender(_user, "user"),
+    "onnxruntime-columns": Contender(
         lambda s, _: _onnx(s, "columns"), "user", "onnxruntime", lambda n: n.encoding is not None
     ),
-    "rkd": Entry(partial(_native, form=to_dense)),
-    "onnxruntime": Entry(lambda s, _: _onnx(s, "dense"), needs="onnxruntime"),
-    "openvino": Entry(_openvino, needs="openvino", takes=_no_pool),
-    "torch": Entry(_torch, takes=_no_pool),
-    "rkd-sparse": Entry(partial(_native, form=lambda x: x), "sparse"),
-    "onnxruntime-sparse": Entry(lambda s, _: _onnx(s, "sparse"), "sparse", "onnxruntime"),
-    "scipy": Entry(_scipy, "sparse"),
-    "torch-embeddingbag": Entry(_embedding_bag, "sparse", takes=_features_alone),
-    "rkd-cuda": Entry(_native_on_gpu, takes=_no_pool, gpu=True),
-    "onnxruntime-cuda": Entry(lambda s, _: _onnx(s, "dense", cuda=True), gpu=True),
-    "torch-cuda": Entry(lambda s, _: _of(TorchCudaRunner(s.network)), takes=_no_pool, gpu=True),
-    "tensorrt": Entry(_tensorrt, gpu=True),
+    "rkd": Contender(partial(_native, form=to_dense)),
+    "onnxruntime": Contender(lambda s, _: _onnx(s, "dense"), needs="onnxruntime"),
+    "openvino": Contender(_openvino, needs="openvino", takes=_no_pool),
+    "torch": Contender(_torch, takes=_no_pool),
+    "rkd-sparse": Contender(partial(_native, form=lambda x: x), "sparse"),
+    "onnxruntime-sparse": Contender(lambda s, _: _onnx(s, "sparse"), "sparse", "onnxruntime"),
+    "scipy": Contender(_scipy, "sparse"),
+    "torch-embeddingbag": Contender(_embedding_bag, "sparse", takes=_features_alone),
+    "rkd-cuda": Contender(_native_on_gpu, takes=_no_pool, gpu=True),
+    "onnxruntime-cuda": Contender(lambda s, _: _onnx(s, "dense", cuda=True), gpu=True),
+    "torch-cuda": Contender(lambda s, _: _of(TorchCudaRunner(s.network)), takes=_no_pool, gpu=True),
+    "tensorrt": Contender(_tensorrt, gpu=True),
 }

@@ -110,9 +110,8 @@ class Http:
             connection.close()
 
     def _exchange(self, request: bytes, read: Callable[[socket.socket], _Reply]) -> _Reply:
-        if (
-            self._process != os.getpid()
-        ):  # on a shared connection, replies go to whoever reads first
+        # On a shared connection, replies go to whoever reads first.
+        if self._process != os.getpid():
             self.close()
             self._process = os.getpid()
         while True:

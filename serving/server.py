@@ -24,7 +24,7 @@ from .install import Installation
 from .mended_server import mended
 from .native.build import is_noexec
 from .native.log_layout import STATE_VARIABLE
-from .state.folder import State
+from .state.folder import KeptState
 
 _START_SECONDS, _STOP_SECONDS = 180, 10
 _SET_PARENT_DEATH_SIGNAL = 1
@@ -114,7 +114,7 @@ def _folder_for_programs() -> Path:
 
 @contextmanager
 def running(
-    repository: Path, address: Address, triton: Installation, state: State | None = None
+    repository: Path, address: Address, triton: Installation, state: KeptState | None = None
 ) -> Iterator[Server]:
     """Ready on entry. New versions in `repository` are picked up within a second.
 

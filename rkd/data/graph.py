@@ -119,7 +119,7 @@ class Graph:
     roster: tuple[str, ...] = ()
     """Every value of the encoding's `forecast_link`, as the tables spell it."""
     large: Large | None = None
-    replay: object = None
+    recording: object = None
     """Where the nodes are a sample of timed rows: the whole, and once that has been played, what
     `training.history` found."""
     strange_labels: Array = field(default_factory=lambda: np.empty(0, np.int64))

@@ -35,7 +35,7 @@ _HELD_OUT = "held_out_scores"
 Neither is quite what new rows get, so scores have drifted only if they differ from both."""
 
 
-class Change(NamedTuple):
+class Shift(NamedTuple):
     drifted: bool
     psi: float
 
@@ -104,7 +104,7 @@ class Drift:
     def result(self) -> dict[str, Any]:
         """`columns`, `neighbors`, `memory` and `scores` are ranked by their most changed signal."""
         changes: dict[str, dict[str, Any]] = {kind: {} for kind in _KINDS}
-        found: dict[tuple[str, str, int], Change] = {}
+        found: dict[tuple[str, str, int], Shift] = {}
         for (kind, name, number), counts in sorted(self._counts.items()):
             change = _change(np.array(self._trained_on[kind][name][number]["counts"]), counts)
             key = "scores" if kind == _HELD_OUT else kind, name, number
@@ -122,11 +122,11 @@ class Drift:
         }
 
 
-def _change(before: Array, now: Array) -> Change:
+def _change(before: Array, now: Array) -> Shift:
     """Without a change, PSI / (1/n + 1/m) is chi-squared (Yurdakul and Naranjo 2020)."""
     sizes = before.sum(), now.sum()
     p, q = (counts / counts.sum() + 0.5 / min(sizes) for counts in (before, now))
     psi = float((p - q) @ np.log(p / q))
     freedom = max(np.count_nonzero(before + now) - 1, 1)
     chance = chdtri(freedom, _FALSE_ALARMS) * (1 / sizes[0] + 1 / sizes[1])
-    return Change(bool(psi > max(NOTABLE_PSI, chance)), psi)
+    return Shift(bool(psi > max(NOTABLE_PSI, chance)), psi)

@@ -59,9 +59,8 @@ def leaks(graph: Graph) -> list[dict[str, Any]]:
     sparse = sp.csr_array(targets, dtype=np.float64)
     variance = sparse.power(2).sum(axis=0) - sparse.sum(axis=0) ** 2 / len(nodes)
     halves = np.random.default_rng(0).permutation(len(nodes)) % 2
-    if (
-        graph.lookups
-    ):  # a looked-up cell is the same in all of a value's rows, and may single it out
+    # A looked-up cell is the same in all of a value's rows, and may single it out.
+    if graph.lookups:
         halves = graph.links[0].row_keys[nodes] % 2
     found: dict[str, float] = {}
     for name, groups in _grouped(graph.encoding, x, targets):

@@ -69,9 +69,9 @@ def recalled(
     graph: Graph, recall: Recall, nodes: Array, version: int = LIVE, known_at: Array | None = None
 ) -> Array:
     """For sorted `nodes`. Every label is heard, from `known_at` or else `graph.known_at` on."""
-    if isinstance(graph.replay, Replay):
+    if isinstance(graph.recording, Recording):
         assert graph.raw is not None and known_at is None
-        return graph.replay.readings(recall, graph.raw.places[nodes], version)
+        return graph.recording.readings(recall, graph.raw.places[nodes], version)
     assert graph.times is not None
     state = _empty(graph, _at_any_time(recall))
     found = np.empty((len(nodes), recall.width), np.float32)
@@ -89,8 +89,8 @@ def recalled(
 def remembering(graph: Graph, recall: Recall) -> MemoryState:
     """A memory of every row and label of a table, and of the other tables."""
     assert graph.encoding is not None and graph.times is not None
-    if isinstance(graph.replay, Replay):
-        (state := graph.replay.state).serve(recall)
+    if isinstance(graph.recording, Recording):
+        (state := graph.recording.state).serve(recall)
         if graph.encoding.label_time is None:  # they wait only by assumption
             late = state.taken_waiting()
             delay = implied_delay(state, late[:, layout.TIME], graph.end)
@@ -151,7 +151,7 @@ def _turns(tables: list[Array], last: float) -> list[Turn]:
 
 
 @dataclass(frozen=True)
-class Replay:
+class Recording:
     """The one replay of tables that are too large to hold, for the sample that is learned from.
 
     The `file` has every reading of every version, in `parts`: a version and some of the sample's
@@ -164,7 +164,7 @@ class Replay:
     parts: list[tuple[int, Array]]
 
     @classmethod
-    def of(cls, graph: Graph, memory: Memory, show: Progress) -> "Replay":
+    def of(cls, graph: Graph, memory: Memory, show: Progress) -> "Recording":
         """`show` is told the share of the rows that are done."""
         large, encoding, head = graph.large, graph.encoding, graph.head
         assert large is not None and encoding is not None
@@ -185,12 +185,12 @@ class Replay:
                 yield Turn(with_ids(state, entries), rows)
                 show((done := done + len(rows)) / large.spool.rows)
 
-        replay = cls(memory, state, tempfile.TemporaryFile(), [])  # noqa: SIM115
+        recording = cls(memory, state, tempfile.TemporaryFile(), [])  # noqa: SIM115
         for version, places, readings in replayed(state, turns(), large.sampled, stale):
             if len(places):
-                replay.file.write(readings.data)
-                replay.parts.append((version, places))
-        return replay
+                recording.file.write(readings.data)
+                recording.parts.append((version, places))
+        return recording
 
     def readings(self, recall: Recall, rows: Array, version: int) -> Array:
         """For some of the sample's `rows`, which are sorted."""

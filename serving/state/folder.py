@@ -24,7 +24,7 @@ OWNER_WAIT_SECONDS = 8
 
 
 @dataclass(frozen=True)
-class State:
+class KeptState:
     """A process that inherits the descriptor `owner` keeps other servers out while it lives."""
 
     folder: Path
@@ -85,7 +85,7 @@ def _repeat(work: Callable[[], None], seconds: float, stop: threading.Event) -> 
 
 
 @contextmanager
-def kept_state(folder: Path, repository: Path, retention: Retention) -> Iterator[State]:
+def kept_state(folder: Path, repository: Path, retention: Retention) -> Iterator[KeptState]:
     """For `running`, which may start one server after another on it."""
     folder, models = folder.resolve(), remembering_models(repository)
     if folder.is_relative_to(repository.resolve()):
@@ -110,4 +110,4 @@ def kept_state(folder: Path, repository: Path, retention: Retention) -> Iterator
                 stack.callback(thread.join)
                 stack.callback(stop.set)
                 thread.start()
-        yield State(folder, owner, logs)
+        yield KeptState(folder, owner, logs)

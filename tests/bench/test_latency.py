@@ -10,7 +10,7 @@ from networks import HEADS, any_network, network_on, random_sample
 from rkd.base.errors import RkdError
 from rkd.bench import latency
 from rkd.bench.latency_tables import format_latency
-from rkd.bench.runners import RUNNERS, Entry, Timed
+from rkd.bench.runners import RUNNERS, Contender, Timed
 from rkd.distill import distill
 from rkd.runtime.student import Student
 from rkd.student.encoding import Column, Encoding
@@ -95,7 +95,9 @@ def test_a_peer_that_is_missing_or_wrong_is_left_out_but_rkd_never(tmp_path, mon
         raise RkdError("This needs tensorrt.")
 
     width = HEADS["classes"].width
-    wrong = Entry(lambda *_: Timed(lambda rows: np.zeros((len(rows), width)), lambda rows: (rows,)))
+    wrong = Contender(
+        lambda *_: Timed(lambda rows: np.zeros((len(rows), width)), lambda rows: (rows,))
+    )
     Student(any_network(np.random.default_rng(0), pool=False)).save(tmp_path / "s")
     runners = {name: RUNNERS[name] for name in ("rkd-user", "rkd")}
     runners |= {"absent": replace(wrong, make=missing), "wrong": wrong}

@@ -137,7 +137,7 @@ def test_the_sample_hears_what_it_would_in_the_whole_table(tmp_path):
     )
     cards = graph.large.thinned.links[0]
     assert 200 < len(cards.keys) < 800
-    recall, nodes = Recall.of_everything(graph.replay.memory), np.arange(graph.num_nodes)
+    recall, nodes = Recall.of_everything(graph.recording.memory), np.arange(graph.num_nodes)
     whole = load_graph(file, settings)
     x, links = graph.encoding.encode(TABLE.to_dict("records"))
     whole = type(whole)(**vars(whole) | {"x": x, "test": graph.large.sampled[graph.test]})

@@ -126,9 +126,8 @@ def _end_columns(table: Table, options: DataOptions) -> tuple[str, str]:
     names = [name for name in table.names if name not in others]
     bare = {_bare_name(name): name for name in sorted(names, key=len, reverse=True)}
     usual = next(((bare[a], bare[b]) for a, b in _END_NAMES if a in bare and b in bare), None)
-    if (
-        table.conventions.has_header and "0" in names
-    ):  # pandas' column numbers start a place earlier
+    # pandas' column numbers start a place earlier.
+    if table.conventions.has_header and "0" in names:
         usual = None
     if len(names) < 2:
         raise RkdError(f"{table.source} needs two columns, the ids at each end of an edge.")

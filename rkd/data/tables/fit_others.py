@@ -167,9 +167,8 @@ class _Joining:
             gaps = placeholders_told(table, self._told(table)).get(plain_name(key), ())
             self.links[plain_name(key)] = fit_link(table, key, gaps, self.options.link_case)[0]
         columns = self._columns(name, table, [key], np.arange(table.rows), _LOOKUP_KINDS)
-        link = replace(
-            self.links[plain_name(key)], width=int(not columns)
-        )  # tensors cannot be empty
+        # Without a column, the key counts as a feature, since tensors cannot be empty.
+        link = replace(self.links[plain_name(key)], width=int(not columns))
         encoding = Encoding("", [*columns, link])
         return encoding, lookup_rows(table, encoding)
 

@@ -1,4 +1,4 @@
-"""Groups: a group is one query's neighbours in one relation."""
+"""NeighborGroups: a group is one query's neighbours in one relation."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ _SPARSE_BELOW = 0.3
 
 
 @dataclass(frozen=True)
-class Groups:
+class NeighborGroups:
     """`matrix` `[groups, entities]` of weights has the groups that are `listed`, query by query.
 
     `listed` is a mask `[queries, relations]`. Unless they are `sparse`, it lists all.
@@ -27,7 +27,7 @@ class Groups:
     sparse: bool
 
     @classmethod
-    def of(cls, episode: Episode) -> "Groups":
+    def of(cls, episode: Episode) -> "NeighborGroups":
         heard, entities = episode.heard(), episode.entities
         order = np.arange(len(heard) * len(episode.queries)).reshape(len(heard), -1).T
         filled = np.mean([np.mean(np.diff(matrix.indptr) > 0) for matrix in entities.heard])
@@ -63,7 +63,7 @@ class Pooled:
         assert pool.encoder is not None
         queries, listed, summaries = [], [], []
         for episode in one_pass:
-            groups, entities = Groups.of(episode), episode.entities
+            groups, entities = NeighborGroups.of(episode), episode.entities
             heard, matrix = compacted(groups.matrix)
             vectors = entities.vectors(pool.encoder, episode.present, episode.tallies, heard)
             summaries.append(pool.summaries(matrix, vectors).astype(np.float32))

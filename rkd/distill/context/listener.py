@@ -24,7 +24,7 @@ from ..examples import Examples
 from ..model import Design, Mlp, Tensors, as_array, random_weight
 from .entities import Entities
 from .episodes import LABEL_SHRINKAGE, Episode, compacted, episodes, only
-from .groups import Groups, by_query
+from .groups import NeighborGroups, by_query
 
 _MESSAGE, _SUMMARY, _MAXED = 8, 8, 4
 """The learned columns of a stored vector, and how many are also pooled by their maximum."""
@@ -172,7 +172,7 @@ class Listening(Objective):
 
     def hops(self, episode: Episode, rng: np.random.Generator) -> Hops:
         entities, device = episode.entities, self.mlp.device
-        groups = Groups.of(episode)
+        groups = NeighborGroups.of(episode)
         heard, pool = compacted(groups.matrix)
         rows = heard[heard < entities.graph.num_nodes]
         senders, gather = compacted(second_hop(episode, heard, rng), also=rows)

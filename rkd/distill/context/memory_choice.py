@@ -94,7 +94,11 @@ def _gains(trees: Trees) -> Array:
 def chosen_memory(graph: Graph, usable: Array, settings: Settings) -> Replay:
     """`usable` masks the features that models may read."""
     probe = Probe.of(graph, usable, settings)
-    memory = graph.replay.memory if isinstance(graph.replay, history.Replay) else _designed(probe)
+    memory = (
+        graph.recording.memory
+        if isinstance(graph.recording, history.Recording)
+        else _designed(probe)
+    )
     readings = probe.recalled(everything := Recall.of_everything(memory))
     gains = _gains(probe.fitted(readings)[0])[: readings.shape[1]]
     clocks = np.array([reading.track == "clock" for reading in memory.readings])
@@ -124,9 +128,9 @@ def replayed_once(graph: Graph, settings: Settings, show: Progress) -> Graph:
     )
     end = float(np.delete(graph.times, graph.hidden).max())
     memory = replace(memory, subjects=tuple(kept), end=end)
-    replay = history.Replay.of(graph, memory, show)
+    recording = history.Recording.of(graph, memory, show)
     large.spool.close()
-    return replace(graph, replay=replay)
+    return replace(graph, recording=recording)
 
 
 def _telling_columns(probe: Probe) -> tuple[Array, Array]:
@@ -221,9 +225,8 @@ def _pruned(memory: Memory, probe: Probe) -> Memory:
         own = x[:, places]
         x[:, places] = own[others]
         rises, x[:, places] = probe.losses(trees.logits(x)) - losses, own
-        by_luck = (
-            rises.std() / np.sqrt(len(rises)) if isinstance(part, int) else 0
-        )  # pairs are dear
+        # Pairs take much memory, so they must show more than luck could.
+        by_luck = rises.std() / np.sqrt(len(rises)) if isinstance(part, int) else 0
         harms[part] = float(rises.mean() - by_luck)
     constant = probe.losses(np.broadcast_to(logits.mean(axis=0), logits.shape))
     least = _WORTH_KEEPING * abs(constant.mean() - losses.mean())

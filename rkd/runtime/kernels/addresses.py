@@ -106,12 +106,8 @@ def call_at(builder: Any, address: Any, *arguments: Any) -> Any:
 
 @primitive(types.void)
 def prefetch(builder: Any, address: Any) -> None:
-    arguments = (
-        builder.inttoptr(address, I8.as_pointer()),
-        I32(0),
-        I32(3),
-        I32(1),
-    )  # read, keep, data
+    read, keep, data = I32(0), I32(3), I32(1)
+    arguments = builder.inttoptr(address, I8.as_pointer()), read, keep, data
     call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), *arguments)
 
 
