@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from rkd.base.errors import RkdError
 
 from .adam import Adam
+from .arithmetic import quick_arithmetic
 from .checkpoint import State, restore, save
 from .collective import average_gradients, copy_from_first, from_first, workers
 from .progress import RunProgress
@@ -117,7 +118,7 @@ def fit(objective: Objective, schedule: Schedule, session: Session, name: str) -
     state = restore(path, objective, optimizers) if path else State()
     epoch_runner = _EpochRunner(objective, optimizer, schedule, session, name)
     started = saved = time.monotonic()
-    with session.seeded(name), session.bar.training(name), _no_denormals():
+    with session.seeded(name), session.bar.training(name), quick_arithmetic():
         while not state.finished:
             epoch = len(state.losses)
             state.losses.append(epoch_runner.run(epoch))
@@ -160,16 +161,6 @@ def _score(objective: Objective, state: State, epoch: int, keep_best: bool) -> N
         if keep_best:
             state.best_weights = {k: v.clone() for k, v in objective.state_dict().items()}
     state.scores.append((epoch, score))
-
-
-@contextmanager
-def _no_denormals() -> Iterator[None]:
-    """Decayed weights of unused features reach denormal sizes, which slow a CPU many times."""
-    torch.set_flush_denormal(True)
-    try:
-        yield
-    finally:
-        torch.set_flush_denormal(False)
 
 
 class _EpochRunner:
