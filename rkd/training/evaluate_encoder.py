@@ -19,7 +19,7 @@ from rkd.teachers.supervised import Task
 from rkd.teachers.training import train_teacher
 
 from .pretraining import Material, initialiser, load_material
-from .probe import probe_logits
+from .probe import best_pretrained, probe
 from .settings import Common
 from .thread_pools import sharing_cores
 from .workers import device_for
@@ -42,9 +42,9 @@ def _fine_tuned_accuracy(
     return accuracy(infer(model, corpus.x, corpus.adjacency)[graph.test], graph.y[graph.test])
 
 
-def _probe_scores(rows: Array, graph: Graph) -> dict[str, float]:
+def _probe_scores(logits: Array, graph: Graph) -> dict[str, float]:
     """Accuracy for classes, and the measure that chose the probe where that is another."""
-    head, logits = graph.head, probe_logits(rows, graph)[graph.test]
+    head, logits = graph.head, logits[graph.test]
     measures = ["accuracy"] * head.exclusive + [head.measure(graph.y[graph.val])]
     return {measure: head.score(measure, logits, graph.y[graph.test]) for measure in measures}
 
@@ -93,12 +93,16 @@ def evaluate(
             return {
                 "accuracy": _fine_tuned_accuracy(objective, material, labels_per_class, session)
             }
-        rows = embeddings(objective.encoder, corpus, method.all_layers)
         if graph:
-            return _probe_scores(rows, graph)
+            return _probe_scores(probe(objective, method, graph).logits, graph)
+        rows = embeddings(objective.encoder, corpus, method.all_layers)
         return {"accuracy": protocols.svm_accuracy(rows, material.labels, settings.seed)}
 
+    if graph and protocol == "probe":
+        pretrained = best_pretrained(method, corpus, graph, session)
+    else:
+        pretrained = pretrain(method, corpus, session)
     return {
         "untrained": scores(untrained(method, corpus, session), trained=False),
-        "pretrained": scores(pretrain(method, corpus, session), trained=True),
+        "pretrained": scores(pretrained, trained=True),
     }

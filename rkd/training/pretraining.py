@@ -32,6 +32,7 @@ from rkd.teachers.supervised import Task
 
 from . import saved_encoders
 from .node_marks import marked_nodes, marks_of
+from .probe import best_pretrained
 from .settings import Common, Settings, check_choice
 from .thread_pools import sharing_cores
 from .workers import fingerprint, open_session
@@ -196,9 +197,12 @@ def _check_unseen(graph: Graph, marks: Array | None, folder: str, method: str) -
     )
 
 
-def pretrained_encoder(task: Task, settings: Settings, session: Session) -> Encoder | None:
-    """What `--init METHOD` asks for. `task` has none of the hidden nodes."""
+def pretrained_encoder(
+    graph: Graph, task: Task, settings: Settings, session: Session
+) -> Encoder | None:
+    """What `--init METHOD` asks for. `graph` and its `task` have none of the hidden nodes."""
     if settings.init is None:
         return None
     corpus = Corpus(task.x, task.adjacency)
-    return pretrain(initialiser(settings.init, corpus, settings), corpus, session).encoder
+    method = initialiser(settings.init, corpus, settings)
+    return best_pretrained(method, corpus, graph, session).encoder

@@ -18,6 +18,9 @@ from .losses import scaled_cosine_error
 
 _DECODER_DROPOUT, _DECODER_ATTENTION_DROPOUT = 0.2, 0.1
 _PROJECTOR_WIDTH = 256
+_LATENT_NODES = 512
+"""The latent loss is a mean over nodes, which this many estimate at a fraction of its cost."""
+_RELU_GAIN = 2**0.5
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,7 @@ class GraphMae(Pretraining):
     """Reconstruct the features of masked nodes from codes that are masked again.
 
     The share `replaced` of the masked nodes get another node's features in place of the token.
-    `gain` scales the first weights of the encoder and the decoder.
+    With `authors_start`, the first weights are drawn as the authors draw them, and not as PyG does.
     """
 
     def __init__(
@@ -98,18 +101,22 @@ class GraphMae(Pretraining):
         gamma: float,
         mask_rate: float = 0.5,
         replaced: float = 0.0,
-        gain: float = 1.0,
+        authors_start: bool = False,
     ) -> None:
         super().__init__(encoder, corpus)
         self.gamma, self.mask_rate, self.replaced = gamma, mask_rate, replaced
         self.token = nn.Parameter(torch.zeros(encoder.in_channels))
         self.to_decoder = nn.Linear(self.width, self.width, bias=False)
         self.decoder = Decoder(self.width, encoder.in_channels)
-        for weight in (*encoder.convs.parameters(), *self.decoder.parameters()):
-            weight.data.mul_(gain)
+        if authors_start:
+            for weight in self.parameters():
+                if weight.dim() > 1:
+                    nn.init.xavier_normal_(weight, _RELU_GAIN)
 
-    def remasked(self, codes: Tensor, masked: Tensor) -> list[Tensor]:
-        return [codes * (1 - masked)[:, None]]
+    def views(self, codes: Tensor, kept: Tensor) -> list[Tensor]:
+        """What is decoded: the codes of the `kept` nodes, and zeros for the masked ones."""
+        projected = self.to_decoder(codes.index_select(0, kept))
+        return [torch.zeros_like(codes).index_copy_(0, kept, projected)]
 
     def latent_loss(self, codes: Tensor, batch: Corpus) -> Tensor | float:
         return 0.0
@@ -117,7 +124,7 @@ class GraphMae(Pretraining):
     def forward(self, step: int, rng: np.random.Generator) -> Tensor:
         batch, device = self.batch(rng), self.encoder.device
         x, order = batch.features(device), torch.randperm(batch.num_nodes, device=device)
-        nodes = order[: max(1, int(self.mask_rate * len(order)))]
+        nodes, kept = order.tensor_split([max(1, int(self.mask_rate * len(order)))])
         masked = torch.zeros(len(order), device=device).index_fill_(0, nodes, 1)
         corruption = Corruption(masked, self.token)
         if count := int(self.replaced * len(nodes)):
@@ -125,7 +132,7 @@ class GraphMae(Pretraining):
             sources.index_copy_(0, nodes[:count], order[-count:])
             corruption = Corruption(masked.index_fill(0, nodes[:count], 0), self.token, sources)
         codes = self.encoder(corruption(x), batch.hops(self.encoder))
-        views = self.remasked(self.to_decoder(codes), masked)
+        views = self.views(codes, kept)
         cosines = self.decoder.cosines(views, batch.hop(with_loops, device), x, nodes)
         return scaled_cosine_error(cosines, self.gamma) + self.latent_loss(codes, batch)
 
@@ -147,9 +154,9 @@ class GraphMae2(GraphMae):
         momentum: float,
         latent_width: int,
         remask_rate: float = 0.5,
-        gain: float = 1.0,
+        authors_start: bool = False,
     ) -> None:
-        super().__init__(encoder, corpus, gamma=gamma, gain=gain)
+        super().__init__(encoder, corpus, gamma=gamma, authors_start=authors_start)
         self.random_views, self.remask_rate = random_views, remask_rate
         self.latent_weight, self.momentum = latent_weight, momentum
         self.code_token = nn.Parameter(torch.zeros(self.width))
@@ -161,16 +168,19 @@ class GraphMae2(GraphMae):
         self.target_encoder = copy.deepcopy(encoder).requires_grad_(False)
         self.target_projector = copy.deepcopy(self.projector).requires_grad_(False)
 
-    def remasked(self, codes: Tensor, masked: Tensor) -> list[Tensor]:
+    def views(self, codes: Tensor, kept: Tensor) -> list[Tensor]:
         if not self.random_views:
-            return super().remasked(codes, masked)
+            return super().views(codes, kept)
+        codes = self.to_decoder(codes)
         masks = torch.rand(self.random_views, len(codes), 1, device=codes.device) < self.remask_rate
         return [torch.lerp(codes, self.code_token, mask) for mask in masks.float()]
 
     def latent_loss(self, codes: Tensor, batch: Corpus) -> Tensor:
+        nodes = torch.randperm(len(codes), device=codes.device)[:_LATENT_NODES]
         with torch.no_grad():
-            target = self.target_projector(batch.encoded(self.target_encoder)[-1])
-        cosines = functional.cosine_similarity(self.predictor(self.projector(codes)), target)
+            target = self.target_projector(batch.encoded(self.target_encoder)[-1][nodes])
+        predicted = self.predictor(self.projector(codes.index_select(0, nodes)))
+        cosines = functional.cosine_similarity(predicted, target)
         return self.latent_weight * scaled_cosine_error(cosines, 1.0)
 
     @torch.no_grad()

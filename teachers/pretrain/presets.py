@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 from ..encoder import Architecture, Encoder
 from .corpus import MOST_NODES_IN_ONE_BATCH, Corpus, Pretraining
@@ -29,6 +30,19 @@ class Initialiser:
     anneal: bool = True
     all_layers: bool = False
     """Embed a node by every layer's output, not the last one's."""
+    others: tuple["Initialiser", ...] = ()
+    """Settings that validation labels may prefer to these, on a graph that is one batch."""
+    stand_in: "Initialiser | None" = None
+    """Quicker settings that are tried in place of these in that choice."""
+    smoothing: tuple[int, ...] = (0,)
+    """The numbers of further steps (x + Ax) / 2 on the embeddings, among which a probe chooses."""
+
+    def varied(self, objective: dict[str, float], **changes: Any) -> "Initialiser":
+        """With other keywords for the objective, and other fields."""
+        return replace(self, objective=partial(self.objective, **objective), **changes)
+
+    def or_else(self, *others: "Initialiser") -> "Initialiser":
+        return replace(self, others=others)
 
 
 def _with_baselines(
@@ -50,7 +64,6 @@ _GRAPHMAE2_ON_CLUSTERS = partial(
     GraphMae2, gamma=3, random_views=3, latent_weight=0.15, momentum=0.99
 )
 """Its authors re-mask at random on large graphs, and on small ones as GraphMAE does."""
-_RELU_GAIN = 2**0.5
 _GAT = Architecture(
     kind="gat",
     hidden_channels=512,
@@ -68,29 +81,88 @@ _SMALL_GCN = Architecture(
 )
 _GIN = Architecture(kind="gin", hidden_channels=128, num_layers=3, norm="batch", dropout=0.0)
 
-PAPER = {
-    "graphmae2": Initialiser(
-        objective=partial(
-            GraphMae2,
-            gamma=3,
-            random_views=0,
-            latent_weight=0.15,
-            momentum=0,
-            latent_width=1024,
-            gain=_RELU_GAIN,
-        ),
-        objective_on_clusters=partial(_GRAPHMAE2_ON_CLUSTERS, latent_width=256),
-        architecture=replace(_GAT, hidden_channels=1024, heads=8),
-        batches=2000,
-        learning_rate=1e-3,
-        weight_decay=2e-4,
+# Weight decay sets the rank of a masked autoencoder's embeddings, and a probe does best near 25.
+# With the authors' decay and small inputs, a few hundred batches reach a rank of only 4 or so.
+_SHORT_GRAPHMAE = Initialiser(
+    objective=partial(GraphMae, gamma=3, replaced=0.05),
+    architecture=replace(_GAT, hidden_channels=256, input_dropout=0.6, unit_sums=False),
+    batches=300,
+    learning_rate=5e-3,
+    weight_decay=1e-4,
+    decayed_features=1500,
+)
+_SHORT_GRAPHMAE2 = replace(
+    _SHORT_GRAPHMAE,
+    objective=partial(
+        GraphMae2, gamma=3, random_views=0, latent_weight=0.15, momentum=0.9, latent_width=64
     ),
-    "graphmae": Initialiser(
-        objective=partial(GraphMae, gamma=3, replaced=0.05, gain=_RELU_GAIN),
-        architecture=_GAT,
-        batches=1500,
-        learning_rate=1e-3,
-        weight_decay=2e-4,
+    objective_on_clusters=partial(_GRAPHMAE2_ON_CLUSTERS, latent_width=64),
+)
+_PLAIN_COSINE = {"gamma": 1.0}
+
+_PAPER_GRAPHMAE = Initialiser(
+    objective=partial(GraphMae, gamma=3, replaced=0.05, authors_start=True),
+    architecture=_GAT,
+    batches=1500,
+    learning_rate=1e-3,
+    weight_decay=2e-4,
+    stand_in=_SHORT_GRAPHMAE,
+)
+_PAPER_GRAPHMAE2 = Initialiser(
+    objective=partial(
+        GraphMae2,
+        gamma=3,
+        random_views=0,
+        latent_weight=0.15,
+        momentum=0,
+        latent_width=1024,
+        authors_start=True,
+    ),
+    objective_on_clusters=partial(_GRAPHMAE2_ON_CLUSTERS, latent_width=256),
+    architecture=replace(_GAT, hidden_channels=1024, heads=8),
+    batches=2000,
+    learning_rate=1e-3,
+    weight_decay=2e-4,
+    stand_in=_SHORT_GRAPHMAE2,
+)
+_PAPER_PERTURBGCL = Initialiser(
+    objective=partial(
+        PerturbGcl,
+        pruned=0.9,
+        temperature=0.5,
+        most_steps=2,
+        masked_columns=0.5,
+        masked_edges=0.4,
+        one_threshold=True,
+        block=MOST_NODES_IN_ONE_BATCH,
+    ),
+    architecture=_WIDE_GCN,
+    batches=100,
+    learning_rate=5e-4,
+    weight_decay=1e-5,
+    anneal=False,
+    smoothing=(0, 1, 2, 4, 8),
+)
+
+PAPER = {
+    "graphmae2": _PAPER_GRAPHMAE2.or_else(
+        _PAPER_GRAPHMAE2.varied(
+            _PLAIN_COSINE | {"momentum": 1, "latent_weight": 0.1},
+            architecture=replace(_GAT, hidden_channels=1024),
+            batches=500,
+            learning_rate=5e-4,
+            weight_decay=1e-4,
+            stand_in=_SHORT_GRAPHMAE2.varied(_PLAIN_COSINE),
+        )
+    ),
+    "graphmae": _PAPER_GRAPHMAE.or_else(
+        _PAPER_GRAPHMAE.varied(
+            _PLAIN_COSINE | {"replaced": 0.1},
+            architecture=replace(_GAT, heads=2),
+            batches=300,
+            weight_decay=2e-5,
+            stand_in=_SHORT_GRAPHMAE.varied(_PLAIN_COSINE),
+        )
     ),
     "s2gae": Initialiser(
         objective=partial(
@@ -107,46 +179,15 @@ PAPER = {
         anneal=False,
         all_layers=True,
     ),
-    "perturbgcl": Initialiser(
-        objective=partial(
-            PerturbGcl,
-            pruned=0.9,
-            temperature=0.5,
-            most_steps=2,
-            masked_columns=0.5,
-            masked_edges=0.4,
-            one_threshold=True,
-            block=MOST_NODES_IN_ONE_BATCH,
-        ),
-        architecture=_WIDE_GCN,
-        batches=100,
-        learning_rate=5e-4,
-        weight_decay=1e-5,
-        anneal=False,
+    "perturbgcl": _PAPER_PERTURBGCL.or_else(
+        *(_PAPER_PERTURBGCL.varied({"pruned": share}) for share in (0.7, 0.5))
     ),
 }
-"""The authors' settings for Cora."""
-
-# Weight decay sets the rank of a masked autoencoder's embeddings, and a probe does best near 25.
-# With the authors' decay and small inputs, a few hundred batches reach a rank of only 4 or so.
-_SHORT_GRAPHMAE = Initialiser(
-    objective=partial(GraphMae, gamma=3, replaced=0.05),
-    architecture=replace(_GAT, hidden_channels=256, input_dropout=0.6, unit_sums=False),
-    batches=300,
-    learning_rate=5e-3,
-    weight_decay=1e-4,
-    decayed_features=1500,
-)
+"""The GraphMAEs' authors' settings for Cora, or else for CiteSeer. PerturbGCL's authors search."""
 
 DEFAULT = {
-    "graphmae2": replace(
-        _SHORT_GRAPHMAE,
-        objective=partial(
-            GraphMae2, gamma=3, random_views=0, latent_weight=0.15, momentum=0.9, latent_width=64
-        ),
-        objective_on_clusters=partial(_GRAPHMAE2_ON_CLUSTERS, latent_width=64),
-    ),
-    "graphmae": _SHORT_GRAPHMAE,
+    "graphmae2": _SHORT_GRAPHMAE2.or_else(_SHORT_GRAPHMAE2.varied(_PLAIN_COSINE)),
+    "graphmae": _SHORT_GRAPHMAE.or_else(_SHORT_GRAPHMAE.varied(_PLAIN_COSINE)),
     "s2gae": Initialiser(
         objective=partial(S2gae, mask_rate=0.7, directed=True, edges_scored=4096),
         architecture=_SMALL_GCN,

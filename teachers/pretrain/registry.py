@@ -37,14 +37,25 @@ def initialiser_for(
     method = (presets.DEFAULT_ON_SETS if corpus.is_set else presets.DEFAULT)[name]
     if paper:
         method = (presets.PAPER_ON_SETS if corpus.is_set else presets.PAPER).get(name, method)
+    return _sized(method, corpus, kind, effort)
+
+
+def _sized(method: Initialiser, corpus: Corpus, kind: str | None, effort: float) -> Initialiser:
     shape = replace(method.architecture, kind=kind or method.architecture.kind)
     if corpus.num_nodes > _LARGE_NODES and not corpus.is_set:
         shape = replace(shape, hidden_channels=min(_WIDEST_ON_LARGE, shape.hidden_channels))
     if not corpus.is_set and corpus.num_nodes > MOST_NODES_IN_ONE_BATCH:
-        method = replace(method, objective=method.objective_on_clusters or method.objective)
+        objective = method.objective_on_clusters or method.objective
+        method = replace(method, objective=objective, others=())
     batches = method.passes * -(-corpus.num_graphs // GRAPHS_IN_A_BATCH) or method.batches
-    decay = method.weight_decay * min(1.0, method.decayed_features / corpus.x.shape[1])
-    return replace(method, architecture=shape, batches=round(effort * batches), weight_decay=decay)
+    return replace(
+        method,
+        architecture=shape,
+        batches=round(effort * batches),
+        weight_decay=method.weight_decay * min(1.0, method.decayed_features / corpus.x.shape[1]),
+        others=tuple(_sized(other, corpus, kind, effort) for other in method.others),
+        stand_in=method.stand_in and _sized(method.stand_in, corpus, kind, effort),
+    )
 
 
 def schedule_of(method: Initialiser) -> Schedule:

@@ -149,7 +149,9 @@ def gnn_teachers(
     teachers = [
         GnnTeacher(data, design, plan.gnns == "one" and name != "auto") for design in designs
     ]
-    encoder = saved.encoder if saved else pretrained_encoder(data.task, settings, session)
+    encoder = (
+        saved.encoder if saved else pretrained_encoder(observed.graph, data.task, settings, session)
+    )
     if encoder:
         sampler = catalog.SAMPLED.get(settings.teacher, "neighbors" if size.large else None)
         has_rivals = plan.gnns == "search" and name == "auto" and not size.large
