@@ -30,6 +30,7 @@ _NODES = "seen", "unseen"
 _PARTS = {
     "refinement": ("refined", "unrefined"),
     "the policy": ("policy", "refined"),
+    "the policy, without refinement": ("policy-unrefined", "unrefined"),
     "the student's state in the policy": ("policy", "policy-iso"),
     "the policy, over its actions shuffled": ("policy", "policy-rand"),
 }
@@ -73,6 +74,14 @@ def _student(
     return student.network, student.saved
 
 
+def _garbled_logits(graph: Graph, share: float, session: Session) -> Array:
+    taught = teach(graph, Settings(recipe="paper"), session)
+    logits, rng = taught.teachers.final.answer(taught.examples), np.random.default_rng(session.seed)
+    garbled = rng.random(len(logits)) < share
+    logits[garbled] = rng.permuted(logits[garbled], axis=1)
+    return logits
+
+
 def measure(
     data: str, name: str, seed: int, label_column: str, students: Sequence[str], results: Results
 ) -> None:
@@ -83,7 +92,8 @@ def measure(
     print(f"{key[0]}, {name}, seed {seed}", file=sys.stderr, flush=True)
     settings = Settings(seed=seed, fold=seed % FOLDS, label_column=label_column, **variant.settings)
     graph, session = graph_for(data, settings, variant), Session(seed, device_for(settings.device))
-    taught = teach(graph, settings, session)
+    given = _garbled_logits(graph, variant.garbled, session) if variant.garbled else None
+    taught = teach(graph, settings, session, given)
     answers = taught.teachers.final.answer(arriving_tests(taught, taught.source))
     results.put(_figures(graph, answers), *key, "teacher")
     for model in students:

@@ -17,6 +17,7 @@ from rkd.training.settings import Settings
 
 ABLATIONS: dict[str, tuple[str, bool]] = {
     "unrefined": ("glnn", False),
+    "policy-unrefined": ("rkd", False),
     "refined": ("glnn", True),
     "policy": ("rkd", True),
     "policy-iso": ("rkd-iso", True),
@@ -34,6 +35,8 @@ class Variant:
     students: tuple[str, ...]
     spoil: Callable[[Graph, np.random.Generator], Graph] | None = None
     labels_per_class: int | None = None
+    garbled: float = 0.0
+    """With more than 0, the teacher is a given GCN, of whose answers this share is shuffled."""
 
 
 def with_flipped_labels(graph: Graph, rng: np.random.Generator) -> Graph:
@@ -58,6 +61,7 @@ VARIANTS = {
     "default": Variant({}, ("mlp", "glnn", "rkd", "context", *ABLATIONS)),
     "flipped-labels": Variant({}, (*ABLATIONS,), with_flipped_labels),
     "random-edges": Variant({}, (*ABLATIONS,), with_random_edges),
+    "garbled-teacher": Variant({"setting": "transductive"}, (*ABLATIONS,), garbled=1 / 3),
     "no-refit": Variant({"refit": False}, ("glnn", "rkd")),
     "default-gcn": Variant({"teacher": "gcn"}, ("glnn", "rkd")),
     "baselines": Variant({"recipe": "paper"}, _BASELINES),

@@ -13,6 +13,8 @@ LABELLED, FREE = np.arange(1000), np.arange(1000, NODES)
 TRUTH = np.arange(NODES) % 3
 PLACE = np.random.default_rng(0).random(NODES)
 """Only the student's hidden vector tells it."""
+MISTAKES = np.random.default_rng(1).random(NODES) < 0.4
+"""The student's, whose answers are too faint to tell the policy anything."""
 
 
 def answers(wrong):
@@ -20,11 +22,12 @@ def answers(wrong):
     return np.float32(0.1 + 0.7 * np.eye(3)[(TRUTH + wrong) % 3])
 
 
-def trained(name, labels, before_turn=lambda method: None):
+def trained(name, labels, before_turn=lambda method: None, student_errs=MISTAKES):
     hidden = torch.eye(4)[(4 * PLACE).astype(int)]
+    logits = torch.from_numpy(1e-6 * answers(student_errs)[:, : labels.head.width])
 
     def student(nodes):
-        return torch.zeros(len(nodes), labels.head.width), hidden[nodes]
+        return logits[nodes], hidden[nodes]
 
     torch.manual_seed(0)
     method = METHODS[name](labels, 4, EPOCHS)
@@ -59,6 +62,12 @@ def test_the_policy_drops_the_wrong_labels_that_the_students_state_reveals():
     wrong = PLACE < 0.25
     method = trained("rkd", soft_labels(answers(wrong)))
     np.testing.assert_array_equal(method.kept(), ~wrong)
+
+
+def test_the_policy_keeps_wrong_labels_where_the_student_would_do_no_better():
+    wrong = PLACE < 0.25
+    method = trained("rkd", soft_labels(answers(wrong)), student_errs=wrong | MISTAKES)
+    assert method.kept()[FREE].all()
 
 
 def test_the_policy_chooses_the_teacher_that_is_right_on_each_node():

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from rkd.base.arrays import Array
 from rkd.teachers.adam import Adam
@@ -18,19 +19,8 @@ _FIRST_TURN, _LAST_TURN = 0.05, 0.3
 """As shares of the student's training. Later it has learned its targets by heart, and its state
 says little about them."""
 _CLUES = 5
-
-
-def _with_switching_costs(rewards: Tensor) -> Tensor:
-    """Charge each other teacher two standard errors of its mean gain over the first one.
-
-    Teachers differ on only a handful of labelled nodes. Uncharged, the policy takes their luck for
-    skill, and leaves the mixture for a weaker teacher.
-    """
-    gains = rewards[1:] - rewards[0]
-    squares = gains.square().sum(1, keepdim=True)
-    differing = gains.abs().sum(1, keepdim=True).square() / squares  # in effect, so many nodes
-    costs = (2 * squares.sqrt() / differing).nan_to_num(1.0)
-    return torch.cat([rewards[:1], rewards[1:] - costs])
+_CHECKED_EVERY, _STANDARD_ERRORS = 3, 2.0
+"""One in so many meta-set nodes checks the policy, whose gain there must be so far above 0."""
 
 
 class Rkd(Method):
@@ -39,6 +29,10 @@ class Rkd(Method):
     The policy learns on the *meta-set*, labelled nodes whose answers came from teachers that never
     saw their labels. Until its last turn the student treats them as unlabelled too, or its state
     would give their labels away.
+
+    The thesis rewards dropping any wrong answer. But the student must then guess, and it is usually
+    wrong there too, so here the reward is the answer's lead over the student's own. The policy is
+    heeded only if it gains on meta-set nodes that it did not learn from.
     """
 
     actions: Tensor
@@ -64,20 +58,18 @@ class Rkd(Method):
     def sources(self, nodes: Array) -> Array:
         return np.asarray(self.actions.cpu().numpy()[nodes] % len(self.answers))
 
-    def rewards(self) -> Tensor:
-        """`[teachers, meta-set]`: 1 for a right answer and -1 for a wrong one.
+    def rewards(self, student: StudentOutputs) -> Tensor:
+        """`[teachers, meta-set]`: the student's error less each teacher's, in units of its mean.
 
-        Where the measure is not accuracy, an unsure answer is still worth learning, so the reward
-        is how far its loss lies under that of a constant answer, in units of the latter's mean.
+        An error is a wrong class where the measure is accuracy, and otherwise the loss.
         """
-        head, y = self.lessons.head, self.lessons.y[self.meta]
-        answers = self.answers[:, self.meta]
-        if head.measure(y) == "accuracy":
-            wrong = np.stack([head.wrong(one, y) for one in answers])
-            return torch.from_numpy(1 - 2 * wrong).float()
-        constant = head.errors(np.broadcast_to(head.targets(y).mean(axis=0), answers[0].shape), y)
-        gains = np.stack([constant - head.errors(one, y) for one in answers])
-        return torch.from_numpy(gains / max(constant.mean(), 1e-6)).float()
+        lessons, head, y = self.lessons, self.lessons.head, self.lessons.y[self.meta]
+        error_of = head.wrong if head.measure(y) == "accuracy" else head.errors
+        answers = head.activate(student(self.meta)[0].cpu().numpy()), *self.answers[:, self.meta]
+        errors = np.array([error_of(one, y) for one in answers], np.float32)
+        errors *= 1 if lessons.weights is None else lessons.weights[self.meta]
+        leads = (errors[0] - errors[1:]) / max(errors[0].mean(), 1e-6)
+        return torch.from_numpy(leads).to(self.weights)
 
     def state(self, nodes: Array, student: StudentOutputs) -> tuple[Tensor, Tensor]:
         """The clues to each teacher's answer, and the student's hidden vector.
@@ -102,17 +94,25 @@ class Rkd(Method):
         if not epoch:
             self.learns_label[self.meta] = False
         if turns := self.turns.count(epoch):
-            worth = 1 if self.lessons.weights is None else self.lessons.weights[self.meta]
-            rewards = _with_switching_costs(self.rewards() * torch.as_tensor(worth)).to(
-                self.weights
-            )
-            self.policy.improve(*self.state(self.meta, student), rewards, turns * _STEPS_A_TURN)
-            self.actions.copy_(self.decide(student))
+            pays = self._improve(student, turns * _STEPS_A_TURN)
+            self.actions[:] = self.decide(student) if pays else 0
             self.weights.copy_(self.actions < len(self.answers))
         if epoch == self.turns[-1]:
             self.learns_label[self.lessons.train] = True
             self.actions[self.lessons.train] = 0
             self.keep(self.kept())
+
+    def _improve(self, student: StudentOutputs, steps: int) -> bool:
+        """Whether the policy then clearly beats learning the mixture's answer on every node."""
+        rewards = self.rewards(student)
+        checks = np.random.default_rng(0).permutation(len(self.meta)) % _CHECKED_EVERY == 0
+        if checks.all():
+            return False
+        self.policy.improve(*self.state(self.meta[~checks], student), rewards[:, ~checks], steps)
+        actions = self.policy.choose(*self.state(self.meta[checks], student))
+        earned = functional.pad(rewards[:, checks], (0, 0, 0, 1))
+        gains = earned.gather(0, actions[None])[0] - earned[0]
+        return bool(gains.sum() > _STANDARD_ERRORS * gains.norm())
 
     def decide(self, student: StudentOutputs) -> Tensor:
         """Every node's action."""
