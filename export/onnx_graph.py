@@ -27,6 +27,7 @@ _IR_VERSIONS = {_OPSET: 8, _OPSET_WITH_TEXT: 9}
 """The oldest that will do, since a server refuses an IR version newer than its own."""
 _MOST_BYTES = 2**31 - 2**20
 """Protocol Buffers' limit, less room for the nodes."""
+_TOO_SMALL_TO_SHOW = np.float32(1e-30)
 _FOR_A_BAD_ROW = {"FP32": np.float32("nan"), "FP64": np.float64("nan"), "INT64": -1, "BYTES": ""}
 
 
@@ -129,15 +130,19 @@ def _give_outputs(
     graph: Builder, network: Network, schema: Schema, logits: Value, tag: int
 ) -> None:
     types = {spec.name: spec.datatype for spec in schema.outputs}
-    outputs = {"logits": logits}
+    verdicts, outputs = graph.verdicts(), {}
     if network.head.output in types:
-        outputs |= HEADS[type(network.head)](network.head, logits, types)
+        outputs = HEADS[type(network.head)](network.head, logits, types)
     outputs = {name: value for name, value in outputs.items() if name in types}
-    bad = graph.bad_rows()
-    for name, value in outputs.items():
-        if bad is not None:
-            boolean = types[name] == "BOOL"
-            value = value & ~bad if boolean else bad.where(_FOR_A_BAD_ROW[types[name]], value)
+    if verdicts is not None:
+        bad = verdicts.op("IsNaN") if outputs else verdicts
+        for name, value in outputs.items():
+            kind = types[name]
+            outputs[name] = (
+                value & ~bad if kind == "BOOL" else bad.where(_FOR_A_BAD_ROW[kind], value)
+            )
+        logits = verdicts.op("Gemm", np.full((1, network.head.width), _TOO_SMALL_TO_SHOW), logits)
+    for name, value in {"logits": logits, **outputs}.items():
         graph.output(name, value)
     if TAG in schema.outputs:
         graph.output(TAG.name, graph.op("Expand", np.int32(tag), logits.slice(0, 1).op("Shape")))

@@ -80,6 +80,10 @@ class Value:
     def slice(self, start: int, stop: int, axis: int = 1) -> Value:
         return self.op("Slice", [start], [stop], [axis])
 
+    def clip(self, low: Any, high: Any) -> Value:
+        """TensorRT's own Clip takes only floats."""
+        return self.op("Max", low).op("Min", high)
+
     def log1p(self) -> Value:
         return (self + 1.0).op("Log")
 
@@ -139,22 +143,19 @@ class Builder:
     def watch(self, *tensors: Value) -> None:
         """A row with NaN or infinity in any of these float32 `[batch, K]` tensors is bad.
 
-        Joining them fails unless their shapes agree, where arithmetic would broadcast.
+        All are joined, which fails unless their batches agree, where arithmetic would broadcast.
         """
-        if not self.guarded:
-            return
-        if len(tensors) > 1:
-            tensors = (self.concat([one.unsqueeze(2) for one in tensors], 2).op("Flatten"),)
-        self._watched.append(tensors[0].sum(1))
+        self._watched += tensors * self.guarded
 
     def refuse(self, condition: Value) -> None:
         """A row in which `condition` `[batch, K]` holds anywhere is bad."""
         if self.guarded:
             self.watch(condition.where(float("nan"), 0.0))
 
-    def bad_rows(self) -> Value | None:
-        """bool `[batch, 1]`. It is not `x - x`, which TensorRT may fold to 0."""
-        if not self._watched:
-            return None
-        total = self.concat(self._watched).sum(1) if len(self._watched) > 1 else self._watched[0]
-        return total.op("IsNaN") | total.op("IsInf")
+    def verdicts(self) -> Value | None:
+        """`[batch, 1]`: NaN for a bad row, and else from -1 to 1.
+
+        It is not `x - x`, which TensorRT may fold to 0. For one row, each node costs as much as a
+        small layer, so there are as few as can be.
+        """
+        return self.concat(self._watched).sum(1).op("Sin") if self._watched else None

@@ -1,5 +1,7 @@
 """`Pool` as ONNX nodes: look the neighbours up, drop repeats, and summarise each relation."""
 
+from functools import cache
+
 import numpy as np
 
 from rkd.student.keys import NO_NODE
@@ -22,7 +24,7 @@ def pooled(pool: Pool, request: RequestValues) -> Value:
     # A code stands for a stored node in a relation. Sorted, a repeat follows its first.
     codes = _rows_in(table, request.keys).cast(np.int64)
     if request.relations is not None:
-        relations = request.relations.cast(np.int64).op("Max", 0).op("Min", count - 1)
+        relations = request.relations.cast(np.int64).clip(0, count - 1)
         codes = (codes < 0).where(-1, codes * count + relations)
     codes, order = graph.ops("TopK", 2, codes, codes.op("Shape").slice(1, 2, axis=0), axis=1)
     known = codes > -1
@@ -83,14 +85,16 @@ def _rows_in(table: HashTable, keys: Value) -> Value:
 
 
 def _guard(keys: Value, request: RequestValues, relations: int) -> None:
-    graph, listed = keys.graph, ~keys.equals(NO_NODE)
-    alike = [_needs_64_bits(keys)]
+    graph, alike = keys.graph, [_needs_64_bits(keys)]
+    listed = cache(lambda: ~keys.equals(NO_NODE))
     if request.relations is not None:
         alike.append(request.relations.cast(np.float32))
-        graph.refuse(listed & ~request.relations.within(np.int32(relations)))
+        graph.refuse(listed() & ~request.relations.within(np.int32(relations)))
     if request.weights is not None:
         alike.append(request.weights)
-        graph.refuse(listed & (request.weights < 0.0))
+        graph.refuse(listed() & (request.weights < 0.0))
+    if len(alike) > 1:  # this fails unless their widths agree too
+        alike = [graph.concat([one.unsqueeze(2) for one in alike], 2).op("Flatten")]
     graph.watch(*alike)
 
 
@@ -101,10 +105,8 @@ def _needs_64_bits(keys: Value) -> Value:
     (r² + r) / r - r is 1, which leaves an index out of range. r comes from the input, so that the
     sum is not done ahead of time in other arithmetic.
     """
-    graph = keys.graph
-    root = keys.op("Max", _ROOT_OF_A_LARGE_KEY).op("Min", _ROOT_OF_A_LARGE_KEY + 1)
-    index = ((root * root + root) / root - root).equals(1).where(0, 1).unsqueeze(2)
-    zeros = (root - root).cast(np.float32).unsqueeze(2)
+    root = keys.clip(_ROOT_OF_A_LARGE_KEY, _ROOT_OF_A_LARGE_KEY + 1)
+    exact = ((root * root + root) / root - root).equals(1)
+    zeros, index = exact.where(0.0, float("nan")), exact.where(0, _ROOT_OF_A_LARGE_KEY)
     name = "this_runtime_lacks_the_64_bit_integers_that_neighbor_keys_need"
-    checked = graph.op("ScatterElements", zeros + float("nan"), index, zeros, axis=2, name=name)
-    return checked.op("Squeeze", [2])
+    return zeros.op("ScatterElements", index, zeros, axis=1, name=name)

@@ -23,10 +23,9 @@ class SparseRows:
         graph = values.graph
         if graph.guarded:
             # A bad Gather index fails a whole batch in ONNX Runtime, and reads zeros in TensorRT.
-            inside = indices.within(np.int32(width))
-            graph.watch(indices.cast(np.float32), values)
-            graph.refuse(~(inside | values.equals(0.0)))
-            indices = inside.where(indices, np.int32(0))
+            given, indices = indices, indices.clip(np.int32(0), np.int32(width - 1))
+            harmless = indices.equals(given) | values.equals(0.0)
+            graph.watch(given.cast(np.float32), values, harmless.where(0.0, float("nan")))
         self.indices, self.values, self.width = indices, values, width
 
     def columns(self, features: Array) -> Value:

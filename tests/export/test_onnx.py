@@ -46,7 +46,7 @@ TENSORRT_OPERATORS = {
     *("Identity", "IsInf", "IsNaN", "Less", "Log", "MatMul", "Max", "Min", "Mul", "Not", "Or"),
     *("Pad", "QuantizeLinear", "ReduceMax", "ReduceSum", "Relu", "ScatterElements", "Shape"),
     *("Sigmoid", "Sign", "Slice", "Softmax", "Squeeze", "Sub", "TopK", "Transpose", "Unsqueeze"),
-    "Where",
+    *("Sin", "Where"),
 }
 TYPED = (Relation("in", weight_unit=2.0), Relation("out"))
 
