@@ -10,13 +10,12 @@ from rkd.teachers import catalog
 from rkd.teachers.loop import Schedule
 from rkd.training.settings import Settings
 
-from .examples import Examples
 from .model import Design
 from .observed import Observed
 
 WIDE = 1000
 """So many sparse features are words or tokens, not columns."""
-_FEW_FEATURES, _MANY_FEATURES = 64, 10_000
+FEW_FEATURES, _MANY_FEATURES = 64, 10_000
 _PASSES_OVER_WIDE_ROWS = 45
 """A wide student soon knows each row by its rare words, and learns nothing more."""
 _MANY_LABELS, _HEAVY_DROPOUT = 10_000, 0.4
@@ -24,7 +23,6 @@ _STEPS_ON_LONG_ROWS = 500
 _ARXIV_STEPS = 3000
 _DECAY_A_PASS, _STRONGEST_DECAY = 60, 2.0
 """Dense rows are soon learned by heart, so their weights forget within a few passes."""
-_ACTIVE_UNITS, _PRUNED_WEIGHTS = 0.04, 0.5
 _TABLE_EPOCHS, _WHITENED_FROM = 10, 20_000
 _STUDENT_DECAY, _STUDENT_BATCH = 0.05, 640
 """Soft labels are steadier than labels, so a student needs less of both than its teachers."""
@@ -159,16 +157,7 @@ def _width(observed: Observed) -> int:
     features, classes = observed.graph.x.shape[1], observed.graph.head.width
     if features > _MANY_FEATURES:
         return min(256, max(64, 16 * -(-classes // 4)))
-    return 128 if features < _FEW_FEATURES and not observed.size.large else 256
-
-
-def cheaper(design: Design, examples: Examples) -> list[Design]:
-    """The same student doing less arithmetic a row, cheapest first."""
-    x = examples.graph.x
-    designs = [replace(design, active=_ACTIVE_UNITS)] if design.layers > 2 else []
-    if not is_sparse(x) and x.shape[1] >= _FEW_FEATURES and design.layers > 1:
-        designs.insert(0, replace([*designs, design][0], pruned=_PRUNED_WEIGHTS))
-    return designs
+    return 128 if features < FEW_FEATURES and not observed.size.large else 256
 
 
 def plain_mlp(design: Design, labelled: int) -> Design:

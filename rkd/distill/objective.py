@@ -19,8 +19,7 @@ from .model import Design, Mlp, Tensors
 
 _STALE_WEIGHT = 0.2
 """Much of a stale row's target cannot be known, and that noise would drown the live rows."""
-_RAMP_ENDS = 0.4
-"""The share of training over which pruning and the activity penalty reach their targets."""
+_RESAMPLES = 30
 
 
 @dataclass(frozen=True)
@@ -41,6 +40,16 @@ class Judge:
             return -float(np.average(errors, weights=examples.weights[own]))
 
         return cls(rows, rows, measure)
+
+    def lead(self, first: "Trial", second: "Trial") -> tuple[float, float]:
+        """The difference between their scores, and its standard error by the bootstrap."""
+        own, other, truth = first.logits(self.rows), second.logits(self.rows), self.truth
+
+        def lead(rows: Array) -> float:
+            return self.measure(own[rows], truth[rows]) - self.measure(other[rows], truth[rows])
+
+        samples = np.random.default_rng(0).integers(len(truth), size=(_RESAMPLES, len(truth)))
+        return lead(np.arange(len(truth))), float(np.std(list(map(lead, samples))))
 
 
 class Distillation(Objective):
@@ -78,7 +87,7 @@ class Distillation(Objective):
         stale = version >= self.examples.taught_versions
         logits, targets = self.model(batch)[0], self._targets(rows, 0 if stale else version)
         loss = distillation_loss(self.examples.head, logits, targets, self.weights[rows])
-        return loss * (_STALE_WEIGHT if stale else 1) + self.model.penalty
+        return loss * (_STALE_WEIGHT if stale else 1)
 
     def outputs(self, rows: Array) -> tuple[Tensor, Tensor]:
         return self.model.outputs(self.examples.batch(rows))
@@ -95,9 +104,6 @@ class Distillation(Objective):
     def own_optimizers(self) -> list[Adam]:
         return self.method.own_optimizers()
 
-    def _ramp(self, epoch: int) -> float:
-        return min(1.0, (epoch + 1) / (_RAMP_ENDS * self.design.schedule.epochs))
-
     def begin_epoch(self, epoch: int, rng: np.random.Generator) -> None:
         self.epoch, method = epoch, self.method
         method.turn(epoch, self.outputs)
@@ -105,22 +111,11 @@ class Distillation(Objective):
         if self.design.keeps_labelled:
             self.weights = self.weights.maximum(method.learns_label)
         self.weights = self.weights * torch.from_numpy(self.examples.weights).to(self.weights)
-        if self.design.active:  # at full strength from the start, the penalty stops all learning
-            self.model.active = 0.5 + (self.design.active - 0.5) * self._ramp(epoch)
-        if self.design.pruned:
-            self.model.choose_pruned(self.design.pruned * self._ramp(epoch) ** 2)
-
-    def after_update(self) -> None:
-        if self.design.pruned:
-            self.model.zero_pruned()
 
     def score(self) -> float | None:
-        """None until pruning and the method have taken hold, so that no earlier state is kept."""
+        """None until the method has taken hold, so that no earlier state is kept."""
         judge, last = self.judge, self.epoch + 1 == self.design.schedule.epochs
-        early = self.epoch < self.method.warm_up_epochs or (
-            self.design.pruned and self._ramp(self.epoch) < 1
-        )
-        if judge is None or (early and not last):
+        if judge is None or (self.epoch < self.method.warm_up_epochs and not last):
             return None
         return judge.measure(self.logits(judge.rows), judge.truth)
 

@@ -59,8 +59,8 @@ class Plan:
     """The share of their steps that the candidates are trained for."""
     holds_out: bool = False
     """Students are judged on rows that they do not train on, against the plain MLP too."""
-    speeds_up: bool = False
-    """The best student is tried again with less arithmetic."""
+    thins: bool = False
+    """A student that does less arithmetic is tried in place of the finished one."""
     twin: bool = False
     """The validation labels are much of what is known, so the chosen student, whose teachers lack
     them, cannot stand for the saved one. Without a twin, the saved one goes on from it."""
@@ -141,7 +141,7 @@ def _for_graph(observed: Observed, settings: Settings) -> Plan:
         plain_mlps=students,
         search_share=0.5 if size.sparse and not size.large else 1.0,
         holds_out=True,
-        speeds_up=True,
+        thins=True,
         twin=True,
         retrains=not size.large,
     )
@@ -180,7 +180,7 @@ def _for_table(observed: Observed, settings: Settings, gnn: bool, given_teacher:
         plain_mlps=[plain.shortened(0.6)],
         search_share=0.5,
         holds_out=True,
-        speeds_up=multiplications > _COSTLY_STUDENT,
+        thins=multiplications > _COSTLY_STUDENT,
         retrains=True,
         calibration=_FIRM,
     )

@@ -6,21 +6,19 @@ from functools import partial
 import numpy as np
 
 from rkd.base.arrays import Array
-from rkd.student.measures import Measure
 from rkd.student.network import Network
 from rkd.teachers.loop import Session
 
 from .calibration import calibration_of, context_gain
-from .designs import cheaper, plain_mlp
+from .designs import plain_mlp
 from .examples import Examples
 from .model import Design, Mlp
 from .objective import Course, Judge, Trial
 from .observed import Observed
 from .plan import Plan
+from .thinning import thinned
 
-_SCORED_ROWS, _RESAMPLES = 2000, 30
-_SPEED_IS_WORTH = 0.003
-"""The most that a cheaper student may lose, with a standard error added to what was measured."""
+_SCORED_ROWS = 2000
 _JUDGED_SHARE = 0.25
 """Of its labels, what a twin that has no teacher can spare."""
 
@@ -49,14 +47,7 @@ def choose_student(
         return course.train(design, rows, session, name, judge, start)
 
     designs = [one.shortened(plan.search_share) for one in plan.students]
-    best = _best([train(design, f"student {n + 1}") for n, design in enumerate(designs)])
-    if plan.speeds_up and len(judge.rows) >= _SCORED_ROWS:
-        for design in cheaper(best.model.design, examples):
-            cheap = train(design, "pruned student" if design.pruned else "sparse student")
-            lead, error = _lead(judge, best, cheap)
-            if lead + error <= _SPEED_IS_WORTH:
-                return cheap
-    return best
+    return _best([train(design, f"student {n + 1}") for n, design in enumerate(designs)])
 
 
 def choose_plain_mlp(examples: Examples, observed: Observed, plan: Plan, session: Session) -> Trial:
@@ -100,6 +91,8 @@ def finish(chosen: Trial, course: Course, plan: Plan, session: Session) -> Finis
             trial.model.context_gain = gain
     calibration = calibration_of(twin, judged, plan, taught and plan.refits and twin is not chosen)
     own = calibration if twin is chosen else calibration_of(chosen, examples.val, plan)
+    if plan.thins and taught:
+        chosen, saved = thinned(chosen, saved, plan, session)
     val_logits = own(chosen.logits(examples.val)[np.newaxis])
     return Finished(course.method, saved.model.network(calibration), val_logits, chosen, saved)
 
@@ -107,7 +100,7 @@ def finish(chosen: Trial, course: Course, plan: Plan, session: Session) -> Finis
 def clearly_better(first: Trial, second: Trial) -> bool:
     """On the rows that judged `first`, by more than the noise."""
     assert first.objective.judge is not None
-    lead, error = _lead(first.objective.judge, first, second)
+    lead, error = first.objective.judge.lead(first, second)
     return lead > error
 
 
@@ -128,19 +121,3 @@ def _judge(examples: Examples, observed: Observed, soft: Array | None, session: 
         extra = unlabelled[: max(0, min(_SCORED_ROWS - len(rows), len(unlabelled) // 8))]
         rows, y = np.r_[rows, extra], np.r_[y, head.decide(soft[extra])]
     return Judge(rows, y, partial(head.score, observed.measure))
-
-
-def _lead(judge: Judge, first: Trial, second: Trial) -> tuple[float, float]:
-    return lead_and_error(
-        judge.measure, first.logits(judge.rows), second.logits(judge.rows), judge.truth
-    )
-
-
-def lead_and_error(measure: Measure, own: Array, other: Array, y: Array) -> tuple[float, float]:
-    """The difference between the scores of two logits, and its standard error by the bootstrap."""
-
-    def lead(rows: Array) -> float:
-        return measure(own[rows], y[rows]) - measure(other[rows], y[rows])
-
-    samples = np.random.default_rng(0).integers(len(y), size=(_RESAMPLES, len(y)))
-    return lead(np.arange(len(y))), float(np.std(list(map(lead, samples))))

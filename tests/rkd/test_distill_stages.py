@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -16,15 +17,15 @@ from rkd.distill.folds import final_folds, first_fold
 from rkd.distill.methods import Lessons
 from rkd.distill.mixture import Mixture, Prior
 from rkd.distill.model import Design
-from rkd.distill.objective import Course
+from rkd.distill.objective import Course, Judge
 from rkd.distill.observed import Observed
 from rkd.distill.pipeline import courses, learn, teach
-from rkd.distill.plan import plan_for
+from rkd.distill.plan import Plan, plan_for
 from rkd.distill.ridge import from_features_alone
-from rkd.distill.student import lead_and_error
 from rkd.distill.teachers.given import GivenTeacher
 from rkd.distill.teachers.gnn import GnnData, GnnTeacher
 from rkd.distill.teachers.search import train_teachers
+from rkd.distill.thinning import thinned
 from rkd.student import measures
 from rkd.student.head import Classes, Regression
 from rkd.teachers.catalog import Preset
@@ -135,7 +136,7 @@ def test_the_shipped_student_is_calibrated_on_unseen_nodes():
     np.testing.assert_allclose(said.mean(axis=0), shares, atol=0.03)  # two standard errors
 
 
-def test_training_for_speed_quietens_and_prunes():
+def test_training_for_speed_quietens_and_prunes(monkeypatch):
     graph, nodes = load_graph(data_of(small_graph(600, 64))), np.arange(600)
     examples, soft = (
         examples_of(graph, teacher="gcn")[0],
@@ -148,7 +149,13 @@ def test_training_for_speed_quietens_and_prunes():
     course = Course(
         examples, Lessons(THREE, examples.y, graph.train, graph.val, soft[None, None]), "glnn"
     )
-    trial = course.train(replace(design, active=0.04, pruned=0.5), nodes, Session(), "student")
+    judge = Judge(nodes, soft.argmax(1), measures.accuracy)
+    full = course.train(design, nodes, Session(), "student", judge)
+    plan = Plan(students=[design], plain_mlps=[], refines=True)
+    monkeypatch.setattr("rkd.distill.thinning._SPEED_IS_WORTH", -0.1)
+    assert all(one is full for one in thinned(full, full, plan, Session()))
+    monkeypatch.setattr("rkd.distill.thinning._SPEED_IS_WORTH", 0.05)
+    trial = thinned(full, full, plan, Session())[1]
     network = trial.model.network(Mixture.even(1, THREE))
     *hidden, logits = network.activations(graph.x)
     assert all((layer > 0).mean() < 0.16 for layer in hidden)
@@ -161,7 +168,8 @@ def test_training_for_speed_quietens_and_prunes():
 def test_a_lead_comes_with_its_standard_error(nodes, spoiled, mended):
     usual, cheap = np.tile([1.0, 0.0], (2, nodes, 1))
     cheap[:spoiled], usual[nodes - mended :] = [0, 1], [0, 1]
-    lead, error = lead_and_error(measures.accuracy, usual, cheap, np.zeros(nodes, int))
+    judge = Judge(np.arange(nodes), np.zeros(nodes, int), measures.accuracy)
+    lead, error = judge.lead(*(SimpleNamespace(logits=one.__getitem__) for one in (usual, cheap)))
     assert lead == pytest.approx((spoiled - mended) / nodes)
     assert error == pytest.approx(np.sqrt(spoiled + mended) / nodes, rel=0.35)
 
