@@ -50,10 +50,10 @@ def _converted(column: Column, cell: Any) -> Any:
 
 
 @cache
-def dict_reader(kind: type, only_numbers: bool) -> Callable[[Any], Any]:
+def dict_reader(kind: type) -> Callable[[Any], Any]:
     """What turns a row or a few rows of this type into a list of dicts, or else gives None."""
-    if hasattr(kind, "iloc"):
-        return partial(_of_pandas, only_numbers) if hasattr(kind, "columns") else _of_series
+    if any(base.__module__.startswith("pandas") for base in kind.__mro__) and hasattr(kind, "iloc"):
+        return _of_pandas if hasattr(kind, "columns") else _of_series
     if hasattr(kind, "height"):
         return _of_polars
     if hasattr(kind, "column_names") and hasattr(kind, "to_pylist"):
@@ -66,13 +66,29 @@ def _named(names: list[Any], rows: Iterable[Iterable[Any]]) -> list[dict[Any, An
     return dicts if dicts and len(dicts[0]) == len(names) else None
 
 
-def _of_pandas(only_numbers: bool, frame: Any) -> Any:
+def _of_pandas(frame: Any) -> Any:
+    """One row is read from pandas' blocks of like columns, since `iloc` is far slower."""
     if (count := len(frame.index)) > _MOST_ROWS_AS_DICTS:
         return None
-    # `iloc` may turn integers into floats, but the kernel takes no float that has lost digits.
-    quicker_by_row = count == 1 and not only_numbers
-    rows = [frame.iloc[0].tolist()] if quicker_by_row else frame.to_numpy(object).tolist()
-    return _named(frame.columns.tolist(), rows)
+    if count != 1:
+        return _named(frame.columns.tolist(), frame.to_numpy(object).tolist())
+    names, row = _listed(frame.columns.array), dict[Any, Any]()
+    for block in frame._mgr.blocks:
+        values, places = block.values, block.mgr_locs.as_array.tolist()
+        if type(values) is np.ndarray:
+            row.update(zip(map(names.__getitem__, places), values.ravel().tolist(), strict=True))
+        elif values.ndim == 1:
+            row[names[places[0]]] = _listed(values)[0]
+        else:
+            row.update((names[place], values[n, 0]) for n, place in enumerate(places))
+    return [row] if len(row) == len(names) else None
+
+
+def _listed(values: Any) -> list[Any]:
+    """Arrow lists its own text several times sooner than pandas does."""
+    arrow = type(values).__name__ == "ArrowStringArray"
+    listed: list[Any] = values.__arrow_array__().to_pylist() if arrow else values.tolist()
+    return listed
 
 
 def _of_series(row: Any) -> Any:

@@ -141,7 +141,7 @@ class Observer(Predictor):
         if neighbors is not None:
             raise RkdError("A student with a memory takes no neighbours: a row's links name them.")
         kind: type = type(x)
-        if status == OTHER_ROWS and (rows := dict_reader(kind, False)(x)) is not None:
+        if status == OTHER_ROWS and (rows := dict_reader(kind)(x)) is not None:
             status = self.runtime.calls[table](rows, None, wanted)
         if isinstance(status, np.ndarray) or status in MAY_HAVE_OBSERVED:
             return self.runtime.checked(status)

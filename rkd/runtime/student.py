@@ -63,10 +63,6 @@ class Student(Observer):
         self.runtime: Native = Native(network, threads, like, self.memory)
         self._has_probabilities = self.head.has_probabilities
 
-    @cached_property
-    def _only_numbers(self) -> bool:
-        return not self.encoding or all(column.kind == "number" for column in self.encoding.columns)
-
     def logits(self, x: Any, neighbors: Any = None, observe: bool = False) -> Array:
         wanted = self._observing(LOGITS, x) if observe else LOGITS
         answer: Array | int = self.runtime.call(x, neighbors, wanted)
@@ -112,7 +108,7 @@ class Student(Observer):
             if x.shape == (len(indptr := x.indptr) - 1, self.num_features):
                 return self.runtime.call(x.data, neighbors, wanted, x.indices, indptr)
         elif self.encoding and kind is not np.ndarray:
-            if (rows := dict_reader(kind, self._only_numbers)(x)) is not None:
+            if (rows := dict_reader(kind)(x)) is not None:
                 return self.runtime.call(rows, neighbors, wanted)
             if cells := cells_of(x, self.encoding):
                 return self.runtime.call(cells[0], neighbors, wanted)
