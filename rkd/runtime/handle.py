@@ -1,5 +1,6 @@
 """What the kernel is told of a student and of Python's types, to read a call's arguments."""
 
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -72,11 +73,14 @@ def handle_of(
     relations = {r.name: n for n, r in enumerate(pool.relations if pool else ()) if not r.link}
     columns, digits = (encoding.columns, encoding.id_digits) if encoding else ([], 0)
     ids = [Column(encoding.id_column, "category", 0)] if encoding and encoding.id_column else []
-    readers = [(c.name, converter(c)) for c in (*columns, *ids)]
+    # A key that a program spells out is then the same object, which a dict finds sooner.
+    readers = [(sys.intern(c.name), converter(c)) for c in (*columns, *ids)]
     flags = [(c.kind in LISTED_KINDS, c.kind == "time") for c in (*columns, *ids)]
     described = [(*map(id, reader), *flag) for reader, flag in zip(readers, flags, strict=True)]
     sources = np.array(described, layout.SOURCE)
+    unlisted = {c.name: place for place, c in enumerate(columns) if c.kind not in LISTED_KINDS}
     objects = _KNOWN_OBJECTS | {"in_parallel": in_parallel, "relations": relations}
+    objects |= {"unlisted": unlisted}
     fields = {name: id(value) for name, value in objects.items()} | {
         "plan": plan.ctypes.data,
         "answer": kernel,

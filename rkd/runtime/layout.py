@@ -154,10 +154,11 @@ LOGITS, OUTPUTS, LABELS, NOTHING, OBSERVE = range(5)
 FEWEST_ROWS_WITHOUT_GIL = 4
 HANDLE = record(
     "plan answer tables table_count serial_rows in_parallel new_array memory table id_source"
-    " sources source_count only_lists relations only_relation id_digits least_plain_id"
+    " sources source_count unlisted only_lists relations only_relation id_digits least_plain_id"
     " none float32 float64 int32 int64 object cell array_type keys_type dict_type list_type"
     " tuple_type text_type float_type int_type bool_type numpy_float numpy_int"
 )
-"""What a call from Python needs beside its arguments: mostly addresses of Python objects."""
+"""What a call from Python needs beside its arguments: mostly addresses of Python objects.
+`unlisted` is a dict of the places of the columns that take no lists, by name."""
 SOURCE = record("name convert listed timed")
 """How a column is read from a dict: its key, and the function for cells of other types."""

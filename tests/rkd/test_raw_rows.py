@@ -302,6 +302,8 @@ def payments():
         pa.Table.from_pylist,
         lambda rows: pa.Table.from_pylist(rows[:1] + rows).slice(1),
         lambda rows: pd.DataFrame(rows).astype({"city": "category", "spend": "Float32"}),
+        lambda rows: pd.DataFrame(rows).assign(at=lambda f: f["at"].dt.tz_localize("UTC")),
+        lambda rows: pd.DataFrame(rows).assign(before=lambda f: f["at"] - pd.Timedelta(1)).copy(),
         lambda rows: pd.DataFrame(rows).to_dict(),
         lambda rows: pd.DataFrame(rows).to_dict("list"),
         lambda rows: pd.DataFrame(rows).rename(columns=str.upper),
@@ -312,6 +314,29 @@ def payments():
 def test_every_container_gives_the_same_answer(payments, contained, count):
     student, rows, expected = payments
     np.testing.assert_allclose(student.logits(contained(rows[:count])), expected[:count], **CLOSE)
+
+
+@given(st.integers(0, 1000))
+def test_a_list_of_wide_dicts_is_read_as_each_one_is_however_they_differ(seed):
+    rng, names = np.random.default_rng(seed), [f"number {n}" for n in range(12)]
+    encoding = Encoding("id", [Column(name, "number", 1, [0.5]) for name in names])
+    student = Student(table_network(12, HEADS["classes"], (8,), [0], None, encoding))
+    changes = (
+        lambda row: row,
+        lambda row: dict(reversed(row.items())),
+        lambda row: {name[:-1] + name[-1]: cell for name, cell in row.items()},  # other objects
+        lambda row: row | {names[rng.integers(12)]: [None, 3, "2.5"][rng.integers(3)]},
+        lambda row: row | {"further": 1.0},
+        lambda row: {name: cell for name, cell in row.items() if name != "spare"},
+    )
+    keys = [*names[:5], "spare", *names[5:]]
+    rows = [dict(zip(keys, rng.normal(size=13).tolist(), strict=True)) for _ in range(12)]
+    rows = [changes[rng.integers(len(changes))](row) for row in rows]
+    expected = student.network.activations(*student.parsed(rows))[-1]
+    np.testing.assert_allclose(student.runtime.call(rows, None, LOGITS), expected, **CLOSE)
+    del rows[-1][names[-1]]
+    with pytest.raises(RkdError, match="number 11"):
+        student.logits(rows)
 
 
 def test_one_row_keeps_its_axis_however_it_is_spelled(payments):

@@ -11,7 +11,7 @@ from numba import types
 from rkd.base.jit import helper
 
 from .. import layout
-from .addresses import WORD, c_function, copy, free, longs_at, malloc, record_at
+from .addresses import WORD, c_function, copy, doubles_at, free, longs_at, malloc, record_at
 
 _HEADER = object.__basicsize__
 _ARRAY = np.dtype(
@@ -59,6 +59,12 @@ _LEAST_KEPT = 64
 @helper
 def type_of(value: int) -> int:
     return int(longs_at(value + _HEADER)[-1])
+
+
+@helper
+def float_in(value: int) -> float:
+    """`PyFloat_AS_DOUBLE`."""
+    return float(doubles_at(value + _HEADER)[0])
 
 
 @helper
