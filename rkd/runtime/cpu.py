@@ -58,8 +58,8 @@ class Native:
 
     def _call(self, table: int) -> Callable[..., Any]:
         name = "answer.answer_rows" if self._network.encoding else "forward.forward"
-        name = "live.answer_live" if self._memory else name
-        kernel, plan = native.address_of(name), self._plan
+        name = native.LIVE if self._memory else name
+        kernel, plan = native.address_of(name, native.CALL), self._plan
         splitter = _Splitter(native.FOUR_WORDS(kernel), plan.ctypes.data, self._threads)
         serial_rows = _SERIAL_ROWS if self._threads > 1 else 1 << 62
         return native.method_of(

@@ -56,7 +56,7 @@ def numbered(rows: Array) -> Iterator[None]:
 
 @cache
 def _operate() -> Any:
-    return native.FOUR_WORDS(native.address_of("memory.operate"))
+    return native.FOUR_WORDS(native.address_of("memory.operate", native.LIVE, native.CALL))
 
 
 class MemoryState:

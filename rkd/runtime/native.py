@@ -20,11 +20,13 @@ from llvmlite import binding
 
 from rkd.base.arrays import Array
 from rkd.base.errors import RkdError
+from rkd.base.threads import usable_cores
 
 from . import layout
 
 FOUR_WORDS = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)
 """Makes a kernel of four arguments callable, without the GIL, from its address."""
+CALL, LIVE = "call.call", "live.answer_live"
 _HERE = Path(__file__).parent
 _DIGEST_BYTES = 32
 _METH_FASTCALL = 0x80
@@ -32,6 +34,8 @@ _PYARRAY_NEW = 93
 """Its place in the table of NumPy's C API."""
 _OBJECT, _ADDRESS = ctypes.py_object, ctypes.c_void_p
 _loading = threading.Lock()
+_waits: dict[str, Callable[[], int]] = {}
+"""For each kernel that another process is compiling, what waits for that."""
 
 
 class _MethodDef(ctypes.Structure):
@@ -50,7 +54,7 @@ _CALL = _MethodDef(b"call", None, _METH_FASTCALL, None)
 
 def method_of(handle: Array) -> Callable[..., Any]:
     """`kernels.call` as a built-in function, which is as quick to call as Python's own."""
-    _CALL.function = address_of("call.call")
+    _CALL.function = address_of(CALL)
     make = ctypes.PYFUNCTYPE(_OBJECT, _ADDRESS, _OBJECT, _ADDRESS)
     method: Callable[..., Any] = make(("PyCFunction_NewEx", ctypes.pythonapi))(
         ctypes.addressof(_CALL), handle, None
@@ -65,9 +69,14 @@ def new_array_function() -> int:
     return int(read(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, None)[_PYARRAY_NEW])
 
 
-def address_of(kernel: str) -> int:
-    """The C function that is `module.function` in the package `kernels`."""
+def address_of(kernel: str, *soon: str) -> int:
+    """The C function that is `module.function` in the package `kernels`.
+
+    The kernels that will be needed `soon` are compiled meanwhile, if they must be.
+    """
     with _loading:
+        for other in soon:
+            _start_compiling(other)
         return int(_engine(kernel).get_function_address(kernel))
 
 
@@ -87,23 +96,55 @@ def _engine(kernel: str) -> Any:
     return engine
 
 
-def _object_code(kernel: str) -> bytes:
-    name = f"{kernel}-{_AS_IMPORTED}.kernel"
-    files = [folder / name for folder in _cache_folders()]
-    for file in files:
+def _files(kernel: str) -> list[Path]:
+    return [folder / f"{kernel}-{_AS_IMPORTED}.kernel" for folder in _cache_folders()]
+
+
+def _cached(kernel: str) -> bytes | None:
+    for file in _files(kernel):
         with suppress(OSError):
             stored = file.read_bytes()
-            if stored[:_DIGEST_BYTES] == _digest(name, stored[_DIGEST_BYTES:]):
+            if stored[:_DIGEST_BYTES] == _digest(file.name, stored[_DIGEST_BYTES:]):
                 return stored[_DIGEST_BYTES:]
+    return None
+
+
+@cache
+def _start_compiling(kernel: str) -> None:
+    """Have another Python fill the cache, since Numba uses one core."""
+    embedded = not Path(sys.executable or "").name.startswith("python")
+    if embedded or usable_cores() < 2 or _cached(kernel):
+        return
+    from subprocess import DEVNULL, Popen
+
+    program = f"from {__name__} import address_of; address_of({kernel!r})"
+    quiet: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), DEVNULL)
+    _waits[kernel] = Popen([sys.executable, "-P", "-c", program], **quiet).wait
+
+
+@cache
+def _announce() -> None:
+    import logging
+
+    logging.getLogger("rkd").warning("rkd: Compiling for this CPU, once. It takes a few seconds.")
+
+
+def _object_code(kernel: str) -> bytes:
+    if wait := _waits.pop(kernel, None):
+        _announce()
+        wait()
+    if code := _cached(kernel):
+        return code
     if fingerprint() != _AS_IMPORTED:
         raise RkdError("rkd was upgraded after this process imported it; restart the process.")
+    _announce()
     from .kernels.build import kernel_code
 
     code = kernel_code(kernel)
-    for file in files:
+    for file in _files(kernel):
         with suppress(OSError):  # a write that fails halfway leaves a wrong digest
             file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_bytes(_digest(name, code) + code)
+            file.write_bytes(_digest(file.name, code) + code)
     return code
 
 

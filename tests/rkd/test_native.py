@@ -74,7 +74,16 @@ def test_dicts_need_only_numpy_numba_and_safetensors(saved):
 def test_a_generic_cpu_with_nowhere_to_cache(saved, tmp_path):
     (tmp_path / "file").touch()
     changed = {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path / "file" / "cache")}
-    assert python("-c", LIGHT, saved, env=os.environ | changed).stdout.startswith("8 True")
+    done = python("-c", LIGHT, saved, env=os.environ | changed)
+    assert done.stdout.startswith("8 True") and done.stderr.count("Compiling") == 1
+
+
+def test_a_kernel_that_is_needed_soon_is_compiled_by_another_process(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(native, "usable_cores", lambda: 2)
+    monkeypatch.setattr(build, "kernel_code", None)
+    native._start_compiling.__wrapped__("cells.read_values")
+    assert b"read_values" in native._object_code("cells.read_values")
 
 
 def test_the_cache_is_checked_and_keyed_on_the_cpu_and_every_source(tmp_path, monkeypatch):
