@@ -41,6 +41,8 @@ class Objective(nn.Module):
 
     steps_per_epoch = 1
     """Above 1, torchrun's workers each draw a batch for every step and average their gradients."""
+    steady_shapes = False
+    """Whether every batch has as many rows."""
 
     @property
     def num_workers(self) -> int:
@@ -118,7 +120,8 @@ def fit(objective: Objective, schedule: Schedule, session: Session, name: str) -
     state = restore(path, objective, optimizers) if path else State()
     epoch_runner = _EpochRunner(objective, optimizer, schedule, session, name)
     started = saved = time.monotonic()
-    with session.seeded(name), session.bar.training(name), quick_arithmetic():
+    arithmetic = quick_arithmetic(objective.steady_shapes)
+    with session.seeded(name), session.bar.training(name), arithmetic:
         while not state.finished:
             epoch = len(state.losses)
             state.losses.append(epoch_runner.run(epoch))

@@ -80,6 +80,7 @@ class FullBatch(Objective):
     """
 
     targets: Tensor
+    steady_shapes = True
 
     def __init__(self, model: Encoder, task: Task, teacher: GnnDesign) -> None:
         super().__init__()

@@ -55,6 +55,8 @@ class Judge:
 class Distillation(Objective):
     """`model` learns the examples `rows`. Each step draws one batch of one version."""
 
+    steady_shapes = True
+
     def __init__(self, model: Mlp, method: Method, rows: Array, judge: Judge | None) -> None:
         super().__init__()
         self.model, self.method, self.rows, self.judge = model, method, rows, judge

@@ -40,6 +40,10 @@ class Corpus:
         return self.graph_of is not None
 
     @property
+    def is_one_batch(self) -> bool:
+        return not self.is_set and self.num_nodes <= MOST_NODES_IN_ONE_BATCH
+
+    @property
     def num_graphs(self) -> int:
         return 1 if self.graph_of is None else int(self.graph_of[-1]) + 1
 
@@ -119,7 +123,7 @@ class Pretraining(Objective):
         if corpus.is_set:
             # Not shared among workers: a graph's negatives are the others of its batch.
             return corpus.graphs(rng.permutation(corpus.num_graphs)[:GRAPHS_IN_A_BATCH])
-        if corpus.num_nodes <= MOST_NODES_IN_ONE_BATCH:
+        if corpus.is_one_batch:
             return corpus
         seeds = rng.integers(corpus.num_nodes, size=self.my_share(_CLUSTERS_IN_A_BATCH))
         nodes = np.setdiff1d(corpus.sampler.local_clusters(seeds, _CLUSTER_SIZE)[0], [-1])

@@ -104,6 +104,7 @@ class GraphMae(Pretraining):
         authors_start: bool = False,
     ) -> None:
         super().__init__(encoder, corpus)
+        self.steady_shapes = corpus.is_one_batch
         self.gamma, self.mask_rate, self.replaced = gamma, mask_rate, replaced
         self.token = nn.Parameter(torch.zeros(encoder.in_channels))
         self.to_decoder = nn.Linear(self.width, self.width, bias=False)

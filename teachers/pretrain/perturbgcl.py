@@ -64,6 +64,7 @@ class PerturbGcl(Pretraining):
         block: int = CONTRAST_BLOCK,
     ) -> None:
         super().__init__(encoder, corpus)
+        self.steady_shapes = corpus.is_one_batch
         self.pruned, self.temperature, self.most_steps = pruned, temperature, most_steps
         self.masked_columns, self.masked_edges, self.block = masked_columns, masked_edges, block
         self.one_threshold = one_threshold

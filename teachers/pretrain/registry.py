@@ -15,7 +15,6 @@ from . import presets
 from .corpus import (
     BATCHES_IN_AN_EPOCH,
     GRAPHS_IN_A_BATCH,
-    MOST_NODES_IN_ONE_BATCH,
     Corpus,
     Pretraining,
 )
@@ -44,7 +43,7 @@ def _sized(method: Initialiser, corpus: Corpus, kind: str | None, effort: float)
     shape = replace(method.architecture, kind=kind or method.architecture.kind)
     if corpus.num_nodes > _LARGE_NODES and not corpus.is_set:
         shape = replace(shape, hidden_channels=min(_WIDEST_ON_LARGE, shape.hidden_channels))
-    if not corpus.is_set and corpus.num_nodes > MOST_NODES_IN_ONE_BATCH:
+    if not corpus.is_set and not corpus.is_one_batch:
         objective = method.objective_on_clusters or method.objective
         method = replace(method, objective=objective, others=())
     batches = method.passes * -(-corpus.num_graphs // GRAPHS_IN_A_BATCH) or method.batches
