@@ -1,5 +1,6 @@
 """Exact outputs for every node, a layer at a time, in chunks of target nodes."""
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -13,6 +14,8 @@ from .layers import Layer
 from .sparse import Features, Sparse, as_features
 
 CHUNK_ROWS = 16_384
+_Rows = Callable[[slice], Features]
+"""Gives a layer's inputs for some nodes."""
 
 
 def in_chunks(
@@ -36,19 +39,10 @@ def in_chunks(
     return whole
 
 
-def _layer_output(
-    layer: Layer,
-    activation: nn.Module,
-    x: Matrix | Tensor,
-    operator: Csr,
-    chunk: int,
-    together: bool,
-) -> Tensor:
-    count, device = x.shape[0], next(layer.parameters()).device
-
-    def inputs(rows: slice) -> Features:
-        return x[rows] if isinstance(x, Tensor) else as_features(x[rows], device)
-
+def _output_of(
+    layer: Layer, activation: nn.Module, inputs: _Rows, operator: Csr, chunk: int, together: bool
+) -> Callable[[slice], Tensor]:
+    count, device = operator.shape[0], next(layer.parameters()).device
     if layer.messages(probe := inputs(slice(0, 1))) is probe:  # sent as they are: make no copy
         messages = layer.messages(inputs(slice(0, count)))
     else:
@@ -62,7 +56,7 @@ def _layer_output(
         activated: Tensor = activation(layer.update(received, inputs(rows)))
         return activated
 
-    return in_chunks(output, count, chunk if layer.num_hops <= 1 else count, together)
+    return output
 
 
 @torch.no_grad()
@@ -79,9 +73,18 @@ def infer(
     With `together`, every worker must make this call, and they share the work.
     """
     model.eval()
-    x, operator, kept = model.prepared(x), model.operator(adjacency), []
+    x, operator, count = model.prepared(x), model.operator(adjacency), x.shape[0]
+    rows: _Rows = lambda some: as_features(x[some], model.device)  # noqa: E731
+    narrows = (model.num_classes or math.inf) < model.architecture.hidden_channels
+    # Many nodes' last hidden vectors are worked out as they are needed, which halves the memory.
+    lazy = model.layers[-2:-1] if narrows and count > chunk and not all_layers else []
+    kept = []
     for layer, activation in zip(model.layers, model.activations, strict=True):
-        x = _layer_output(layer, activation, x, operator, chunk, together)
-        kept += [x] * all_layers
-    output: Array = (torch.cat(kept, dim=1) if all_layers else model.head(x)).cpu().numpy()
-    return output
+        rows = output = _output_of(layer, activation, rows, operator, chunk, together)
+        if layer not in lazy or layer.num_hops > 1:
+            whole = in_chunks(output, count, chunk if layer.num_hops <= 1 else count, together)
+            rows = whole.__getitem__
+            kept += [whole] * all_layers
+        del output
+    answer: Array = (torch.cat(kept, dim=1) if all_layers else model.head(whole)).cpu().numpy()
+    return answer

@@ -12,6 +12,7 @@ from rkd.data.graph import Graph
 from rkd.runtime.student import Student
 from rkd.student.memory import Memory
 from rkd.student.operations import Pool
+from rkd.teachers.inference import CHUNK_ROWS
 from rkd.teachers.loop import Session
 from rkd.training.saved_trees import EXAMPLE_ROWS, SavedTrees, TreeAnswers
 from rkd.training.settings import Settings
@@ -40,14 +41,19 @@ def arriving_tests(
 
     With a memory they hear every earlier row of `labelled`, and its labels as those become known.
     """
-    observed, context = taught.observed, taught.examples.context
+    observed = taught.observed
     nodes = np.sort(observed.whole.test)
     tested = Examples.of(observed.whole, nodes, taught.examples.inputs, observed.whole.x[nodes])
     if around is None:
         return tested
     if isinstance(around, Replay):
         return around.heard_by(tested, labelled or observed.whole, nodes)
-    arriving = around.of_arrivals(observed, nodes, taught.plan.refits)
+    return _arriving(taught, around, tested)
+
+
+def _arriving(taught: Taught, around: Neighborhoods, tested: Examples) -> Examples:
+    context = taught.examples.context
+    arriving = around.of_arrivals(taught.observed, tested.nodes, taught.plan.refits)
     pool = context.operation if context else None
     return arriving.heard_by(tested, pool if isinstance(pool, Pool) else None)
 
@@ -65,7 +71,9 @@ def plain_mlp_answers(fitted: Fitted, tested: Examples, session: Session) -> Ans
     if mlp.method != "mlp":
         chosen = fitted.plain_mlp or choose_plain_mlp(examples, taught.observed, plan, session)
         mlp = finish(chosen, Course.of_labels(examples.alone, taught.known), plan, session)
-    logits = Student(mlp.network).logits_with(tested.graph.x[tested.nodes], None)
+    answer, x = Student(mlp.network).logits_with, tested.graph.x
+    parts = np.array_split(tested.nodes, 1 + len(tested) // CHUNK_ROWS)
+    logits = np.concatenate([answer(x[nodes], None) for nodes in parts])
     return Answers(by_node(tested, logits), mlp.val_logits)
 
 
@@ -83,7 +91,7 @@ def tree_answers(
     kinds = {"trees": (examples.alone, tested.alone)}
     if observed.has_neighbors:
         if taught.source is None:
-            examples, tested = _hearing(taught, session)
+            examples, tested = _hearing(taught, tested, session)
         kinds["trees" if settings.context else "trees_with_context"] = examples, tested
     fitted = {
         name: (_first_trees(taught, learned, settings, session), later)
@@ -119,14 +127,14 @@ def _on_windows(
     return {"trees": _answers(first, hearing(tested, labelled, tested.nodes), taught.plan.refits)}
 
 
-def _hearing(taught: Taught, session: Session) -> tuple[Examples, Examples]:
+def _hearing(taught: Taught, tested: Examples, session: Session) -> tuple[Examples, Examples]:
     """Labelled examples and test nodes with statistics, for a plan that made none."""
     examples, observed = taught.examples, taught.observed
     train = np.random.default_rng(0).permutation(examples.train)[:_MOST_TREE_ROWS]
     nodes = examples.nodes[np.union1d(train, examples.val)]
     labelled = Examples.of(observed.whole, nodes, examples.inputs, observed.whole.x[nodes])
     around = Neighborhoods.of(observed, labelled, taught.plan.refits, 1, session.seed_of("trees"))
-    return around.heard_by(labelled, None), arriving_tests(taught, around)
+    return around.heard_by(labelled, None), _arriving(taught, around, tested)
 
 
 def _first_trees(

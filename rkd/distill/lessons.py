@@ -17,7 +17,7 @@ def lessons_from(
 ) -> Lessons:
     """For every version of the ensemble's examples. The student may learn the labels `train`."""
     examples, head = ensemble.examples, ensemble.examples.head
-    others = len(ensemble.members) * (len(ensemble.members) > 1 or plan.refines)
+    others = len(ensemble.members) * (len(ensemble.members) > 1)
     answers = np.empty((examples.versions, 1 + others, len(examples), head.width), np.float32)
     for version, sources in enumerate(answers):
         # Asking every fold about every version would take longer than training them.

@@ -1,5 +1,7 @@
 """Refining the teachers' answers with evidence that they did not weigh. Every method gets this."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 
@@ -34,8 +36,8 @@ def refine(ensemble: Ensemble, adjacency: Csr, train: Array) -> Array:
     for (fold, answers), shares in zip(
         ensemble.by_fold.items(), ensemble.honest_shares, strict=True
     ):
-        teacher, known = head.logits_of(answers), with_labels(answers, fold.learned, examples)
-        evidence = _evidence(teacher, known, examples.features, mean, smooth)
+        known = with_labels(answers, fold.learned, examples)
+        evidence = _evidence(head.logits_of(answers), known, examples.features, mean, smooth)
         for total, term in zip(terms, evidence, strict=True):
             total += shares[:, None] * term
     mixture = Mixture.of_held_out(examples, held, terms[:, held], _TRUST_THE_TEACHER)
@@ -45,17 +47,19 @@ def refine(ensemble: Ensemble, adjacency: Csr, train: Array) -> Array:
     return refined
 
 
-def _evidence(teacher: Array, known: Array, x: Matrix, mean: Sparse, smooth: Sparse) -> list[Array]:
-    """Each `[nodes, classes]`. `mean` averages over neighbours, and `smooth` is a GCN's step."""
-    own_features = _RIDGE_SCALE * torch.from_numpy(from_features_alone(x, known))
-    answers = spread = torch.from_numpy(known)
+def _evidence(
+    teacher: Array, known: Array, x: Matrix, mean: Sparse, smooth: Sparse
+) -> Iterator[Array]:
+    """Each `[nodes, classes]`. `mean` averages over neighbours, and `smooth` is a GCN's step.
+
+    They are the teacher's logits, what a node's own features say and what its neighbours' say, and
+    its neighbours' answers and farther ones.
+    """
+    yield teacher.clip(_LOWEST_LOGIT)
+    yield (term := _RIDGE_SCALE * torch.from_numpy(from_features_alone(x, known))).numpy()
+    yield (smooth @ (smooth @ term)).numpy()
+    answers = term = torch.from_numpy(known)
+    yield (mean @ answers).numpy()
     for _ in range(_SPREAD_STEPS):  # label propagation
-        spread = torch.lerp(mean @ spread, answers, _RESTART)
-    terms = {
-        "teacher": torch.from_numpy(teacher.clip(_LOWEST_LOGIT)),
-        "own features": own_features,
-        "neighbours' features": smooth @ (smooth @ own_features),
-        "neighbours' answers": mean @ answers,
-        "farther answers": mean @ spread,
-    }
-    return [term.numpy() for term in terms.values()]
+        term = (mean @ term).lerp_(answers, _RESTART)
+    yield (mean @ term).numpy()

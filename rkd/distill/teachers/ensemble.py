@@ -121,7 +121,7 @@ class Ensemble:
         shares[:, ~shares.any(axis=0)] = 1
         return np.asarray(shares / shares.sum(axis=0))
 
-    @cached_property
+    @property
     def by_fold(self) -> dict[Fold, Array]:
         """The activated mixture of each fold's models, for every example."""
         head, answers = self.examples.head, {}

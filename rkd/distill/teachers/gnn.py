@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rkd.base.arrays import Array
+from rkd.base.arrays import Array, is_sparse
+from rkd.data.graph import Graph
 from rkd.student.head import Head
 from rkd.student.scaling import Scaling
 from rkd.teachers import catalog
@@ -42,7 +43,10 @@ class GnnData:
     @classmethod
     def of(cls, observed: Observed, examples: Examples, scaling: Scaling | None) -> "GnnData":
         graph, head = observed.graph, observed.graph.head
-        x, adjacency = gnn_inputs(graph, scaling)
+        if scaling is examples.inputs.features.scaling and _are_all_scaled(examples, graph):
+            x, adjacency = examples.features, graph.adjacency
+        else:
+            x, adjacency = gnn_inputs(graph, scaling)
         values = head.no_labels(x.shape[0] - graph.num_nodes)
         measure, loss = partial(head.score, observed.measure), partial(_label_loss, head)
         y = np.r_[graph.y, values]
@@ -54,6 +58,12 @@ class GnnData:
     @cached_property
     def size(self) -> Size:
         return Size.of(self.task.x, self.task.adjacency)
+
+
+def _are_all_scaled(examples: Examples, graph: Graph) -> bool:
+    """Whether the examples' features are those that a GNN takes, so that one copy serves both."""
+    dense_array = graph.encoding is None and not is_sparse(graph.x)
+    return dense_array and len(examples) == graph.num_nodes and all(examples.inputs.gain == 1)
 
 
 def _label_loss(head: Head, logits: Tensor, y: Array) -> Tensor:
@@ -74,13 +84,13 @@ class GnnModel:
         places = self.data.observed.places(nodes)
         logits: Array = self.seen[places]
         if (hidden := places < 0).any():
-            logits[hidden] = self._unseen[
+            logits[hidden] = self.unseen[
                 self.data.observed.whole.hidden.searchsorted(nodes[hidden])
             ]
         return logits
 
     @cached_property
-    def _unseen(self) -> Array:
+    def unseen(self) -> Array:
         """Hidden nodes are answered with the whole graph, as a served GNN would answer them."""
         whole = self.data.observed.whole
         logits = infer(self.encoder, *gnn_inputs(whole, self.data.scaling), together=True)
@@ -127,9 +137,11 @@ class GnnTeacher:
             design = catalog.continued(design, first.encoder)
         name = f"{design.architecture.kind} {session.trainings}"
         encoder, history = train_teacher(design, task, session, name)
-        return GnnModel(
-            data, encoder, infer(encoder, task.x, task.adjacency, together=True), history
-        )
+        seen = infer(encoder, task.x, task.adjacency, together=True)
+        model = GnnModel(data, encoder, seen, history)
+        if data.size.large and len(data.observed.whole.hidden):
+            _ = model.unseen  # now, while the run holds little else
+        return model
 
 
 def gnn_teachers(
@@ -137,7 +149,9 @@ def gnn_teachers(
 ) -> list[GnnTeacher]:
     """The likeliest to win first. One that `--init` asks for is sure to teach."""
     saved = saved_encoder(observed.whole, settings)
-    data = GnnData.of(observed, examples, saved.scaling if saved else scaling_for(observed.graph))
+    graph = observed.graph
+    scaling = scaling_for(graph) if graph.encoding else examples.inputs.features.scaling
+    data = GnnData.of(observed, examples, saved.scaling if saved else scaling)
     size, name = data.size, settings.teacher
     if plan.gnns == "paper":
         name = {"auto": "sage" if size.large else "gcn"}.get(name, name)
@@ -149,9 +163,7 @@ def gnn_teachers(
     teachers = [
         GnnTeacher(data, design, plan.gnns == "one" and name != "auto") for design in designs
     ]
-    encoder = (
-        saved.encoder if saved else pretrained_encoder(observed.graph, data.task, settings, session)
-    )
+    encoder = saved.encoder if saved else pretrained_encoder(graph, data.task, settings, session)
     if encoder:
         sampler = catalog.SAMPLED.get(settings.teacher, "neighbors" if size.large else None)
         has_rivals = plan.gnns == "search" and name == "auto" and not size.large
