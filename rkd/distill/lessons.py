@@ -33,4 +33,6 @@ def lessons_from(
         session.bar.reach((version + 1) / len(answers))
     if plan.refines:
         answers[0, 0] = refine(ensemble, observed.graph.adjacency, train)
-    return Lessons(head, examples.y, train, ensemble.held_out, answers, examples.weights)
+    return Lessons(
+        head, examples.y, train, ensemble.held_out, answers, examples.weights, plan.doubts_policy
+    )

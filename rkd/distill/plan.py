@@ -49,6 +49,8 @@ class Plan:
     With None, the first is all."""
     refits: bool = False
     """The saved student learns the validation labels."""
+    doubts_policy: bool = False
+    """RKD-MLP's policy must beat the student's own guesses, on nodes that it did not learn from."""
     refines: bool = False
     """Class probabilities are mixed with evidence from the graph before the student learns them."""
 
@@ -97,6 +99,7 @@ def plan_for(observed: Observed, settings: Settings, given_teacher: bool = False
             students=[student],
             plain_mlps=[student],
         )
+    plan = replace(plan, doubts_policy=True)
     return replace(plan, further_folds=None) if given_teacher else plan
 
 

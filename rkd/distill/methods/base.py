@@ -32,6 +32,8 @@ class Lessons:
     answers: Array
     weights: Array | None = None
     """`[nodes]`: how much each counts."""
+    doubts_policy: bool = True
+    """False in the paper recipe; see `Rkd`."""
 
     @classmethod
     def without_teacher(cls, head: Head, y: Array, train: Array) -> Self:

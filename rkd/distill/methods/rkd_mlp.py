@@ -30,9 +30,9 @@ class Rkd(Method):
     saw their labels. Until its last turn the student treats them as unlabelled too, or its state
     would give their labels away.
 
-    The thesis rewards dropping any wrong answer. But the student must then guess, and it is usually
-    wrong there too, so here the reward is the answer's lead over the student's own. The policy is
-    heeded only if it gains on meta-set nodes that it did not learn from.
+    The thesis rewards dropping any wrong answer, and so does the paper recipe. But the student must
+    then guess, and it is usually wrong there too. So by default the reward is the answer's lead
+    over the student's own, and the policy must gain on nodes that it did not learn from.
     """
 
     actions: Tensor
@@ -67,6 +67,8 @@ class Rkd(Method):
         error_of = head.wrong if head.measure(y) == "accuracy" else head.errors
         answers = head.activate(student(self.meta)[0].cpu().numpy()), *self.answers[:, self.meta]
         errors = np.array([error_of(one, y) for one in answers], np.float32)
+        if not lessons.doubts_policy and head.measure(y) == "accuracy":
+            errors[0] = 0.5  # the thesis's: 1 for a right answer and -1 for a wrong one
         errors *= 1 if lessons.weights is None else lessons.weights[self.meta]
         leads = (errors[0] - errors[1:]) / max(errors[0].mean(), 1e-6)
         return torch.from_numpy(leads).to(self.weights)
@@ -103,8 +105,11 @@ class Rkd(Method):
             self.keep(self.kept())
 
     def _improve(self, student: StudentOutputs, steps: int) -> bool:
-        """Whether the policy then clearly beats learning the mixture's answer on every node."""
+        """Whether to heed it: if it clearly beats learning the mixture's answer on every node."""
         rewards = self.rewards(student)
+        if not self.lessons.doubts_policy:
+            self.policy.improve(*self.state(self.meta, student), rewards, steps)
+            return True
         checks = np.random.default_rng(0).permutation(len(self.meta)) % _CHECKED_EVERY == 0
         if checks.all():
             return False
