@@ -35,6 +35,7 @@ PARTS = {
     "training": ("training", "against_stock_pyg"),
     "pretraining": ("pretraining", "on_a_large_graph"),
     "scale": ("scale", "at_arxivs_size"),
+    "scale-large": ("scale", "at_ten_times_that"),
     "workers": ("scale", "two_workers"),
 }
 """Each part's module and function. A part runs without the extras that only others need."""

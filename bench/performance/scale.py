@@ -1,4 +1,4 @@
-"""Whole runs on a synthetic graph of ogbn-arxiv's size, with one worker and with two."""
+"""Whole runs on synthetic graphs of ogbn-arxiv's size and larger, with one worker and with two."""
 
 import os
 import socket
@@ -18,13 +18,24 @@ def _unseen_accuracies(report: Any) -> list[str]:
     return [f"{100 * report[model]['unseen']['accuracy']:.1f}" for model in _MODELS]
 
 
+def _whole_runs(bench: Workbench, size: dict[str, int], *teachers: str) -> str:
+    rows = []
+    for teacher in teachers:
+        name = f"{size['nodes']}-nodes-{teacher}"
+        cost = bench.distil(name, bench.synthetic(**size), "--teacher", teacher)
+        spent = f"{cost['seconds']:.0f}", f"{cost['peak_gb']:.1f}"
+        accuracies = _unseen_accuracies(bench.report(name))
+        rows.append([f"{size['nodes']:,}", teacher, *spent, *accuracies])
+    header = ["synthetic nodes", "--teacher", "seconds", "peak GB", *_MODELS.values()]
+    return format_table(header, rows)
+
+
 def at_arxivs_size(bench: Workbench) -> str:
-    name = "arxiv-size-auto"
-    cost = bench.distil(name, bench.synthetic(**ARXIV_SIZE))
-    spent = f"{cost['seconds']:.0f}", f"{cost['peak_gb']:.1f}"
-    row = ["arxiv-size", "auto", *spent, *_unseen_accuracies(bench.report(name))]
-    header = ["synthetic graph", "--teacher", "seconds", "peak GB", *_MODELS.values()]
-    return format_table(header, [row])
+    return _whole_runs(bench, ARXIV_SIZE, "auto", "cluster-gcn", "graphsaint")
+
+
+def at_ten_times_that(bench: Workbench) -> str:
+    return _whole_runs(bench, ARXIV_SIZE | {"nodes": 1_700_000, "edges": 12_000_000}, "auto")
 
 
 def _with_workers(bench: Workbench, name: str, workers: int, threads: int) -> dict[str, Any]:
