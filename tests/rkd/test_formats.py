@@ -1,17 +1,19 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import rkd
+from live_servers import live, metrics, published
 from rkd.student import saved_format
 from rkd.student.keys import node_keys
 from rkd.teachers.inference import infer
 from rkd.teachers.operators import adjacency_of
 from rkd.training import saved_encoders
 
-FORMAT_1 = Path(__file__).parent / "format-1"
+FORMAT_1, FORMAT_3 = (Path(__file__).parent / f"format-{version}" for version in (1, 3))
 
 
 def test_format_1_still_gives_its_recorded_answers():
@@ -50,3 +52,22 @@ def test_format_2_still_gives_its_recorded_answers(name):
     if "added" in recorded:
         store = student.add_nodes(["x", "y", "z"], rows, neighbors).network.pool.store
         np.testing.assert_allclose(store.lookup(node_keys(["x"]))[1][0], recorded["added"], **close)
+
+
+@pytest.mark.parametrize("name", ["memory", "tables"])
+def test_format_3_still_gives_its_recorded_answers(name):
+    """Tiny students that remember synthetic payments; one has other tables too."""
+    recorded = json.loads((FORMAT_3 / "answers.json").read_text())
+    logits = rkd.load(FORMAT_3 / name).logits(recorded["rows"])
+    np.testing.assert_allclose(logits, recorded[name], atol=1e-4)
+
+
+def test_a_saved_state_still_gives_its_recorded_answers(tmp_path):
+    """A killed server's snapshot and the end of its log, which has dropped the earlier events."""
+    recorded = json.loads((FORMAT_3 / "answers.json").read_text())
+    published(tmp_path, rkd.load(FORMAT_3 / "memory"))
+    shutil.copytree(FORMAT_3 / "state", tmp_path / "state")
+    with live(tmp_path) as served:
+        assert metrics(served.server)["events"] == 210
+        logits = served.remote.logits(recorded["rows"])
+    np.testing.assert_allclose(logits, recorded["state"], atol=1e-4)
