@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,7 +8,10 @@ from builders import QUICK_FLAGS, small_graph, write_folder
 from rkd.data.load import load_graph
 from rkd.student import saved_format
 from rkd.teachers.inference import infer
-from rkd.training.pretraining import pretrain_to_folder, saved_encoder
+from rkd.teachers.loop import Session
+from rkd.teachers.pretrain.registry import initialiser_for, pretrain
+from rkd.training.pretraining import load_material, pretrain_to_folder, saved_encoder
+from rkd.training.probe import best_pretrained, probe
 from rkd.training.settings import Settings
 
 
@@ -58,6 +62,42 @@ def test_evaluate_on_one_graph(tmp_path, cli, protocol):
     scores = scores_of(cli, tmp_path, "evaluate", "--data", tmp_path / "g.npz", *flags)
     assert scores.keys() == {"untrained", "pretrained"}
     assert min(scores["pretrained"].values()) > 0.65
+
+
+def noisy_material(folder):
+    """Its features tell little without the neighbours'."""
+    arrays = small_graph()
+    noise = np.random.default_rng(0).normal(size=arrays["x"].shape) * 2
+    np.savez(folder / "g.npz", **arrays | {"x": np.float32(arrays["x"] + noise)})
+    return load_material(folder / "g.npz", Settings())
+
+
+def test_validation_nodes_choose_the_settings_and_test_labels_do_not(tmp_path):
+    material = noisy_material(tmp_path)
+    corpus, graph = material.corpus, material.graph
+    wide = replace(initialiser_for("graphmae", corpus), batches=5, others=())
+    narrow = replace(wide, architecture=replace(wide.architecture, hidden_channels=1, heads=1))
+    y = graph.y.copy()
+    y[graph.test] = 0
+
+    def chosen_width(method):
+        encoder = best_pretrained(method, corpus, replace(graph, y=y), Session()).encoder
+        return infer(encoder, corpus.x, corpus.adjacency).shape[1]
+
+    width = wide.architecture.hidden_channels
+    assert chosen_width(narrow.or_else(wide)) == chosen_width(wide.or_else(narrow)) == width
+    assert chosen_width(replace(wide, stand_in=narrow).or_else(replace(narrow, stand_in=wide))) == 1
+
+
+def test_a_probe_smooths_embeddings_where_that_helps(tmp_path):
+    material = noisy_material(tmp_path)
+    method = replace(initialiser_for("s2gae", material.corpus), batches=1, smoothing=(0,))
+    trained = pretrain(method, material.corpus, Session())
+    plain, smoothed = (
+        probe(trained, replace(method, smoothing=steps), material.graph).score
+        for steps in [(0,), (0, 2, 4)]
+    )
+    assert smoothed > plain
 
 
 def table(folder, label):

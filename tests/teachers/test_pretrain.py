@@ -236,7 +236,6 @@ def test_batch_norm_ends_with_the_statistics_of_clean_graphs():
 def test_every_initialiser_lowers_its_loss(monkeypatch, name, shape):
     if shape == "clusters":
         monkeypatch.setattr(corpora, "MOST_NODES_IN_ONE_BATCH", 80)
-        monkeypatch.setattr("rkd.teachers.pretrain.registry.MOST_NODES_IN_ONE_BATCH", 80)
         monkeypatch.setattr(corpora, "_CLUSTER_SIZE", 10)
         monkeypatch.setattr(corpora, "_CLUSTERS_IN_A_BATCH", 6)
     monkeypatch.setattr("rkd.teachers.pretrain.gpa.GRAPHS_IN_A_BATCH", 16)
