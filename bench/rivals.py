@@ -46,7 +46,7 @@ def answers_and_rival(answer: Callable[[], Array]) -> tuple[Array, Rival]:
     if trees.called and not linear.called:
         boosters, rows = [call.args[0] for call in trees.call_args_list], trees.call_args.args[1]
         again = np.column_stack([booster.predict(rows) for booster in boosters])
-        if np.array_equal(again, answers):
+        if np.array_equal(again, answers.reshape(len(answers), -1)):
             return answers, SavedTrees(boosters, rows[:EXAMPLE_ROWS].astype(np.float32))
     if linear.call_count == 1 and not trees.called:
         model, rows = linear.call_args.args

@@ -122,10 +122,10 @@ def tables(
     seeds: Annotated[tuple[int, ...], LIST] = (0, 1),
     out: Path = Path("runs/performance"),
 ) -> None:
-    """Score and time rkd and its rival on real tables. Run it again to resume.
+    """Score and time rkd and its rival on real tables or streams. Run it again to resume.
 
     Args:
-        script: The contest.py that is kept beside the tables. It is run as Python.
+        script: The contest.py or streams.py that is kept beside the data. It is run as Python.
         names: Only these of its problems.
         seeds: Each draws another split.
         out: Where the results and the plot are kept.

@@ -25,6 +25,11 @@ def test_the_trees_that_are_timed_give_the_answers_that_were_scored():
     assert [booster.num_trees() for booster in rival.boosters] == [3, 3]
 
 
+def test_one_booster_may_answer_with_a_flat_array():
+    answers, rival = answers_and_rival(lambda: boosted(0, 3).predict(X))
+    assert np.array_equal(rival.boosters[0].predict(X), answers)
+
+
 def test_a_linear_rival_is_timed_as_itself():
     model, x = LogisticRegression().fit(X, X.argmax(axis=1)), sp.csr_array(X[:20])
     answers, rival = answers_and_rival(lambda: np.eye(4)[model.predict(x)])
