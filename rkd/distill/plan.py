@@ -104,7 +104,10 @@ def plan_for(observed: Observed, settings: Settings, given_teacher: bool = False
 
 
 def _with_memory(table: Plan, settings: Settings, given_teacher: bool) -> Plan:
-    """Linked rows in time. One replay is the only pass, and it needs no node encoder."""
+    """Linked rows in time. One replay is the only pass, and it needs no node encoder.
+
+    Teachers gain nothing from exact windows, nor from a GNN over each row's latest neighbours.
+    """
     assert table.network is not None
     network, students = memory_designs(table.network, table.students[0])
     copies = 0 if given_teacher else min(settings.epochs(_COPIES_OF_EVENTS), _COPIES_OF_EVENTS)
