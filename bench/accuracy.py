@@ -17,6 +17,7 @@ from rkd.distill.mixture import Mixture
 from rkd.distill.objective import Trial
 from rkd.distill.pipeline import Taught, courses, learn, teach
 from rkd.distill.plan import plan_for
+from rkd.distill.student import choose_student
 from rkd.report.scores import node_sets
 from rkd.student.network import Network
 from rkd.teachers.loop import Session
@@ -63,7 +64,8 @@ def _student(
     if name in ABLATIONS:
         method, refines = ABLATIONS[name]
         taught = replace(taught, plan=replace(taught.plan, refines=refines))
-        course = courses(taught, replace(settings, method=method), session)[1]
+        first, course = courses(taught, replace(settings, method=method), session)
+        course = course.after(choose_student(first, taught.observed, taught.plan, session, None))
         rows = np.arange(len(course.examples))
         trial = course.train(taught.plan.students[-1], rows, session, "final student")
         return trial.model.network(Mixture.even(1, course.examples.head)), trial

@@ -34,5 +34,5 @@ def lessons_from(
     if plan.refines:
         answers[0, 0] = refine(ensemble, observed.graph.adjacency, train)
     return Lessons(
-        head, examples.y, train, ensemble.held_out, answers, examples.weights, plan.doubts_policy
+        head, examples.y, train, ensemble.held_out, answers, examples.weights, plan.policy
     )

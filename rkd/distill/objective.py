@@ -1,7 +1,7 @@
 """The one objective: an MLP learns lessons, which are labels or teachers' answers."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -148,6 +148,16 @@ class Course:
     @classmethod
     def of_labels(cls, examples: Examples, train: Array) -> "Course":
         return cls(examples.clean, Lessons.without_teacher(examples.head, examples.y, train), "mlp")
+
+    def after(self, first: Trial) -> "Course":
+        """The final course, with no policy unless that of the first teachers' student paid.
+
+        The final teachers learned the meta-set's labels in their other folds, and pass them on
+        through other nodes. Their student so seems to need no teacher there, which proves nothing.
+        """
+        if self.lessons.policy == "always" or first.objective.method.heeded:
+            return self
+        return replace(self, lessons=replace(self.lessons, policy="never"))
 
     def train(
         self,

@@ -87,6 +87,7 @@ def learn(taught: Taught, settings: Settings, session: Session) -> Fitted:
             start = taught.teachers.first.members[0].models[0]
             start_mlp = start.mlp if isinstance(start, NetworkModel) else None
             chosen = choose_student(first, observed, plan, session, start_mlp)
+        final = final.after(chosen)
     plain = None
     if settings.method == "mlp" or (plan.holds_out and not settings.context):
         with session.stage("training a plain MLP", 0.03, trainings=len(plan.plain_mlps)):

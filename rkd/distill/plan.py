@@ -9,6 +9,7 @@ from rkd.data.graph import Graph
 from rkd.training.settings import Settings
 
 from .designs import WIDE, graph_students, memory_designs, paper_student, table_designs, table_size
+from .methods.base import Heeding
 from .mixture import Prior
 from .model import Design
 from .observed import Observed
@@ -49,8 +50,7 @@ class Plan:
     With None, the first is all."""
     refits: bool = False
     """The saved student learns the validation labels."""
-    doubts_policy: bool = False
-    """RKD-MLP's policy must beat the student's own guesses, on nodes that it did not learn from."""
+    policy: Heeding = "always"
     refines: bool = False
     """Class probabilities are mixed with evidence from the graph before the student learns them."""
 
@@ -99,7 +99,7 @@ def plan_for(observed: Observed, settings: Settings, given_teacher: bool = False
             students=[student],
             plain_mlps=[student],
         )
-    plan = replace(plan, doubts_policy=True)
+    plan = replace(plan, policy="if it pays")
     return replace(plan, further_folds=None) if given_teacher else plan
 
 

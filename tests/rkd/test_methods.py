@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -5,6 +7,7 @@ import torch
 from rkd.base.errors import RkdError
 from rkd.distill.methods import METHODS, Lessons, distillation_loss
 from rkd.distill.methods.policy import reinforce_loss
+from rkd.distill.objective import Course
 from rkd.student.head import Classes, Labels, Regression
 
 NODES, EPOCHS = 3000, 20
@@ -68,6 +71,18 @@ def test_the_policy_keeps_wrong_labels_where_the_student_would_do_no_better():
     wrong = PLACE < 0.25
     method = trained("rkd", soft_labels(answers(wrong)), student_errs=wrong | MISTAKES)
     assert method.kept()[FREE].all()
+
+
+@pytest.mark.parametrize("paid", [False, True])
+def test_the_final_student_has_a_policy_only_if_the_first_one_paid(paid):
+    """The final one seems right on the meta-set, as it would if those labels had leaked to it."""
+    wrong = PLACE < 0.25
+    lessons = soft_labels(answers(wrong))
+    first = trained("rkd", lessons, student_errs=MISTAKES if paid else wrong | MISTAKES)
+    trial = SimpleNamespace(objective=SimpleNamespace(method=first))
+    final = trained("rkd", Course(None, lessons, "rkd").after(trial).lessons)
+    assert final.kept()[FREE].all() != paid
+    assert final.learns_label[LABELLED].all()
 
 
 def test_the_policy_chooses_the_teacher_that_is_right_on_each_node():

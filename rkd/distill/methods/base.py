@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 import torch
@@ -12,6 +12,8 @@ from rkd.base.arrays import Array
 from rkd.student.head import Head
 from rkd.teachers.adam import Adam
 
+Heeding = Literal["always", "if it pays", "never"]
+"""When RKD-MLP's policy is heeded. The first is as published."""
 StudentOutputs = Callable[[Array], tuple[Tensor, Tensor]]
 """The student's logits and last hidden vectors for some nodes, without noise or gradients."""
 
@@ -32,8 +34,7 @@ class Lessons:
     answers: Array
     weights: Array | None = None
     """`[nodes]`: how much each counts."""
-    doubts_policy: bool = True
-    """False in the paper recipe; see `Rkd`."""
+    policy: Heeding = "if it pays"
 
     @classmethod
     def without_teacher(cls, head: Head, y: Array, train: Array) -> Self:
@@ -85,6 +86,11 @@ class Method(nn.Module):
 
     def turn(self, epoch: int, student: StudentOutputs) -> None:
         """Called before each of the student's epochs."""
+
+    @property
+    def heeded(self) -> bool:
+        """Whether a policy turned any node away from the mixture."""
+        return False
 
     def own_optimizers(self) -> list[Adam]:
         return []

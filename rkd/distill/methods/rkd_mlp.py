@@ -44,13 +44,17 @@ class Rkd(Method):
         self.policy = MetaPolicy(len(self.answers), _CLUES, student_width)
         self.register_buffer("actions", torch.zeros(len(lessons.mixed), dtype=torch.int64))
         turns = np.linspace(_FIRST_TURN, _LAST_TURN, _TURNS) * epochs
-        self.turns = turns.round().astype(int).tolist()
+        self.turns = [0] if lessons.policy == "never" else turns.round().astype(int).tolist()
         self.warm_up_epochs = self.turns[-1]
 
     @property
     def answers(self) -> Array:
         """`[sources, nodes, width]`."""
         return np.asarray(self.lessons.answers[0])
+
+    @property
+    def heeded(self) -> bool:
+        return bool(self.actions.any())
 
     def own_optimizers(self) -> list[Adam]:
         return [self.policy.optimizer]
@@ -67,7 +71,7 @@ class Rkd(Method):
         error_of = head.wrong if head.measure(y) == "accuracy" else head.errors
         answers = head.activate(student(self.meta)[0].cpu().numpy()), *self.answers[:, self.meta]
         errors = np.array([error_of(one, y) for one in answers], np.float32)
-        if not lessons.doubts_policy and head.measure(y) == "accuracy":
+        if lessons.policy == "always" and head.measure(y) == "accuracy":
             errors[0] = 0.5  # the thesis's: 1 for a right answer and -1 for a wrong one
         errors *= 1 if lessons.weights is None else lessons.weights[self.meta]
         leads = (errors[0] - errors[1:]) / max(errors[0].mean(), 1e-6)
@@ -95,7 +99,7 @@ class Rkd(Method):
     def turn(self, epoch: int, student: StudentOutputs) -> None:
         if not epoch:
             self.learns_label[self.meta] = False
-        if turns := self.turns.count(epoch):
+        if (turns := self.turns.count(epoch)) and self.lessons.policy != "never":
             pays = self._improve(student, turns * _STEPS_A_TURN)
             self.actions[:] = self.decide(student) if pays else 0
             self.weights.copy_(self.actions < len(self.answers))
@@ -107,7 +111,7 @@ class Rkd(Method):
     def _improve(self, student: StudentOutputs, steps: int) -> bool:
         """Whether to heed it: if it clearly beats learning the mixture's answer on every node."""
         rewards = self.rewards(student)
-        if not self.lessons.doubts_policy:
+        if self.lessons.policy == "always":
             self.policy.improve(*self.state(self.meta, student), rewards, steps)
             return True
         checks = np.random.default_rng(0).permutation(len(self.meta)) % _CHECKED_EVERY == 0
