@@ -31,9 +31,9 @@ def node_sets(graph: Graph) -> dict[str, Array]:
     """Those of `NODE_SETS` that the run has. Copies count as one test node: they are no more
     evidence than one.
     """
-    test = one_of_each(graph.test, graph.copies)
-    sets = np.intersect1d(test, graph.hidden), np.setdiff1d(test, graph.hidden)
-    pairs = zip(NODE_SETS, (*sets, graph.val), strict=True)
+    test = np.sort(one_of_each(graph.test, graph.copies))
+    unseen = np.isin(test, graph.hidden)
+    pairs = zip(NODE_SETS, (test[unseen], test[~unseen], graph.val), strict=True)
     return {name: nodes for name, nodes in pairs if len(nodes)}
 
 
