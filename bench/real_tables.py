@@ -122,6 +122,7 @@ def contest_table(path: Path, names: Sequence[str], seeds: Sequence[int], out: P
 
 def _plot(leads: dict[str, float], times: dict[str, dict[str, float]], path: Path) -> None:
     from matplotlib.figure import Figure
+    from matplotlib.ticker import LogLocator
 
     names = sorted(leads, key=leads.__getitem__)
     figure = Figure((8.4, 3.8), layout="constrained")
@@ -137,7 +138,10 @@ def _plot(leads: dict[str, float], times: dict[str, dict[str, float]], path: Pat
     for side, (label, marker, color) in sides.items():
         speed.plot([times[name][side] for name in names], names, marker, color=color, label=label)
     speed.set(xscale="log", xlabel="microseconds for one row (p50)")
+    speed.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
     speed.xaxis.set_major_formatter("{x:g}")
+    speed.xaxis.set_minor_formatter("")
+    speed.set_xlim(left=min(0.9, speed.get_xlim()[0]))
     speed.grid(axis="y", alpha=0.3)
     figure.legend(loc="outside upper right", ncols=3, frameon=False, fontsize="small")
     for axes in (score, speed):
