@@ -1,4 +1,4 @@
-"""NeighborGroups: a group is one query's neighbours in one relation."""
+"""A *group* is one query's neighbours in one relation."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
