@@ -82,7 +82,8 @@ def finish(chosen: Trial, course: Course, plan: Plan, session: Session) -> Finis
         saved = twin = course.train(
             design, np.setdiff1d(rows, examples.and_copies(judged)), session, "twin"
         )
-    if plan.retrains and (taught or plan.refits):
+    # With teachers, a twin lacks little. Without, it lacks a share of all that there is to learn.
+    if plan.retrains if taught else plan.refits:
         start = None if plan.twin or not taught else chosen.model
         saved = course.train(design, rows, session, "final student", start=start)
     if plan.context == "soft labels" and plan.holds_out and examples.context:
