@@ -16,6 +16,8 @@ from .observed import Observed
 WIDE = 1000
 """So many sparse features are words or tokens, not columns."""
 FEW_FEATURES, _MANY_FEATURES = 64, 10_000
+ACTIVE_UNITS = 0.04
+"""The share of a thin student's hidden units that are active for a row."""
 _PASSES_OVER_WIDE_ROWS = 45
 """A wide student soon knows each row by its rare words, and learns nothing more."""
 _MANY_LABELS, _HEAVY_DROPOUT = 10_000, 0.4
@@ -106,11 +108,13 @@ def graph_students(observed: Observed, settings: Settings, few_labels: bool) -> 
     base = _in_batches(shape, settings, observed, epochs=20)
     if size.sparse:
         light = replace(base, dropout=0.2, input_dropout=0.15)
-        designs = [light, replace(base, dropout=_HEAVY_DROPOUT, input_dropout=_HEAVY_DROPOUT)]
-    else:
-        slow_decay = replace(base.schedule, weight_decay=base.schedule.weight_decay / 10)
-        designs = [base, replace(base, schedule=slow_decay)]
-    return designs[: 1 if size.large else 2]
+        heavy = replace(base, dropout=_HEAVY_DROPOUT, input_dropout=_HEAVY_DROPOUT)
+        return [light] if size.large else [light, heavy]
+    if size.large:
+        # With rows enough to learn them from, units that are seldom active can generalise better.
+        return [base, replace(base, active=ACTIVE_UNITS)] if base.layers > 2 else [base]
+    slow_decay = replace(base.schedule, weight_decay=base.schedule.weight_decay / 10)
+    return [base, replace(base, schedule=slow_decay)]
 
 
 def paper_student(observed: Observed, settings: Settings) -> Design:

@@ -20,6 +20,8 @@ from .model import Design, Mlp, Tensors
 _STALE_WEIGHT = 0.2
 """Much of a stale row's target cannot be known, and that noise would drown the live rows."""
 _RESAMPLES = 30
+_RAMP_ENDS = 0.4
+"""The share of training over which pruning and the activity penalty reach their targets."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ class Distillation(Objective):
         self.design, self.examples = model.design, model.examples
         self.steps_per_epoch = self.design.steps_per_epoch
         self._whole: dict[int, Tensors] = {}
+        self._first_active = model.active
 
     def _batch(self, version: int, rng: np.random.Generator) -> tuple[Array, Tensors]:
         rows, size = self.rows, self.design.batch_size
@@ -89,7 +92,7 @@ class Distillation(Objective):
         stale = version >= self.examples.taught_versions
         logits, targets = self.model(batch)[0], self._targets(rows, 0 if stale else version)
         loss = distillation_loss(self.examples.head, logits, targets, self.weights[rows])
-        return loss * (_STALE_WEIGHT if stale else 1)
+        return loss * (_STALE_WEIGHT if stale else 1) + self.model.penalty
 
     def outputs(self, rows: Array) -> tuple[Tensor, Tensor]:
         return self.model.outputs(self.examples.batch(rows))
@@ -113,6 +116,12 @@ class Distillation(Objective):
         if self.design.keeps_labelled:
             self.weights = self.weights.maximum(method.learns_label)
         self.weights = self.weights * torch.from_numpy(self.examples.weights).to(self.weights)
+        if active := self.design.active:  # at full strength from the start, it stops all learning
+            self.model.active = self._first_active + (active - self._first_active) * self.ramp
+
+    @property
+    def ramp(self) -> float:
+        return min(1.0, (self.epoch + 1) / (_RAMP_ENDS * self.design.schedule.epochs))
 
     def score(self) -> float | None:
         """None until the method has taken hold, so that no earlier state is kept."""

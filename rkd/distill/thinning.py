@@ -14,15 +14,13 @@ from torch import Tensor
 from rkd.base.arrays import Array, is_sparse
 from rkd.teachers.loop import Session, fit
 
-from .designs import FEW_FEATURES
+from .designs import ACTIVE_UNITS, FEW_FEATURES
 from .methods import METHODS, distillation_loss
 from .model import Design, Mlp
 from .objective import Distillation, Judge, Trial
 from .plan import Plan
 
-_ACTIVE_UNITS, _PRUNED_WEIGHTS = 0.04, 0.5
-_RAMP_ENDS = 0.4
-"""The share of training over which pruning and the activity penalty reach their targets."""
+_PRUNED_WEIGHTS = 0.5
 _LEARNING_RATE, _WEIGHT_DECAY, _BATCH_SIZE = 0.004, 0.05, 512
 _NOISY_COPIES, _CLEAN_SHARE = 64, 0.35
 _FEWEST_BY_TEACHERS, _FEWEST_BY_LABELS, _MOST_SEEN_ROWS = 400, 2000, 20_000
@@ -56,12 +54,8 @@ class Mimicry(Distillation):
 
     def begin_epoch(self, epoch: int, rng: np.random.Generator) -> None:
         super().begin_epoch(epoch, rng)
-        design = self.design
-        ramp = min(1.0, (epoch + 1) / (_RAMP_ENDS * design.schedule.epochs))
-        if design.active:  # at full strength from the start, the penalty stops all learning
-            self.model.active = 0.5 + (design.active - 0.5) * ramp
-        if design.pruned:
-            self.model.choose_pruned(design.pruned * ramp**2)
+        if self.design.pruned:
+            self.model.choose_pruned(self.design.pruned * self.ramp**2)
 
     def after_update(self) -> None:
         if self.design.pruned:
@@ -104,7 +98,7 @@ def mimicking(original: Trial, design: Design, session: Session) -> Trial:
     with session.seeded("thinned student"):
         model = Mlp(design, full.examples, full.pool, session.device, full.own_gain)
     model.start_from(full)
-    model.context_gain = full.context_gain
+    model.context_gain, model.active = full.context_gain, full.design.active or model.active
     objective = Mimicry(model, original)
     fit(objective, design.schedule, session, "thinned student")
     objective.method = original.objective.method  # which the report describes
@@ -123,11 +117,11 @@ def _designs(original: Trial) -> Iterator[Design]:
         input_dropout=0.0,
         context_dropout=0.0,
         own_dropout=0.0,
-        active=_ACTIVE_UNITS if design.layers > 2 else None,
+        active=ACTIVE_UNITS if design.layers > 2 else None,
     )
     if not is_sparse(x) and x.shape[1] >= FEW_FEATURES and design.layers > 1:
         yield replace(design, pruned=_PRUNED_WEIGHTS)
-    if design.active:
+    if design.active != original.model.design.active:
         yield design
 
 

@@ -136,6 +136,25 @@ def test_the_shipped_student_is_calibrated_on_unseen_nodes():
     np.testing.assert_allclose(said.mean(axis=0), shares, atol=0.03)  # two standard errors
 
 
+def test_a_plain_mlp_learns_every_known_label_of_a_large_graph(monkeypatch):
+    monkeypatch.setattr("rkd.teachers.catalog.LARGE_NODES", 200)
+    taught, settings = taught_on(small_graph(600), method="mlp")
+    saved = learn(taught, settings, Session()).student.saved
+    np.testing.assert_array_equal(np.sort(saved.objective.rows), np.sort(taught.known))
+
+
+def test_a_large_graph_also_tries_a_student_with_few_active_units(monkeypatch):
+    monkeypatch.setattr("rkd.teachers.catalog.LARGE_NODES", 200)
+    taught, settings = taught_on(small_graph(600), effort=1)
+    course, nodes = courses(taught, settings, Session())[0], np.arange(len(taught.examples))
+    shares = []
+    for design in taught.plan.students:
+        trial = course.train(replace(design, steps_per_epoch=20), nodes, Session(), "student")
+        shares.append((trial.model.outputs(taught.examples.batch(nodes))[1] > 0).float().mean())
+    usual, quiet = shares
+    assert quiet < 0.2 and usual > 0.3
+
+
 def test_training_for_speed_quietens_and_prunes(monkeypatch):
     graph, nodes = load_graph(data_of(small_graph(600, 64))), np.arange(600)
     examples, soft = (
