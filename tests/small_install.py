@@ -37,6 +37,13 @@ def check_refused(extra, call):
         raise AssertionError(f"It ran without the extra {extra}.")
 
 
+def labelled_table(path, rows, classes):
+    with path.open("w", newline="") as file:
+        cells = ([*row.values(), classes[n % 2]] for n, row in enumerate(rows))
+        csv.writer(file).writerows([[*rows[0], "label"], *cells])
+    return path
+
+
 def main(has_tables, folder):
     assert Path(rkd.__file__).is_relative_to(sys.prefix)
     assert not any(map(importlib.util.find_spec, ["torch", "lightgbm", "sklearn"]))
@@ -45,10 +52,12 @@ def main(has_tables, folder):
     np.testing.assert_allclose(student.logits(rows), RECORDED["logits"], atol=1e-4)
     assert "card" in student.explain(rows)[0] and "card" in student._repr_html_()
 
-    with (table := folder / "rows.csv").open("w", newline="") as file:
-        cells = ([*row.values(), student.classes[n % 2]] for n, row in enumerate(rows))
-        csv.writer(file).writerows([[*rows[0], "label"], *cells])
-    moving = "threshold", STUDENT, "--data", table, "--aim", "share=0.5", "--out", folder / "moved"
+    table = labelled_table(folder / "rows.csv", rows, student.classes)
+    # A threshold needs 30 rows that are later than those in the student's store.
+    later = {"time": "2027-01-01T00:00:00"}
+    new_rows = [rows[n % len(rows)] | later | {"id": 10_000 + n, "a": n / 20} for n in range(40)]
+    new = labelled_table(folder / "new.csv", new_rows, student.classes)
+    moving = "threshold", STUDENT, "--data", new, "--aim", "share=0.5", "--out", folder / "moved"
     if has_tables:
         assert (done := command(*moving)).returncode == 0, done.stderr
         answers = csv.DictReader(command("predict", STUDENT, table).stdout.splitlines())
