@@ -57,4 +57,5 @@ def two_workers(bench: Workbench) -> str:
         name = f"workers-{workers}"
         seconds = bench.once(name, _with_workers, bench, name, workers, threads)["seconds"]
         rows.append([workers, threads, f"{seconds:.0f}", *_unseen_accuracies(bench.report(name))])
-    return format_table(["workers", "threads each", "seconds", *_MODELS.values()], rows)
+    header = [f"workers, on {ARXIV_SIZE['nodes']:,} nodes", "threads each", "seconds"]
+    return format_table([*header, *_MODELS.values()], rows)
